@@ -1,0 +1,1 @@
+"""An event-driven simulator of large-model training clusters."""

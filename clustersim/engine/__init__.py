@@ -1,0 +1,1 @@
+"""Streams, rendezvous, sharing, folding and replay, on SimPy. It knows neither models nor hardware."""

@@ -1,0 +1,1 @@
+"""How long kernels and collectives take, and which links they load. Nothing here knows about models."""

@@ -1,0 +1,1 @@
+"""Results for people: terminal, plots and Chrome traces."""

@@ -1,0 +1,41 @@
+"""The one error that bad input raises."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+
+class InputError(Exception):
+    """Input that cannot be simulated. It names the file, the key, what is wrong and what would work."""
+
+    def __init__(self, key: str, problem: str, source: str = "") -> None:
+        super().__init__(key, problem)
+        self.key = key
+        self.problem = problem
+        self.source = source
+
+    def __str__(self) -> str:
+        return ": ".join(part for part in (self.source, self.key, self.problem) if part)
+
+
+@contextmanager
+def blaming(source: str) -> Iterator[None]:
+    """Name `source` in any InputError that does not yet name a file."""
+    try:
+        yield
+    except InputError as error:
+        error.source = error.source or source
+        raise
+
+
+def require(rule_holds: object, key: str, problem: str) -> None:
+    if not rule_holds:
+        raise InputError(key, problem)
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A hint that names the closest known words, or all of them if none is close."""
+    choices = list(known)
+    if close := get_close_matches(word, choices, n=2):
+        return f"did you mean {' or '.join(close)}?"
+    return f"use one of {', '.join(choices)}"

@@ -1,0 +1,12 @@
+"""Bounds on input, well above real use. Anything beyond one is refused before work starts."""
+
+FILE_BYTES = 16 * 2**20
+YAML_NODES = 2_000_000
+YAML_DEPTH = 32
+GPUS = 2**20
+LAYERS = 4096
+EXPERTS = 16_384
+WIDTH = 2**24  # any one dimension of a tensor
+SEQUENCE = 2**26
+MICROBATCHES = 65_536
+STAGE_PASSES = 2_000_000  # stages x microbatches

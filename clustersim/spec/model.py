@@ -1,0 +1,112 @@
+"""The model's architecture: what is computed, whatever the layout."""
+
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field
+
+from clustersim.spec import limits
+from clustersim.spec.fields import AnyCase, Count, Number, Spec, Whole
+from clustersim.spec.patterns import expand_layer_pattern
+
+Width = Annotated[Count, Field(le=limits.WIDTH)]
+Probability = Annotated[Number, Field(ge=0, lt=1)]
+LayerPattern = Annotated[str, BeforeValidator(str)]
+
+
+class LatentAttention(Spec):
+    q_rank: Width | None = Field(None, description="Rank of the query latent. Unset: no query latent")
+    kv_rank: Width = Field(512, description="Rank of the key and value latent")
+    qk_dim: Width = Field(128, description="Query and key size per head, without the rotary part")
+    rope_dim: Width = Field(64, description="Rotary size per head")
+    v_dim: Width = Field(128, description="Value size per head")
+
+
+class MixtureOfExperts(Spec):
+    experts: Count = Field(le=limits.EXPERTS, description="Routed experts per layer")
+    top_k: Count = Field(2, description="Experts chosen per token")
+    ffn_hidden: Width | None = Field(None, description="Width of an expert. Unset: model.ffn_hidden")
+    shared_ffn_hidden: Width | None = Field(None, description="Total width of the shared experts")
+    layers: LayerPattern = Field(
+        "1", description="Which layers are MoE: n for layers 0, n, 2n..., or flags like [0]*3+[1]*58"
+    )
+    groups: Count = Field(1, description="Groups of consecutive experts, for node-limited routing")
+    group_top_k: Count | None = Field(None, description="Most groups that one token reaches. Unset: all")
+    aux_loss: bool = Field(False, description="A load-balancing loss")
+    expert_bias: bool = Field(False, description="Balancing by a bias per expert, updated each step")
+
+
+class Model(Spec):
+    layers: Count = Field(le=limits.LAYERS, description="Decoder layers")
+    hidden: Width = Field(description="Hidden size")
+    heads: Width = Field(description="Attention heads")
+    vocab: Width = Field(description="Tokenizer size, before padding")
+    kv_heads: Width | None = Field(None, description="Key and value heads (GQA). Unset: as many as heads")
+    head_dim: Width | None = Field(None, description="Size of a head. Unset: hidden / heads")
+    ffn_hidden: Width | None = Field(
+        None, description="MLP width. Unset: 4 x hidden, or about 8/3 x hidden with SwiGLU"
+    )
+    vocab_multiple: Width = Field(
+        128, description="The vocabulary is padded to a multiple of this times parallel.tensor"
+    )
+    activation: Annotated[Literal["swiglu", "gelu", "squared_relu"], AnyCase] = Field(
+        "swiglu", description="The MLP's activation"
+    )
+    norm: Annotated[Literal["rmsnorm", "layernorm"], AnyCase] = Field("rmsnorm", description="Kind of norm")
+    positions: Annotated[Literal["rope", "learned", "none"], AnyCase] = Field(
+        "rope", description="Kind of position embedding"
+    )
+    max_positions: Count | None = Field(
+        None, le=limits.SEQUENCE, description="Longest sequence, and rows of learned positions"
+    )
+    bias: bool = Field(False, description="Biases on all linear layers")
+    qkv_bias: bool = Field(False, description="A bias on the QKV projection, even if the others have none")
+    tied_embeddings: bool = Field(False, description="The output head shares the embedding's weight")
+    qk_norm: bool = Field(False, description="Norms on queries and keys; with MLA, on the latents")
+    attention_dropout: Probability = Field(0.0, description="Dropout on attention scores")
+    hidden_dropout: Probability = Field(0.0, description="Dropout after the embedding and each sublayer")
+    sliding_window: Count | None = Field(None, description="Tokens that a query sees. Unset: all before it")
+    window_layers: LayerPattern | None = Field(
+        None, description="Which layers slide: n for all but every nth, or flags like [1,0]*12. Unset: all"
+    )
+    mtp_layers: Whole = Field(0, le=16, description="Multi-token prediction layers")
+    mla: LatentAttention | None = None
+    moe: MixtureOfExperts | None = None
+
+    @property
+    def kv_head_count(self) -> int:
+        return self.kv_heads or self.heads
+
+    @property
+    def head_size(self) -> int:
+        return self.head_dim or self.hidden // self.heads
+
+    @property
+    def gated(self) -> bool:
+        return self.activation == "swiglu"
+
+    @property
+    def ffn_size(self) -> int:
+        """Megatron's default keeps a gated MLP's parameters near those of a plain one."""
+        return self.ffn_hidden or (64 * max(1, 8 * self.hidden // 3 // 64) if self.gated else 4 * self.hidden)
+
+    @property
+    def expert_ffn_size(self) -> int:
+        return (self.moe and self.moe.ffn_hidden) or self.ffn_size
+
+    def moe_layers(self) -> tuple[bool, ...]:
+        """Whether each layer has experts. MTP layers follow the decoder's, and are like its last."""
+        if self.moe is None:
+            return (False,) * (self.layers + self.mtp_layers)
+        flags = expand_layer_pattern(self.moe.layers, self.layers, "model.moe.layers")
+        if isinstance(flags, int):
+            flags = tuple(layer % flags == 0 for layer in range(self.layers))
+        return flags + flags[-1:] * self.mtp_layers
+
+    def windows(self) -> tuple[int | None, ...]:
+        """Each layer's sliding window, if it has one."""
+        flags: tuple[bool, ...] | int = (True,) * self.layers
+        if self.window_layers is not None:
+            flags = expand_layer_pattern(self.window_layers, self.layers, "model.window_layers")
+        if isinstance(flags, int):
+            flags = tuple((layer + 1) % flags != 0 for layer in range(self.layers))
+        return tuple(self.sliding_window if flag else None for flag in flags + flags[-1:] * self.mtp_layers)

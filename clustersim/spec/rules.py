@@ -1,0 +1,312 @@
+"""Rules that tie a workload's settings together. Those that need the GPU count are in `job`."""
+
+from clustersim.spec.arithmetic import require_divides, require_multiple
+from clustersim.spec.errors import require
+from clustersim.spec.fields import Spec
+from clustersim.spec.stages import V_SHAPED, split_layers
+from clustersim.spec.workload import Workload
+
+
+def check_workload(workload: Workload) -> None:
+    _check_shapes(workload)
+    _check_context(workload)
+    _check_pipeline(workload)
+    _check_data_parallel(workload)
+    _check_precision(workload)
+    _check_recompute(workload)
+    _check_overlap(workload)
+    _check_experts(workload)
+
+
+def _only_with(condition: object, needs: str, workload: Workload, *keys: str) -> None:
+    """Refuse each of `keys` that is set but would do nothing, because `condition` does not hold."""
+    for key in () if condition else keys:
+        section_name, name = key.split(".")
+        section: Spec = getattr(workload, section_name)
+        default = type(section).model_fields[name].default
+        spelt = f"[{', '.join(default)}]" if isinstance(default, tuple) else str(default).lower()
+        spelt = "null" if default is None else spelt
+        require(getattr(section, name) == default, key, f"needs {needs}; change that, or set this to {spelt}")
+
+
+def _check_shapes(workload: Workload) -> None:
+    model, tensor, sequence = workload.model, workload.parallel.tensor, workload.batch.sequence
+    if model.head_dim is None and model.mla is None:
+        require_divides("model.heads", model.heads, "model.hidden", model.hidden)
+    require_divides("model.kv_heads", model.kv_head_count, "model.heads", model.heads)
+    require_divides("parallel.tensor", tensor, "the key and value heads", model.kv_head_count)
+    if not all(model.moe_layers()):
+        require_divides("parallel.tensor", tensor, "model.ffn_hidden", model.ffn_size)
+    require(
+        sequence <= (model.max_positions or sequence),
+        "batch.sequence",
+        f"{sequence} exceeds model.max_positions ({model.max_positions}); raise that to {sequence}",
+    )
+    _only_with(model.mla is None, "a model without MLA", workload, "model.kv_heads", "model.qkv_bias")
+    _only_with(model.positions != "learned", "model.positions rope or none", workload, "model.mtp_layers")
+    _only_with(model.sliding_window, "model.sliding_window", workload, "model.window_layers")
+    model.windows()
+    if model.mtp_layers:
+        require_divides("parallel.tensor", tensor, "model.hidden, with MTP", model.hidden)
+
+
+def _check_context(workload: Workload) -> None:
+    model, parallel = workload.model, workload.parallel
+    # Causal work is balanced by giving each context rank two pieces of the sequence.
+    pieces = 2 * parallel.context if parallel.context > 1 else 1
+    require_multiple("batch.sequence", workload.batch.sequence, "twice parallel.context", pieces)
+    if workload.sequence_parallel:
+        ways = parallel.tensor * parallel.context
+        require_multiple("batch.sequence", workload.batch.sequence, "tensor x context", ways)
+    if parallel.context == 1:
+        return
+    require(
+        workload.fusion.attention != "unfused",
+        "fusion.attention",
+        "context parallelism needs a fused kernel; try auto",
+    )
+    if parallel.context_exchange == "all_to_all":
+        local = model.kv_head_count // parallel.tensor
+        require_divides("parallel.context", parallel.context, "each GPU's key and value heads", local)
+    require(
+        not model.sliding_window or parallel.context_exchange != "ring",
+        "parallel.context_exchange",
+        "a ring cannot run sliding windows; try all_gather or all_to_all",
+    )
+
+
+def _check_pipeline(workload: Workload) -> None:
+    pipeline, ranks = workload.pipeline, workload.parallel.pipeline
+    schedule = pipeline.schedule
+    _only_with(schedule == "custom", "pipeline.schedule custom", workload, "pipeline.actions")
+    _only_with(pipeline.actions is not None or schedule != "custom", "pipeline.actions", workload, "pipeline.schedule")
+    if schedule in V_SHAPED:
+        require(pipeline.chunks in (None, 2), "pipeline.chunks", f"{schedule} has two per rank; set it to 2")
+    chunks = len(split_layers(workload)) // ranks
+    if schedule == "custom":
+        rows = len(pipeline.actions or ())
+        require(rows == ranks, "parallel.pipeline", f"must equal the rows of pipeline.actions; try {rows}")
+    else:
+        plain = schedule in ("1f1b", "gpipe") and chunks == 1
+        key = "pipeline.chunks" if schedule == "1f1b" else "pipeline.schedule"
+        require(ranks > 1 or plain, key, "needs parallel.pipeline above 1; use 1f1b with 1 chunk")
+    if schedule in ("gpipe", "zb_h1", "dualpipe"):
+        require(chunks == 1, "pipeline.chunks", f"{schedule} takes one stage per rank; set it to 1")
+    if schedule in ("interleaved", "zb_interleaved"):
+        require(chunks > 1, "pipeline.chunks", f"{schedule} needs several per rank; try 2")
+    if schedule == "dualpipe":
+        require_multiple("parallel.pipeline", ranks, "DualPipe's directions", 2)
+    interleaved = schedule in ("1f1b", "interleaved") and chunks > 1
+    _only_with(interleaved, "interleaved 1F1B", workload, "pipeline.group_size", "pipeline.overlap_warmup")
+    if pipeline.overlap is False:
+        _only_with(False, "pipeline.overlap", workload, "pipeline.overlap_warmup")
+        require(
+            schedule in ("1f1b", "interleaved", "gpipe"),
+            "pipeline.overlap",
+            f"blocking sends would deadlock {schedule}; set it to true",
+        )
+        require(
+            not interleaved or ranks > 2,
+            "pipeline.overlap",
+            "interleaving on two ranks needs overlapped sends; set it to true",
+        )
+
+
+def _check_data_parallel(workload: Workload) -> None:
+    data = workload.data_parallel
+    _only_with(data.zero > 0, "data_parallel.zero above 0", workload, "data_parallel.overlap_param_gather")
+    _only_with(data.zero == 1, "data_parallel.zero 1", workload, "data_parallel.optimizer_instances")
+    _only_with(
+        data.overlap_grad_reduce,
+        "data_parallel.overlap_grad_reduce",
+        workload,
+        "data_parallel.overlap_param_gather",
+    )
+    _only_with(
+        data.overlap_grad_reduce and data.zero < 2,
+        "data_parallel.overlap_grad_reduce and zero 0 or 1",
+        workload,
+        "data_parallel.bucket_size",
+        "data_parallel.buckets",
+    )
+    _only_with(data.bucket_size is None, "no data_parallel.bucket_size", workload, "data_parallel.buckets")
+    _only_with(data.zero < 3, "data_parallel.zero below 3", workload, "offload.weight_layers")
+
+
+def _check_precision(workload: Workload) -> None:
+    precision, optimizer = workload.precision, workload.optimizer
+    require(
+        precision.gradient_dtype in (precision.dtype, "fp32"),
+        "precision.gradients",
+        f"must be fp32 or the weights' type; try {precision.dtype}",
+    )
+    _only_with(
+        precision.dtype != "fp32" and workload.framework.layers == "transformer_engine",
+        "16-bit weights and framework.layers transformer_engine",
+        workload,
+        "precision.fp8",
+    )
+    fp8_keys = ("fp8_params", "fp8_dispatch", "first_layers_bf16", "last_layers_bf16")
+    _only_with(precision.fp8 != "none", "precision.fp8", workload, *(f"precision.{key}" for key in fp8_keys))
+    sharded = workload.data_parallel.zero > 0
+    _only_with(sharded, "data_parallel.zero above 0", workload, "precision.fp8_params")
+    _only_with(
+        sharded and optimizer.kind == "adam" and precision.dtype != "fp32",
+        "Adam, 16-bit weights and data_parallel.zero above 0",
+        workload,
+        "optimizer.precision_aware",
+    )
+    dtypes = ("optimizer.master_dtype", "optimizer.first_moment_dtype", "optimizer.second_moment_dtype")
+    _only_with(optimizer.precision_aware, "optimizer.precision_aware", workload, *dtypes)
+    require(
+        precision.dtype != "fp32" or workload.fusion.attention in ("auto", "unfused"),
+        "fusion.attention",
+        "fused kernels need 16-bit activations; try unfused",
+    )
+    require(
+        precision.dtype != "fp32" or workload.parallel.context == 1,
+        "parallel.context",
+        "needs fused attention, and so 16-bit activations; set it to 1, or precision.dtype to bf16",
+    )
+
+
+def _check_recompute(workload: Workload) -> None:
+    recompute, model = workload.recompute, workload.model
+    full = ("recompute.method", "recompute.layers", "recompute.distribute_saved")
+    selective = ("recompute.modules", "recompute.only_layers", "recompute.token_threshold")
+    _only_with(recompute.mode == "full", "recompute.mode full", workload, *full)
+    _only_with(recompute.mode == "selective", "recompute.mode selective", workload, *selective)
+    _only_with(recompute.mode != "none", "a recompute.mode", workload, "recompute.only_ranks")
+    _only_with(
+        workload.parallel.tensor > 1 and not workload.sequence_parallel,
+        "parallel.tensor above 1 without parallel.sequence",
+        workload,
+        "recompute.distribute_saved",
+    )
+    for key, chosen, count in (
+        ("recompute.only_layers", recompute.only_layers, model.layers + model.mtp_layers),
+        ("recompute.only_ranks", recompute.only_ranks, workload.parallel.pipeline),
+    ):
+        require(max(chosen or [0]) < count, key, f"there are only {count}; use 0 to {count - 1}")
+    needs = {
+        "mla_up_proj": (model.mla, "MLA"),
+        "shared_experts": (
+            model.moe and model.moe.shared_ffn_hidden and not workload.overlap.shared_experts,
+            "shared experts, without overlap.shared_experts",
+        ),
+    } | dict.fromkeys(("moe", "moe_act", "experts"), (model.moe, "an MoE model"))
+    for module in needs.keys() & recompute.modules:
+        require(needs[module][0], "recompute.modules", f"{module} needs {needs[module][1]}; remove it")
+    _only_with(
+        {"moe", "moe_act", "experts"} & set(recompute.modules),
+        "moe, experts or moe_act in recompute.modules",
+        workload,
+        "recompute.token_threshold",
+    )
+
+
+def _check_overlap(workload: Workload) -> None:
+    overlap, parallel, moe = workload.overlap, workload.parallel, workload.model.moe
+    schedule, dispatcher = workload.pipeline.schedule, workload.experts.dispatcher
+    _only_with(
+        workload.sequence_parallel and workload.framework.layers == "transformer_engine",
+        "parallel.sequence, parallel.tensor above 1 and Transformer Engine's layers",
+        workload,
+        "overlap.tensor",
+    )
+    _only_with(
+        moe and moe.shared_ffn_hidden and dispatcher != "allgather" and not overlap.experts,
+        "shared experts, the alltoall or deepep dispatcher and no overlap.experts",
+        workload,
+        "overlap.shared_experts",
+    )
+    one_f_one_b = schedule in ("1f1b", "interleaved")
+    _only_with(
+        parallel.expert > 1 and dispatcher != "allgather" and workload.recompute.mode != "full",
+        "parallel.expert above 1, the alltoall or deepep dispatcher and no full recompute",
+        workload,
+        "overlap.experts",
+    )
+    _only_with(
+        one_f_one_b and (parallel.pipeline == 1 or len(split_layers(workload)) > parallel.pipeline),
+        "interleaved 1F1B or no pipeline (DualPipe combines passes by itself)",
+        workload,
+        "overlap.experts",
+    )
+    _only_with(
+        overlap.experts or schedule in ("dualpipe", "dualpipev", "custom"),
+        "overlap.experts, or a schedule with combined passes",
+        workload,
+        "overlap.delay_wgrad",
+    )
+    _only_with(
+        parallel.pipeline > 1 and (one_f_one_b or schedule == "gpipe") and workload.data_parallel.zero < 2,
+        "parallel.pipeline above 1, a 1f1b or gpipe schedule and data_parallel.zero 0 or 1",
+        workload,
+        "overlap.defer_embedding_wgrad",
+    )
+    _only_with(overlap.defer_embedding_wgrad, "overlap.defer_embedding_wgrad", workload, "overlap.deferral_limit")
+
+
+def _check_experts(workload: Workload) -> None:
+    model, parallel, experts, routing = workload.model, workload.parallel, workload.experts, workload.routing
+    if (moe := model.moe) is None:
+        keys = [f"{name}.{key}" for name in ("experts", "routing") for key, _ in getattr(workload, name)]
+        keys += ["parallel.expert", "parallel.expert_tensor", "precision.fp8_dispatch", "precision.router"]
+        _only_with(False, "an MoE model (model.moe)", workload, *keys)
+        return
+    require_divides("model.moe.groups", moe.groups, "model.moe.experts", moe.experts)
+    groups = moe.group_top_k or moe.groups
+    require(groups <= moe.groups, "model.moe.group_top_k", f"exceeds model.moe.groups; try {moe.groups}")
+    reachable = moe.experts // moe.groups * groups
+    require(
+        moe.top_k <= reachable,
+        "model.moe.top_k",
+        f"a token cannot choose {moe.top_k} of {reachable} experts; try {min(8, reachable)}",
+    )
+    require_divides("parallel.expert", parallel.expert, "model.moe.experts", moe.experts)
+    require_divides("parallel.expert_tensor", workload.expert_tensor, "an expert's width", model.expert_ffn_size)
+    require_divides("parallel.tensor", parallel.tensor, "the shared experts' width", moe.shared_ffn_hidden or 0)
+    require(not model.bias, "model.bias", "experts have no biases; set it to false")
+    require(
+        parallel.tensor == 1 or parallel.sequence,
+        "parallel.sequence",
+        "MoE with tensor parallelism needs it; set it to true",
+    )
+    require(
+        experts.dispatcher != "deepep" or parallel.expert * workload.expert_tensor > 1,
+        "experts.dispatcher",
+        "deepep needs experts on more than one GPU; try alltoall",
+    )
+    _only_with(experts.dispatcher == "deepep", "experts.dispatcher deepep", workload, "experts.deepep_sms")
+    _only_with(
+        experts.capacity_factor and experts.dispatcher != "deepep",
+        "experts.capacity_factor, and a dispatcher other than deepep",
+        workload,
+        "experts.pad_to_capacity",
+    )
+    _only_with(
+        parallel.expert > 1, "parallel.expert above 1", workload, "routing.imbalance", "experts.replicas"
+    )
+    _only_with(not experts.pad_to_capacity, "no experts.pad_to_capacity", workload, "experts.replicas")
+    _only_with(routing.counts is None, "no routing.counts", workload, "routing.imbalance", "routing.skew")
+    _only_with(not routing.skew, "no routing.skew", workload, "routing.imbalance")
+    ceiling = parallel.expert * min(1, moe.experts // parallel.expert / moe.top_k)
+    require(
+        routing.imbalance <= ceiling,
+        "routing.imbalance",
+        f"a rank that every token chooses gets only {ceiling:g} times the mean; use that or less",
+    )
+    if routing.counts is not None:
+        layers = sum(model.moe_layers())
+        require(
+            len(routing.counts) in (1, layers),
+            "routing.counts",
+            f"has {len(routing.counts)} rows; give 1, or one for each of the {layers} MoE layers",
+        )
+        for number, row in enumerate(routing.counts, 1):
+            require(
+                len(row) == moe.experts and sum(row) > 0,
+                "routing.counts",
+                f"row {number} has {len(row)} counts that sum to {sum(row):g}; give {moe.experts}, not all 0",
+            )

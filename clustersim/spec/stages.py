@@ -1,0 +1,134 @@
+"""Which layers each pipeline stage holds."""
+
+from dataclasses import dataclass
+
+from clustersim.spec.actions import parse_row, parts
+from clustersim.spec.arithmetic import require_divides
+from clustersim.spec.errors import InputError, require
+from clustersim.spec.patterns import expand_layout
+from clustersim.spec.workload import Workload
+
+V_SHAPED = ("zbv", "dualpipev")
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A run of layers that a microbatch passes through on one rank. MTP layers number after the decoder's."""
+
+    layers: range
+    mtp_layers: range
+    embedding: bool
+    loss: bool
+
+
+def split_layers(workload: Workload) -> tuple[Stage, ...]:
+    """The stages in the order that a microbatch meets them."""
+    model, pipeline = workload.model, workload.pipeline
+    count = _stage_count(workload)
+    by_rank = pipeline.first_rank_layers is not None or pipeline.last_rank_layers is not None
+    as_layers = pipeline.embedding_as_layer or pipeline.loss_as_layer
+    require(
+        by_rank + as_layers + (pipeline.layout is not None) <= 1,
+        "pipeline.layout" if pipeline.layout is not None else "pipeline.embedding_as_layer",
+        "a layout, first or last rank layers, and counting the embedding or loss as a layer exclude one "
+        "another; keep one",
+    )
+    mtp = [0] * (count - 1) + [model.mtp_layers]
+    if pipeline.layout is not None:
+        decoders, mtp = _from_layout(workload, expand_layout(pipeline.layout), count)
+    else:
+        decoders = _from_rank_counts(workload, count) if by_rank else _evenly(workload, count)
+
+    stages, next_layer, next_mtp = [], 0, model.layers
+    for index in range(count):
+        layers = range(next_layer, next_layer + decoders[index])
+        mtp_layers = range(next_mtp, next_mtp + mtp[index])
+        stages.append(Stage(layers, mtp_layers, embedding=index == 0, loss=index == count - 1))
+        next_layer, next_mtp = layers.stop, mtp_layers.stop
+    return tuple(stages)
+
+
+def _stage_count(workload: Workload) -> int:
+    pipeline, ranks = workload.pipeline, workload.parallel.pipeline
+    if pipeline.actions is not None:
+        named = {action.stage for row in pipeline.actions for entry in parse_row(row) for action in parts(entry)}
+        require(named, "pipeline.actions", "has no passes; write a row per rank, such as 0F0,0B0")
+        require(
+            len(named) == max(named) + 1,
+            "pipeline.actions",
+            f"names stage {max(named)} but only {len(named)} stages; number them from 0 without gaps",
+        )
+        require(pipeline.chunks is None, "pipeline.chunks", "follows from pipeline.actions; set it to null")
+        return len(named)
+    chunks = pipeline.chunks or (2 if pipeline.schedule in V_SHAPED else None)
+    if chunks is None and pipeline.layout is not None:
+        chunks = -(-len(expand_layout(pipeline.layout)) // ranks)
+    return ranks * (chunks or 1)
+
+
+def _evenly(workload: Workload, count: int) -> list[int]:
+    pipeline, layers = workload.pipeline, workload.model.layers
+    slots = layers + pipeline.embedding_as_layer + pipeline.loss_as_layer
+    if slots % count or slots // count < pipeline.embedding_as_layer + (pipeline.loss_as_layer and count == 1):
+        share, extra = divmod(layers, count)
+        runs = ((share + 1, extra), (share, count - extra - 1))
+        layout = "".join(f"({'t' * size}|)*{times}" for size, times in runs if times)
+        raise InputError(
+            "pipeline.chunks" if slots % workload.parallel.pipeline == 0 else "parallel.pipeline",
+            f"{slots} layers do not split evenly into {count} stages; choose a number of stages that divides "
+            f"{slots}, or set pipeline.layout to 'E{layout}t*{share}L'",
+        )
+    decoders = [slots // count] * count
+    decoders[0] -= pipeline.embedding_as_layer
+    decoders[-1] -= pipeline.loss_as_layer
+    return decoders
+
+
+def _from_rank_counts(workload: Workload, count: int) -> list[int]:
+    pipeline, ranks, layers = workload.pipeline, workload.parallel.pipeline, workload.model.layers
+    first, last = pipeline.first_rank_layers, pipeline.last_rank_layers
+    key = "pipeline.first_rank_layers" if last is None else "pipeline.last_rank_layers"
+    require(ranks > 1, key, "needs parallel.pipeline above 1; set it to null")
+    require(
+        pipeline.schedule not in (*V_SHAPED, "dualpipe", "custom"),
+        key,
+        f"a {pipeline.schedule} rank holds stages from both ends; use pipeline.layout",
+    )
+    others = ranks - (first is not None) - (last is not None)
+    left = layers - (first or 0) - (last or 0)
+    if left < 0 or (left % others if others else left):
+        room = layers - ((first or 0) if last is not None else 0)
+        works = f"try {room - others * min(layers // ranks, room // max(others, 1))}" if room >= 0 else ""
+        raise InputError(
+            key if room >= 0 else "pipeline.first_rank_layers",
+            f"leaves {left} of {layers} layers for the other {others} ranks, which must share them evenly; "
+            + (works or f"try {layers // ranks}"),
+        )
+    per_rank = [left // max(others, 1)] * ranks
+    per_rank[0] = per_rank[0] if first is None else first
+    per_rank[-1] = per_rank[-1] if last is None else last
+    chunks = count // ranks
+    for held in per_rank:
+        require_divides("pipeline.chunks", chunks, "every rank's layers", held)
+    return [held // chunks for held in per_rank] * chunks
+
+
+def _from_layout(workload: Workload, stages: list[str], count: int) -> tuple[list[int], list[int]]:
+    model, key, letters = workload.model, "pipeline.layout", "".join(stages)
+    require(
+        len(stages) == count,
+        key,
+        f"has {len(stages)} stages, but {workload.parallel.pipeline} pipeline ranks and this schedule need "
+        f"{count}; add or remove a |",
+    )
+    require(stages[0][:1] == "E" and letters.count("E") == 1, key, "must begin with its only E, as in Et|tL")
+    require(stages[-1][-1:] == "L" and letters.count("L") == 1, key, "must end with its only L, as in Et|tL")
+    for letter, setting, wanted in (("t", "layers", model.layers), ("m", "mtp_layers", model.mtp_layers)):
+        require(
+            letters.count(letter) == wanted,
+            key,
+            f"has {letters.count(letter)} of {letter}, but model.{setting} is {wanted}; write {wanted}",
+        )
+    require("mt" not in letters, key, "every m must follow the last t, as in Et|tmL")
+    require(sum("m" in stage for stage in stages) <= 1, key, "must keep every m in one stage, as in Et|tmmL")
+    return [stage.count("t") for stage in stages], [stage.count("m") for stage in stages]

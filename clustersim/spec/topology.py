@@ -1,0 +1,113 @@
+"""A cluster's design: its GPU, its node and the fabric between nodes. It scales to any GPU count."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from clustersim.spec.arithmetic import require_divides
+from clustersim.spec.errors import require
+from clustersim.spec.fields import AnyCase, Bandwidth, Bytes, Count, Efficiency, FlopRate, Number, Seconds, Spec
+
+
+class Kernels(Spec):
+    """How close the device's kernel libraries come to its data sheet."""
+
+    gemm_efficiency: Efficiency = Field(0.7, description="Sustained share of peak in a large GEMM")
+    attention_efficiency: Efficiency = Field(0.5, description="Share of peak in long fused attention")
+    attention_backward_efficiency: Efficiency = Field(0.45, description="The same, backward")
+    memory_efficiency: Efficiency = Field(0.8, description="Share of memory bandwidth that a kernel reaches")
+    latency: Seconds = Field(3e-6, description="GPU time of a kernel that does no work")
+    attention: Annotated[Literal["cudnn", "flash"], AnyCase] = Field(
+        "flash", description="The fused attention kernel used by default"
+    )
+    workspace: Bytes = Field(32 * 2**20, description="A GEMM library workspace")
+
+
+class Device(Spec):
+    name: str = Field("GPU", description="Shown in reports")
+    bf16: FlopRate = Field(description="Dense 16-bit peak, such as 989 TFLOP/s")
+    fp8: FlopRate | None = Field(None, description="Dense FP8 peak. Unset: no FP8")
+    fp32: FlopRate | None = Field(None, description="Peak of fp32 GEMMs. Unset: a sixteenth of bf16")
+    sms: Count = Field(description="Streaming multiprocessors, such as 132")
+    memory: Bytes = Field(gt=0, description="Memory that the driver shows, such as 79.1 GiB")
+    memory_bandwidth: Bandwidth = Field(description="Peak memory bandwidth, such as 3.35 TB/s")
+    context_memory: Bytes = Field(2**30, description="Taken by the CUDA context and loaded libraries")
+    allocator_slack: Number = Field(
+        0.06, ge=0, le=1, description="Memory that the allocator reserves, beyond its peak, as a share of it"
+    )
+    kernels: Kernels = Field(default_factory=Kernels)
+
+
+class Link(Spec):
+    bandwidth: Bandwidth = Field(description="Nominal rate in each direction, such as 400 Gb/s")
+    efficiency: Efficiency = Field(0.9, description="Share of that rate left for payload")
+    latency: Seconds = Field(1e-6, description="Time to cross one such link")
+
+
+class Host(Spec):
+    launch: Seconds = Field(30e-6, description="CPU time to issue one operation, framework included")
+    bandwidth: Bandwidth = Field(25e9, description="Achieved rate between a GPU and host memory, each way")
+    memory_bandwidth: Bandwidth = Field(200e9, description="Achieved rate of a node's host memory")
+
+
+class Node(Spec):
+    gpus: Count = Field(8, le=4096, description="GPUs in one scale-up domain")
+    scale_up: Link
+    nics: Count = Field(8, description="NICs per node. Neighbouring GPUs share one if there are fewer")
+    nic: Link
+    host: Host = Field(default_factory=Host)
+
+
+class Fabric(Spec):
+    wiring: Annotated[Literal["rail", "top_of_rack"], AnyCase] = Field(
+        "rail", description="A leaf switch takes one NIC from each of its nodes, or all of them"
+    )
+    nodes_per_leaf: Count = Field(32, description="Nodes under one leaf switch")
+    nodes_per_pod: Count | None = Field(None, description="Nodes under one set of spines. Unset: two tiers")
+    leaf_oversubscription: Number = Field(1.0, ge=1, le=1024, description="A leaf's downlinks over its uplinks")
+    pod_oversubscription: Number = Field(1.0, ge=1, le=1024, description="The same for a pod's spines")
+
+
+class Collectives(Spec):
+    """The collective library."""
+
+    sms: Count = Field(16, description="SMs that a large collective holds")
+    send_sms: Count = Field(2, description="SMs that a send or a receive holds")
+    max_sms: Count = Field(32, description="Most SMs that all communication kernels hold together")
+    in_switch_efficiency: Efficiency | None = Field(
+        None, description="Share of the link rate reached by reduction in the scale-up switch. Unset: none"
+    )
+    memory_per_communicator: Bytes = Field(400 * 2**20, description="Buffers outside PyTorch's allocator")
+
+
+class Topology(Spec):
+    """A cluster. Make one with `load_topology`."""
+
+    version: Literal[1] = Field(1, description="Version of this file format")
+    name: str = Field("topology", description="Shown in reports")
+    description: str = Field("", description="One line, shown by `clustersim list`")
+    device: Device
+    node: Node
+    fabric: Fabric = Field(default_factory=Fabric)
+    collectives: Collectives = Field(default_factory=Collectives)
+
+    @model_validator(mode="after")
+    def _obeys_rules(self) -> Self:
+        fabric = self.fabric
+        require_divides("node.nics", self.node.nics, "node.gpus", self.node.gpus)
+        if fabric.nodes_per_pod is None:
+            require(
+                fabric.pod_oversubscription == 1,
+                "fabric.pod_oversubscription",
+                "needs fabric.nodes_per_pod; set that, or set this to 1",
+            )
+        else:
+            require_divides(
+                "fabric.nodes_per_leaf", fabric.nodes_per_leaf, "fabric.nodes_per_pod", fabric.nodes_per_pod
+            )
+        require(
+            self.collectives.max_sms < self.device.sms,
+            "collectives.max_sms",
+            f"must leave some of the device's {self.device.sms} SMs for compute; try {self.device.sms // 4}",
+        )
+        return self

@@ -1,0 +1,206 @@
+"""How the model is trained: batch, layout, precision and every optimisation, a section for each."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from clustersim.spec import limits
+from clustersim.spec.fields import AnyCase, Count, Fraction, Number, OneOrMore, Spec, Whole
+
+Degree = Annotated[Count, Field(le=limits.GPUS)]
+Dtype = Literal["fp32", "bf16", "fp16", "fp8"]
+DTYPE_BYTES: dict[Dtype, int] = {"fp32": 4, "bf16": 2, "fp16": 2, "fp8": 1}
+ScheduleName = Literal[
+    "1f1b", "interleaved", "gpipe", "zb_h1", "zb_interleaved", "zbv", "dualpipe", "dualpipev", "custom"
+]
+RecomputeModule = Literal[
+    "core_attn", "mlp", "moe", "moe_act", "layernorm", "mla_up_proj", "shared_experts", "experts"
+]
+
+
+class Batch(Spec):
+    sequence: Count = Field(le=limits.SEQUENCE, description="Tokens per sequence")
+    micro: Count = Field(1, le=limits.WIDTH, description="Sequences per microbatch")
+    total: Count | None = Field(
+        None, description="The global batch: sequences per step. Unset: one microbatch per replica"
+    )
+
+
+class Parallel(Spec):
+    tensor: Degree = Field(1, description="Tensor-parallel size")
+    pipeline: Degree = Field(1, le=limits.LAYERS, description="Pipeline ranks")
+    context: Degree = Field(1, description="Context-parallel size")
+    expert: Degree = Field(1, description="Expert-parallel size")
+    expert_tensor: Degree | None = Field(None, description="Ways to split an expert. Unset: as tensor")
+    sequence: bool = Field(False, description="Sequence parallelism, whenever tensor is above 1")
+    context_exchange: Annotated[Literal["ring", "all_to_all", "all_gather"], AnyCase] = Field(
+        "ring", description="How context-parallel ranks share keys and values"
+    )
+    order: Literal["tp-cp-ep-dp-pp", "tp-cp-ep-pp-dp"] = Field(
+        "tp-cp-ep-dp-pp", description="Axes of the rank grid, fastest first"
+    )
+
+
+class Pipeline(Spec):
+    schedule: Annotated[ScheduleName, AnyCase] = Field(
+        "1f1b", description="The order of passes. 1f1b is interleaved when a rank has several chunks"
+    )
+    chunks: Count | None = Field(
+        None, le=limits.LAYERS, description="Virtual stages per rank. Unset: as the layout or schedule implies"
+    )
+    group_size: Count | None = Field(
+        None, description="Microbatches run through a chunk at a time when interleaved. Unset: pipeline ranks"
+    )
+    overlap: bool | None = Field(
+        None, description="Sends run beside compute. Unset: off for plain 1f1b and gpipe, otherwise on"
+    )
+    overlap_warmup: bool = Field(False, description="Interleaved sends overlap in warm-up and drain too")
+    first_rank_layers: Whole | None = Field(None, description="Layers on the first pipeline rank")
+    last_rank_layers: Whole | None = Field(None, description="Layers on the last pipeline rank")
+    embedding_as_layer: bool = Field(False, description="Count the embedding as a layer when splitting")
+    loss_as_layer: bool = Field(False, description="Count the head and loss as a layer when splitting")
+    layout: str | None = Field(None, description="Every stage's layers, as in Et*3|(tt|)*29,m|L")
+    actions: tuple[tuple[str, ...], ...] | None = Field(
+        None, description="A custom schedule: a CSV file in PyTorch's form, or its rows"
+    )
+
+
+class DataParallel(Spec):
+    zero: Whole = Field(
+        0, le=3, description="Shard nothing (0), optimizer state (1), also gradients (2), also weights (3)"
+    )
+    overlap_grad_reduce: bool = Field(False, description="Reduce gradients beside the backward pass")
+    overlap_param_gather: bool = Field(False, description="Gather weights beside the forward pass")
+    bucket_size: Count | None = Field(
+        None, description="Elements per gradient bucket. Unset: 40 million, or a million per replica if more"
+    )
+    buckets: Count | None = Field(None, description="Buckets per rank, instead of bucket_size")
+    align_grad_reduce: bool = Field(True, description="Interleaved ranks start their reductions together")
+    align_param_gather: bool = Field(True, description="Interleaved ranks start their gathers together")
+    average_in_collective: bool = Field(False, description="Average in the reduction, with no scaling pass")
+    optimizer_instances: Count = Field(1, description="Copies of the sharded optimizer state")
+
+
+class Precision(Spec):
+    dtype: Annotated[Literal["bf16", "fp16", "fp32"], AnyCase] = Field(
+        "bf16", description="Type of weights and activations"
+    )
+    gradients: Annotated[Literal["bf16", "fp16", "fp32"], AnyCase] | None = Field(
+        None, description="Type in which gradients are kept and reduced. Unset: fp32, or fp16 with fp16"
+    )
+    fp8: Annotated[Literal["none", "delayed", "tensorwise", "blockwise", "mxfp8"], AnyCase] = Field(
+        "none", description="Scaling recipe for FP8 GEMMs"
+    )
+    fp8_params: bool = Field(False, description="Keep and gather the layers' weights in FP8")
+    fp8_dispatch: bool = Field(False, description="Send tokens to experts in FP8")
+    first_layers_bf16: Whole = Field(0, description="Leading layers that stay out of FP8")
+    last_layers_bf16: Whole = Field(0, description="Trailing layers that stay out of FP8")
+    router: Annotated[Literal["fp32"], AnyCase] | None = Field(
+        None, description="Type of routing scores. Unset: as dtype"
+    )
+
+    @property
+    def gradient_dtype(self) -> Dtype:
+        return self.gradients or ("fp16" if self.dtype == "fp16" else "fp32")
+
+
+class Optimizer(Spec):
+    kind: Annotated[Literal["adam", "sgd"], AnyCase] = Field("adam", description="Adam, or SGD with momentum")
+    clip: bool = Field(True, description="Clip gradients by their global norm")
+    precision_aware: bool = Field(False, description="Megatron's precision-aware Adam")
+    master_dtype: Annotated[Literal["fp32", "fp16"], AnyCase] = Field(
+        "fp32", description="Type of master weights, when precision-aware"
+    )
+    first_moment_dtype: Annotated[Dtype, AnyCase] = Field(
+        "fp32", description="Type of Adam's first moment, when precision-aware"
+    )
+    second_moment_dtype: Annotated[Dtype, AnyCase] = Field(
+        "fp32", description="Type of Adam's second moment, when precision-aware"
+    )
+
+
+class Recompute(Spec):
+    mode: Annotated[Literal["none", "selective", "full"], AnyCase] = Field(
+        "none", description="What the backward pass computes again"
+    )
+    method: Annotated[Literal["uniform", "block"], AnyCase] = Field(
+        "uniform", description="Full recompute of all layers in groups, or of each chunk's first layers"
+    )
+    layers: Count = Field(1, description="Layers per group (uniform), or recomputed per chunk (block)")
+    distribute_saved: bool = Field(False, description="Split each kept input across the tensor group")
+    modules: Annotated[tuple[Annotated[RecomputeModule, AnyCase], ...], OneOrMore] = Field(
+        ("core_attn",), min_length=1, description="What selective recompute covers"
+    )
+    only_layers: Annotated[tuple[Whole, ...], OneOrMore] | None = Field(
+        None, description="Limit selective recompute to these layers, counted from 0"
+    )
+    only_ranks: Annotated[tuple[Whole, ...], OneOrMore] | None = Field(
+        None, description="Limit recompute to these pipeline ranks"
+    )
+    token_threshold: Count | None = Field(
+        None, description="Recompute moe, experts and moe_act only where a GPU's experts get more tokens"
+    )
+
+
+class Fusion(Spec):
+    attention: Annotated[Literal["auto", "cudnn", "flash", "unfused"], AnyCase] = Field(
+        "auto", description="Attention kernel. auto is the device's own choice of fused kernel"
+    )
+    softmax: bool = Field(True, description="Scale, mask and softmax in one kernel, in unfused attention")
+    activation: bool = Field(True, description="Bias and SwiGLU or GeLU in one kernel")
+    norm: bool = Field(True, description="A norm in one kernel")
+    rope: bool = Field(True, description="Rotary embedding in one kernel")
+    bias_dropout: bool = Field(True, description="Bias, dropout and the residual add in one kernel")
+    cross_entropy: Annotated[Literal["none", "native", "te"], AnyCase] = Field(
+        "none", description="Fused loss: compiled (native), or Transformer Engine's in place (te)"
+    )
+    grad_accumulation: bool = Field(True, description="Weight-gradient GEMMs add into the gradient buffer")
+    permute: bool = Field(False, description="Token permutation in one kernel")
+    router: bool = Field(False, description="The router's scoring and top-k in one kernel")
+
+
+class Experts(Spec):
+    dispatcher: Annotated[Literal["alltoall", "allgather", "deepep"], AnyCase] = Field(
+        "alltoall", description="How tokens reach their experts"
+    )
+    deepep_sms: Count = Field(20, description="SMs that DeepEP's kernels hold")
+    grouped_gemm: bool = Field(True, description="A rank's experts run as one grouped GEMM")
+    capacity_factor: Number | None = Field(
+        None, gt=0, le=1024, description="Drop tokens beyond this multiple of an expert's even share"
+    )
+    pad_to_capacity: bool = Field(False, description="Pad every expert's input to its capacity")
+    replicas: Whole = Field(0, le=64, description="Slots per rank for copies of hot experts")
+
+
+class Routing(Spec):
+    imbalance: Number = Field(1.0, ge=1, description="Tokens on each layer's busiest rank, over the mean")
+    skew: Number = Field(0.0, ge=0, le=10, description="Sigma of a log-normal popularity per expert and layer")
+    counts: tuple[tuple[Annotated[Number, Field(ge=0)], ...], ...] | None = Field(
+        None, description="Measured tokens per expert, a row per MoE layer or one for all: a CSV file, or rows"
+    )
+
+
+class Overlap(Spec):
+    tensor: bool = Field(False, description="Tensor-parallel gathers and scatters run beside their GEMMs")
+    shared_experts: bool = Field(False, description="Shared experts run beside the all-to-alls")
+    experts: bool = Field(False, description="Combined 1F1B: one pass computes while another dispatches")
+    delay_wgrad: bool = Field(False, description="In a combined pass, weight gradients hide the all-to-all")
+    defer_embedding_wgrad: bool = Field(False, description="The head's weight gradient waits for the drain")
+    deferral_limit: Count | None = Field(None, description="Most microbatches so deferred. Unset: all")
+    copy_engine: Annotated[
+        tuple[Annotated[Literal["tensor", "context", "expert", "pipeline", "data"], AnyCase], ...], OneOrMore
+    ] = Field((), description="Axes whose transfers use copy engines, and no SMs, unless they reduce")
+
+
+class Offload(Spec):
+    activation_layers: Whole = Field(0, description="Leading layers per chunk whose activations go to the host")
+    weight_layers: Whole = Field(0, description="Leading layers per chunk whose weights live on the host")
+    optimizer: Fraction = Field(0.0, description="Share of optimizer state kept and updated on the host")
+
+
+class Framework(Spec):
+    layers: Annotated[Literal["transformer_engine", "local"], AnyCase] = Field(
+        "transformer_engine", description="Whose linear layers and norms: Transformer Engine's or Megatron's"
+    )
+    nan_check: bool = Field(True, description="Check loss and gradients for NaN, which stalls the host")
+    attention_mask: bool = Field(False, description="The data loader builds and broadcasts a full mask")

@@ -1,0 +1,83 @@
+"""A training job, complete and checked."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from clustersim.spec.fields import Spec
+from clustersim.spec.model import Model
+from clustersim.spec.training import (
+    Batch,
+    DataParallel,
+    Degree,
+    Experts,
+    Framework,
+    Fusion,
+    Offload,
+    Optimizer,
+    Overlap,
+    Parallel,
+    Pipeline,
+    Precision,
+    Recompute,
+    Routing,
+)
+
+
+class Cluster(Spec):
+    topology: str | None = Field(None, description="Default topology: a preset's name or a file")
+    gpus: Degree | None = Field(None, description="Default number of GPUs")
+
+
+class Workload(Spec):
+    """A model and how it is trained. Make one with `load_workload`."""
+
+    version: Literal[1] = Field(1, description="Version of this file format")
+    name: str = Field("workload", description="Shown in reports")
+    description: str = Field("", description="One line, shown by `clustersim list`")
+    warnings: tuple[str, ...] = Field((), description="Caveats that every result repeats")
+    cluster: Cluster = Field(default_factory=Cluster)
+    model: Model
+    batch: Batch
+    parallel: Parallel = Field(default_factory=Parallel)
+    pipeline: Pipeline = Field(default_factory=Pipeline)
+    data_parallel: DataParallel = Field(default_factory=DataParallel)
+    precision: Precision = Field(default_factory=Precision)
+    optimizer: Optimizer = Field(default_factory=Optimizer)
+    recompute: Recompute = Field(default_factory=Recompute)
+    fusion: Fusion = Field(default_factory=Fusion)
+    experts: Experts = Field(default_factory=Experts)
+    routing: Routing = Field(default_factory=Routing)
+    overlap: Overlap = Field(default_factory=Overlap)
+    offload: Offload = Field(default_factory=Offload)
+    framework: Framework = Field(default_factory=Framework)
+
+    @model_validator(mode="after")
+    def _obeys_rules(self) -> Self:
+        from clustersim.spec.rules import check_workload  # the rules are written against this class
+
+        check_workload(self)
+        return self
+
+    @property
+    def sequence_parallel(self) -> bool:
+        return self.parallel.sequence and self.parallel.tensor > 1
+
+    @property
+    def expert_tensor(self) -> int:
+        return self.parallel.expert_tensor or self.parallel.tensor
+
+    @property
+    def padded_vocab(self) -> int:
+        multiple = self.model.vocab_multiple * self.parallel.tensor
+        return -(-self.model.vocab // multiple) * multiple
+
+    @property
+    def tokens(self) -> int:
+        """Tokens of one microbatch that a tensor-parallel group holds."""
+        return self.batch.sequence * self.batch.micro // self.parallel.context
+
+    @property
+    def local_tokens(self) -> int:
+        """Tokens of one microbatch that a GPU holds between sublayers."""
+        return self.tokens // self.parallel.tensor if self.sequence_parallel else self.tokens
