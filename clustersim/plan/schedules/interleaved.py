@@ -1,0 +1,83 @@
+"""Megatron's interleaved 1F1B (arXiv:2104.04473), in which chunk j of rank r is stage j * ranks + r."""
+
+from dataclasses import dataclass
+
+from clustersim.plan.schedules.refusals import wrong_microbatch_count
+from clustersim.spec.actions import Action, PassKind
+from clustersim.spec.errors import InputError
+from clustersim.spec.job import Job
+
+
+@dataclass(frozen=True)
+class Interleaving:
+    """Microbatches go through a rank's chunks a group at a time. The last group may be short."""
+
+    ranks: int
+    chunks: int
+    microbatches: int
+    group_size: int
+
+    def passes(self, rank: int, kind: PassKind) -> list[Action]:
+        """All of a rank's passes of one kind, in the order that it runs them."""
+        stages = range(rank, self.ranks * self.chunks, self.ranks)
+        return [
+            Action(stage, kind, microbatch)
+            for first in range(0, self.microbatches, self.group_size)
+            for stage in (stages if kind == "F" else reversed(stages))
+            for microbatch in range(first, min(first + self.group_size, self.microbatches))
+        ]
+
+    @property
+    def before_last_chunk(self) -> int:
+        """Forwards that a rank runs before its last chunk's first."""
+        return (self.chunks - 1) * self.group_size
+
+
+@dataclass(frozen=True)
+class InterleavedRank:
+    """One rank's passes, kept apart by direction because its communication is timed by their positions."""
+
+    forwards: list[Action]
+    backwards: list[Action]
+    warmup: int
+    combined: bool
+
+
+def interleaved_ranks(job: Job) -> list[InterleavedRank]:
+    ranks, combined = job.workload.parallel.pipeline, job.workload.overlap.experts
+    shape = Interleaving(ranks, len(job.stages) // ranks, job.microbatches, _group_size(job))
+
+    def plan(rank: int) -> InterleavedRank:
+        forwards = shape.passes(rank, "F")
+        # A backward cannot be merged with its own forward, so combining keeps one more forward in hand.
+        warmup = 2 * (ranks - rank - 1) + shape.before_last_chunk + combined
+        return InterleavedRank(forwards, shape.passes(rank, "B"), min(warmup, len(forwards)), combined)
+
+    return [plan(rank) for rank in range(ranks)]
+
+
+def _group_size(job: Job) -> int:
+    """Megatron's rule: every group, the last included, has a microbatch for each rank."""
+    ranks, microbatches = job.workload.parallel.pipeline, job.microbatches
+    chosen = job.workload.pipeline.group_size
+    size = chosen or ranks
+    legal = [n for n in range(ranks, microbatches + 1) if not 0 < microbatches % n < ranks]
+    if size in legal:
+        return size
+    if not legal:
+        rule = f"interleaving needs at least one for each of the {ranks} pipeline ranks"
+        raise wrong_microbatch_count(job, rule, max(size, ranks))
+    if chosen is None:
+        rule = (
+            f"interleaving needs a multiple of the {ranks} pipeline ranks, or pipeline.group_size {legal[0]}"
+        )
+        below = microbatches // ranks * ranks
+        raise wrong_microbatch_count(job, rule, below, below + ranks)
+    rule = (
+        f"leaves a last group of {microbatches % size} of the {microbatches} microbatches, fewer than the "
+        f"{ranks} pipeline ranks"
+        if ranks <= size <= microbatches
+        else f"must be from the {ranks} pipeline ranks to the {microbatches} microbatches"
+    )
+    nearest = min(legal, key=lambda n: abs(n - size))
+    raise InputError("pipeline.group_size", f"{size} {rule}; try {nearest}")
