@@ -71,6 +71,7 @@ class Fabric(Spec):
 class Collectives(Spec):
     """The collective library."""
 
+    latency: Seconds = Field(7e-6, description="Time of a collective that crosses no link")
     sms: Count = Field(16, description="SMs that a large collective holds")
     send_sms: Count = Field(2, description="SMs that a send or a receive holds")
     max_sms: Count = Field(32, description="Most SMs that all communication kernels hold together")

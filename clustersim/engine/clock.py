@@ -1,0 +1,27 @@
+"""The engine's time: whole femtoseconds, so that the same course of events is the same whenever it starts."""
+
+import simpy
+
+TICKS_PER_SECOND = 10**15
+
+
+def ticks(seconds: float) -> int:
+    return round(seconds * TICKS_PER_SECOND)
+
+
+class Clock(simpy.Environment):
+    """A SimPy environment whose time is always a whole number of ticks."""
+
+    _now: int
+
+    @property
+    def now(self) -> int:
+        return self._now
+
+
+class Wakeup(simpy.Event):
+    """An event that can be set for any time. Replay sets it in the past to take back a guess."""
+
+    def at(self, time: int, value: int) -> None:
+        self._ok, self._value = True, value
+        self.env.schedule(self, delay=time - self.env.now)

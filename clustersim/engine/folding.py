@@ -1,0 +1,119 @@
+"""Folding: colour refinement finds the ranks, groups and links that must behave alike."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Indices = NDArray[np.int64]
+Colours = NDArray[np.uint64]
+
+_LOAD_BITS = 40  # loads that agree this far are the same sum in another order
+
+
+class LinkLoads(NamedTuple):
+    """One way in which a family's groups load links: an entry for each group and link that it uses."""
+
+    group: Indices
+    link: Indices
+    load: NDArray[np.float64]
+
+
+class Family(NamedTuple):
+    """Disjoint groups that run the same collectives. Groups of different `kind` are never folded together."""
+
+    groups: Indices  # a row of ranks per group
+    kind: Indices
+    patterns: Sequence[LinkLoads]
+
+
+@dataclass(frozen=True)
+class Classes:
+    of: Indices  # each thing's class; classes are numbered in order of their first member
+    first: Indices
+    size: Indices
+
+    @classmethod
+    def from_colours(cls, colours: Colours | Indices) -> "Classes":
+        _, first, inverse, size = np.unique(colours, return_index=True, return_inverse=True, return_counts=True)
+        order = np.argsort(first)
+        return cls(np.argsort(order)[inverse], first[order], size[order])
+
+
+@dataclass(frozen=True)
+class Folding:
+    ranks: Classes
+    links: Classes
+    groups: list[Classes]  # by family
+
+    def class_loads(self, family: int, pattern: LinkLoads) -> dict[int, tuple[float, list[tuple[int, float]]]]:
+        """For each class of group: one group's largest load, and what the whole class puts on one link of
+        each class."""
+        groups = self.groups[family]
+        chosen = groups.first[groups.of[pattern.group]] == pattern.group
+        classes, links = groups.of[pattern.group[chosen]], self.links.of[pattern.link[chosen]]
+        own = pattern.load[chosen]
+        spread = own * groups.size[classes] / self.links.size[links]
+        largest: dict[int, float] = {}
+        summed: dict[int, dict[int, float]] = {}
+        for group, link, load, share in zip(
+            classes.tolist(), links.tolist(), own.tolist(), spread.tolist(), strict=True
+        ):
+            largest[group] = max(load, largest.get(group, 0.0))
+            on_links = summed.setdefault(group, {})
+            on_links[link] = on_links.get(link, 0.0) + share
+        return {group: (largest[group], list(on_links.items())) for group, on_links in summed.items()}
+
+
+def unfolded(ranks: int, links: int, families: Sequence[Family]) -> Folding:
+    """Everything in a class of its own."""
+    alone = [Classes.from_colours(np.arange(n)) for n in (ranks, links, *(len(f.groups) for f in families))]
+    return Folding(alone[0], alone[1], alone[2:])
+
+
+def fold(rank_kinds: Indices, links: int, families: Sequence[Family]) -> Folding:
+    """Refine until like ranks are in like groups, which put like loads on like links.
+
+    A colour is a 64-bit hash, and a multiset of colours is the sum of their hashes. Loads are relative to a
+    link's capacity, so links need no colour to start from.
+    """
+    ranks = _mix(rank_kinds.astype(np.uint64))
+    link_colours = np.zeros(links, np.uint64)
+    groups = [_mix(_mix(family.kind.astype(np.uint64)) + np.uint64(n)) for n, family in enumerate(families)]
+    labels = [[_label(p.load, n) for n, p in enumerate(family.patterns)] for family in families]
+    distinct = 0
+    while True:
+        ranks, new_links = _mix(ranks), _mix(link_colours)
+        for number, family in enumerate(families):
+            colours = _mix(groups[number]) + _mix(ranks[family.groups]).sum(axis=1, dtype=np.uint64)
+            for pattern, label in zip(family.patterns, labels[number], strict=True):
+                np.add.at(colours, pattern.group, _mix(link_colours[pattern.link] ^ label))
+            for pattern, label in zip(family.patterns, labels[number], strict=True):
+                np.add.at(new_links, pattern.link, _mix(colours[pattern.group] ^ label))
+            ranks[family.groups] += _mix(colours)[:, None]
+            groups[number] = colours
+        link_colours = new_links
+        before, distinct = distinct, sum(_count(colours) for colours in (ranks, link_colours, *groups))
+        if distinct == before:
+            classes = [Classes.from_colours(colours) for colours in (ranks, link_colours, *groups)]
+            return Folding(classes[0], classes[1], classes[2:])
+
+
+def _count(colours: Colours) -> int:
+    return int(np.count_nonzero(np.diff(np.sort(colours)))) + 1
+
+
+def _label(loads: NDArray[np.float64], pattern: int) -> Colours:
+    dropped = np.uint64(52 - _LOAD_BITS)
+    rounded = (loads.view(np.uint64) + (np.uint64(1) << dropped - np.uint64(1))) >> dropped
+    return _mix(_mix(rounded) + np.uint64(pattern))
+
+
+def _mix(values: Colours) -> Colours:
+    """The SplitMix64 finaliser."""
+    mixed = values + np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return mixed ^ (mixed >> np.uint64(31))

@@ -1,0 +1,51 @@
+"""What the engine is asked to run: programs, with the cost of each of their operations when alone."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+from clustersim.ops.collectives import Collective
+from clustersim.ops.kernels import Kernel
+from clustersim.ops.steps import Program
+
+
+class KernelCost(Protocol):
+    """A kernel's duration when alone, and the shares of SMs and memory bandwidth that it needs for that."""
+
+    @property
+    def seconds(self) -> float: ...
+    @property
+    def sms(self) -> float: ...
+    @property
+    def memory(self) -> float: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Processor:
+    """A kind of GPU, with its host."""
+
+    cost: Callable[[Kernel], KernelCost]
+    launch_seconds: float = 0.0  # host time per kernel or collective
+    most_reserved: float = 0.5  # the share of SMs that communication kernels can hold together
+
+
+@dataclass(frozen=True, eq=False)
+class Transfer:
+    """A collective on one group. Loads are shares of a resource, at the pace that takes `seconds`."""
+
+    members: tuple[int, ...]  # indices into the list of ranks
+    seconds: float
+    links: tuple[tuple[int, float], ...] = ()
+    sms: float = 0.0  # held on each member from launch, even while waiting for the others
+    memory: float = 0.0  # on each member
+
+
+@dataclass(frozen=True, eq=False)
+class Rank:
+    """One GPU to simulate, which may stand for many."""
+
+    number: int  # for messages
+    program: Program
+    processor: Processor
+    transfers: Mapping[Collective, Transfer]
+    speed: float = 1.0

@@ -1,0 +1,97 @@
+"""The kinds of kernel. Each is described once; FLOPs, traffic, time and traces all derive from that.
+
+They are named tuples because they are hashed on hot paths. `calls` identical kernels run back to back, and
+`flops` and `bytes` count all of them.
+"""
+
+from typing import Literal, NamedTuple
+
+from clustersim.spec.training import DTYPE_BYTES, Dtype
+
+Layout = Literal["TN", "NN", "NT"]  # as cuBLAS sees a forward, an input-gradient and a weight-gradient GEMM
+
+
+class Gemm(NamedTuple):
+    """`batch` products of an m x k and a k x n matrix. When `grouped`, each has a launch of its own."""
+
+    name: str
+    m: int
+    n: int
+    k: int
+    dtype: Dtype
+    out_dtype: Dtype
+    layout: Layout = "TN"
+    accumulate: bool = False
+    batch: int = 1
+    grouped: bool = False
+    calls: int = 1
+
+    @property
+    def flops(self) -> float:
+        return 2.0 * self.m * self.n * self.k * self.batch * self.calls
+
+    @property
+    def bytes(self) -> float:
+        operands = (self.m + self.n) * self.k * DTYPE_BYTES[self.dtype]
+        output = self.m * self.n * DTYPE_BYTES[self.out_dtype] * (2 if self.accumulate else 1)
+        return float(operands + output) * self.batch * self.calls
+
+    @property
+    def shape(self) -> str:
+        count = f"{self.batch} x " if self.batch > 1 else ""
+        return f"{count}{self.m}x{self.n}x{self.k} {self.layout} {self.dtype}"
+
+
+class Attention(NamedTuple):
+    """Fused attention, which never stores its scores. `visible` is the share of them that the mask leaves."""
+
+    name: str
+    batch: int
+    queries: int
+    keys: int
+    heads: int
+    kv_heads: int
+    qk_dim: int
+    v_dim: int
+    visible: float
+    library: Literal["auto", "cudnn", "flash"] = "auto"
+    backward: bool = False
+    calls: int = 1
+
+    @property
+    def flops(self) -> float:
+        scores = self.batch * self.heads * self.queries * self.keys * self.visible
+        # Backward computes the scores again, then four gradients: of V, the scores, Q and K.
+        width = 3 * self.qk_dim + 2 * self.v_dim if self.backward else self.qk_dim + self.v_dim
+        return 2.0 * scores * width * self.calls
+
+    @property
+    def bytes(self) -> float:
+        rows = self.batch * (self.queries * self.heads + self.keys * self.kv_heads)
+        return 2.0 * rows * (self.qk_dim + self.v_dim) * (2 if self.backward else 1) * self.calls
+
+    @property
+    def shape(self) -> str:
+        return (
+            f"{self.batch} x {self.queries}x{self.keys}, {self.heads}/{self.kv_heads} heads "
+            f"of {self.qk_dim}/{self.v_dim}"
+        )
+
+
+class Elementwise(NamedTuple):
+    """Kernels whose cost is the `bytes` that they read and write between them."""
+
+    name: str
+    bytes: float
+    calls: int = 1
+
+    @property
+    def flops(self) -> float:
+        return 0.0
+
+    @property
+    def shape(self) -> str:
+        return f"{self.bytes / 2**20:.4g} MiB"
+
+
+Kernel = Gemm | Attention | Elementwise
