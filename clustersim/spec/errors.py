@@ -18,6 +18,14 @@ class InputError(Exception):
         return ": ".join(part for part in (self.source, self.key, self.problem) if part)
 
 
+class UnusedSettingError(InputError):
+    """A setting that would do nothing, because what it `needs` is missing."""
+
+    def __init__(self, key: str, problem: str, needs: str = "") -> None:
+        super().__init__(key, problem)
+        self.needs = needs
+
+
 @contextmanager
 def blaming(source: str) -> Iterator[None]:
     """Name `source` in any InputError that does not yet name a file."""

@@ -13,7 +13,7 @@ _DTYPE_SPELLINGS = {"bfloat16": "bf16", "float16": "fp16", "half": "fp16", "floa
 _LARGEST_WHOLE_NUMBER = 10**15
 
 
-def _whole_number(value: object) -> int:
+def whole_number(value: object) -> int:
     try:
         number = Decimal(str(value))
     except InvalidOperation:
@@ -44,8 +44,8 @@ def _listed(value: object) -> object:
     return [value] if isinstance(value, int | float) else value
 
 
-Whole = Annotated[int, BeforeValidator(_whole_number), Field(ge=0)]
-Count = Annotated[int, BeforeValidator(_whole_number), Field(ge=1)]
+Whole = Annotated[int, BeforeValidator(whole_number), Field(ge=0)]
+Count = Annotated[int, BeforeValidator(whole_number), Field(ge=1)]
 Number = Annotated[float, BeforeValidator(_number)]
 Fraction = Annotated[Number, Field(ge=0, le=1)]
 Efficiency = Annotated[Number, Field(ge=0.001, le=1)]
@@ -82,6 +82,12 @@ class Spec(BaseModel):
             else:
                 yield name, field
 
+    @classmethod
+    def unknown_key(cls, key: str) -> InputError:
+        return InputError(
+            key, f"unknown key; {_hint_for_key(key, [name for name, _ in cls.keys_and_fields()])}"
+        )
+
 
 def _explain(spec: type[Spec], failure: ValidationError) -> InputError:
     # A misspelt key also shows as a missing one; the misspelling is the cause.
@@ -90,7 +96,7 @@ def _explain(spec: type[Spec], failure: ValidationError) -> InputError:
     fields = dict(spec.keys_and_fields())
     match error["type"]:
         case "extra_forbidden":
-            return InputError(key, f"unknown key; {_hint_for_key(key, list(fields))}")
+            return spec.unknown_key(key)
         case "missing" if key in fields:
             return InputError(key, f"is required: {fields[key].description}")
         case "missing" | "model_type":
@@ -104,8 +110,10 @@ def _explain(spec: type[Spec], failure: ValidationError) -> InputError:
 
 def _hint_for_key(key: str, known: list[str]) -> str:
     section, _, word = key.rpartition(".")
-    prefix = f"{section}." if section else ""
+    if key in known:
+        return f"{key} takes a value, and a file nests its sections instead of using dots"
     if elsewhere := [name for name in known if name.endswith(f".{word}")]:
         return f"did you mean {' or '.join(elsewhere)}?"
-    siblings = (name.removeprefix(prefix).partition(".")[0] for name in known if name.startswith(prefix))
-    return did_you_mean(word, dict.fromkeys(siblings))
+    prefix = f"{section}." if section else ""
+    siblings = [name.removeprefix(prefix).partition(".")[0] for name in known if name.startswith(prefix)]
+    return did_you_mean(word, dict.fromkeys(siblings)) if siblings else _hint_for_key(section, known)

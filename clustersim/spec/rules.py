@@ -1,7 +1,7 @@
 """Rules that tie a workload's settings together. Those that need the GPU count are in `job`."""
 
 from clustersim.spec.arithmetic import require_divides, require_multiple
-from clustersim.spec.errors import require
+from clustersim.spec.errors import UnusedSettingError, require
 from clustersim.spec.fields import Spec
 from clustersim.spec.stages import V_SHAPED, split_layers
 from clustersim.spec.workload import Workload
@@ -24,9 +24,10 @@ def _only_with(condition: object, needs: str, workload: Workload, *keys: str) ->
         section_name, name = key.split(".")
         section: Spec = getattr(workload, section_name)
         default = type(section).model_fields[name].default
-        spelt = f"[{', '.join(default)}]" if isinstance(default, tuple) else str(default).lower()
-        spelt = "null" if default is None else spelt
-        require(getattr(section, name) == default, key, f"needs {needs}; change that, or set this to {spelt}")
+        if getattr(section, name) != default:
+            spelt = f"[{', '.join(default)}]" if isinstance(default, tuple) else str(default).lower()
+            spelt = "null" if default is None else spelt
+            raise UnusedSettingError(key, f"needs {needs}; change that, or set this to {spelt}", needs)
 
 
 def _check_shapes(workload: Workload) -> None:
@@ -79,7 +80,12 @@ def _check_pipeline(workload: Workload) -> None:
     pipeline, ranks = workload.pipeline, workload.parallel.pipeline
     schedule = pipeline.schedule
     _only_with(schedule == "custom", "pipeline.schedule custom", workload, "pipeline.actions")
-    _only_with(pipeline.actions is not None or schedule != "custom", "pipeline.actions", workload, "pipeline.schedule")
+    _only_with(
+        pipeline.actions is not None or schedule != "custom",
+        "pipeline.actions",
+        workload,
+        "pipeline.schedule",
+    )
     if schedule in V_SHAPED:
         require(pipeline.chunks in (None, 2), "pipeline.chunks", f"{schedule} has two per rank; set it to 2")
     chunks = len(split_layers(workload)) // ranks
@@ -245,7 +251,9 @@ def _check_overlap(workload: Workload) -> None:
         workload,
         "overlap.defer_embedding_wgrad",
     )
-    _only_with(overlap.defer_embedding_wgrad, "overlap.defer_embedding_wgrad", workload, "overlap.deferral_limit")
+    _only_with(
+        overlap.defer_embedding_wgrad, "overlap.defer_embedding_wgrad", workload, "overlap.deferral_limit"
+    )
 
 
 def _check_experts(workload: Workload) -> None:
@@ -265,8 +273,12 @@ def _check_experts(workload: Workload) -> None:
         f"a token cannot choose {moe.top_k} of {reachable} experts; try {min(8, reachable)}",
     )
     require_divides("parallel.expert", parallel.expert, "model.moe.experts", moe.experts)
-    require_divides("parallel.expert_tensor", workload.expert_tensor, "an expert's width", model.expert_ffn_size)
-    require_divides("parallel.tensor", parallel.tensor, "the shared experts' width", moe.shared_ffn_hidden or 0)
+    require_divides(
+        "parallel.expert_tensor", workload.expert_tensor, "an expert's width", model.expert_ffn_size
+    )
+    require_divides(
+        "parallel.tensor", parallel.tensor, "the shared experts' width", moe.shared_ffn_hidden or 0
+    )
     require(not model.bias, "model.bias", "experts have no biases; set it to false")
     require(
         parallel.tensor == 1 or parallel.sequence,

@@ -1,0 +1,136 @@
+"""From a preset's name or a file to a validated spec."""
+
+import os.path
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TypeVar
+
+from clustersim.formats.megatron import read_workload_overrides, workload_from_args
+from clustersim.formats.presets import Kind, preset_files
+from clustersim.formats.settings import Settings, merged, read_overrides, value_at, with_keys
+from clustersim.formats.tables import with_tables_read
+from clustersim.formats.text import read_text
+from clustersim.formats.yaml_reader import parse_yaml
+from clustersim.spec import limits
+from clustersim.spec.errors import InputError, blaming, did_you_mean, require
+from clustersim.spec.topology import Topology
+from clustersim.spec.workload import Workload
+
+_Spec = TypeVar("_Spec", Workload, Topology)
+
+_VERSION = 1
+_ARGUMENT_SUFFIXES = (".args", ".txt")
+_NOUN: dict[Kind, str] = {"workloads": "workload", "topologies": "topology"}
+_OTHER: dict[Kind, Kind] = {"workloads": "topologies", "topologies": "workloads"}
+_SECTIONS: dict[Kind, tuple[str, ...]] = {"workloads": ("model", "batch"), "topologies": ("device", "node")}
+
+
+def load_workload(source: str | Path, overrides: Mapping[str, object] | None = None) -> Workload:
+    """A workload from a preset's name, a YAML file, or Megatron-LM arguments in an .args or .txt file.
+
+    `overrides` replaces settings by dotted key before they are checked, as in `{"parallel.tensor": 4}`.
+    """
+    path = _locate(source, "workloads", Path())
+    if _holds_arguments(path):
+        with blaming(str(source)):
+            return workload_from_args(read_text(path), overrides, path.stem)
+    return _load(Workload, "workloads", path, str(source), read_workload_overrides(overrides))
+
+
+def load_topology(source: str | Path, overrides: Mapping[str, object] | None = None) -> Topology:
+    """A cluster from a preset's name or a YAML file, with overrides such as `{"node.nics": 4}`."""
+    path = _locate(source, "topologies", Path())
+    return _load(Topology, "topologies", path, str(source), read_overrides(overrides, Topology))
+
+
+def _load(spec: type[_Spec], kind: Kind, path: Path, label: str, overrides: Settings) -> _Spec:
+    settings = with_keys({"name": path.stem} | _read_settings(path, kind, ()), overrides)
+    try:
+        return spec.from_dict(with_tables_read(settings, Path()))
+    except InputError as error:
+        error.source = error.source or (f"{label} (overridden)" if error.key in overrides else label)
+        raise
+
+
+def _holds_arguments(path: Path) -> bool:
+    return path.suffix.lower() in _ARGUMENT_SUFFIXES
+
+
+def _locate(source: str | Path, kind: Kind, folder: Path) -> Path:
+    name, presets = str(source), preset_files(kind)
+    if name in presets:
+        return presets[name]
+    path = folder / os.path.expanduser(name)  # noqa: PTH111 (pathlib raises on an unknown user)
+    if name and os.path.exists(path):  # noqa: PTH110 (pathlib raises on a name that is too long)
+        return path
+    if name in preset_files(_OTHER[kind]):
+        raise InputError("", _wrong_kind(kind), name)
+    raise InputError("", f"no such file or {_NOUN[kind]} preset; {did_you_mean(path.stem, presets)}", name)
+
+
+def _wrong_kind(kind: Kind) -> str:
+    presets = ", ".join(preset_files(kind))
+    return f"is a {_NOUN[_OTHER[kind]]}, but a {_NOUN[kind]} is needed here, such as one of {presets}"
+
+
+def _read_settings(path: Path, kind: Kind, derived: tuple[Path, ...]) -> Settings:
+    """A file's settings over those of its base. `derived` are the files that led here."""
+    with blaming(str(path)):
+        if _holds_arguments(path):
+            require(kind == "workloads", "", _wrong_kind(kind))
+            return workload_from_args(read_text(path)).model_dump(exclude_unset=True)
+        settings = _checked_document(read_text(path), kind)
+        settings = _with_topology_located(with_tables_read(settings, path.parent), path.parent)
+        if (base := settings.pop("base", None)) is None:
+            return settings
+        inherited = _read_settings(_base_file(base, kind, (*derived, path)), kind, (*derived, path))
+        return merged(
+            {key: inherited[key] for key in inherited if key not in ("name", "description")}, settings
+        )
+
+
+def _checked_document(text: str, kind: Kind) -> Settings:
+    require(
+        kind == "topologies" or not text.lstrip().startswith("--") or text.lstrip().startswith("---"),
+        "",
+        "holds Megatron arguments; give it a name that ends in .args",
+    )
+    document = parse_yaml(text)
+    if not isinstance(document, dict):
+        sections = " and ".join(f"{section}:" for section in _SECTIONS[kind])
+        raise InputError("", f"must be a YAML mapping, with the sections {sections} or a base:")
+    version = document.pop("version", _VERSION)
+    require(
+        str(version) == str(_VERSION),
+        "version",
+        f"this clustersim reads version {_VERSION}, not {version!r}; upgrade it if the file is newer",
+    )
+    if document.keys().isdisjoint(_SECTIONS[kind]) and not document.keys().isdisjoint(
+        _SECTIONS[_OTHER[kind]]
+    ):
+        raise InputError("", _wrong_kind(kind))
+    return document
+
+
+def _base_file(base: object, kind: Kind, chain: tuple[Path, ...]) -> Path:
+    require(isinstance(base, str), "base", "must be one preset's name, or one file")
+    try:
+        path = _locate(str(base), kind, chain[-1].parent)
+    except InputError as error:
+        raise InputError("base", str(error)) from None
+    if any(path.samefile(file) for file in chain):
+        cycle = " -> ".join(file.name for file in (*chain, path))
+        raise InputError("base", f"makes a cycle ({cycle}); remove one base")
+    require(len(chain) < limits.YAML_DEPTH, "base", f"is nested past the limit of {limits.YAML_DEPTH} files")
+    return path
+
+
+def _with_topology_located(settings: Settings, folder: Path) -> Settings:
+    """A topology file is named from the workload's folder, but is opened later from anywhere."""
+    name = value_at(settings, "cluster.topology")
+    if not isinstance(name, str) or (
+        not name.lower().endswith((".yaml", ".yml", ".json")) and "/" not in name
+    ):
+        return settings
+    located = name if name.startswith("~") else str(folder.absolute() / name)
+    return with_keys(settings, {"cluster.topology": located})

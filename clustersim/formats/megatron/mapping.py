@@ -1,0 +1,297 @@
+"""The flags that are modelled, and the workload key that each one sets."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+Arity = Literal["none", "one", "many"]
+
+
+@dataclass(frozen=True)
+class Value:
+    """A flag whose value is the key's."""
+
+    flag: str
+    key: str
+    arity: Arity = "one"
+
+
+@dataclass(frozen=True)
+class Switch:
+    """A flag that sets its key by being there."""
+
+    flag: str
+    key: str
+    sets: object = True
+    arity: Arity = "none"
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A flag that takes one of a few words. A word in `stand_ins` is not modelled, and is read as another."""
+
+    flag: str
+    key: str
+    words: Mapping[str, object]
+    stand_ins: Mapping[str, str] = field(default_factory=dict)
+    arity: Arity = "one"
+
+
+@dataclass(frozen=True)
+class Joint:
+    """A flag that decides its key together with others, in `adjustments`."""
+
+    flag: str
+    key: str
+    arity: Arity = "none"
+
+
+Row = Value | Switch | Choice | Joint
+
+
+def _same(*words: str) -> dict[str, str]:
+    return {word: word for word in words}
+
+
+_MODEL: tuple[Row, ...] = (
+    Value("--num-layers", "model.layers"),
+    Value("--hidden-size", "model.hidden"),
+    Value("--ffn-hidden-size", "model.ffn_hidden"),
+    Value("--num-attention-heads", "model.heads"),
+    Value("--kv-channels", "model.head_dim"),
+    Value("--num-query-groups", "model.kv_heads"),
+    Joint("--group-query-attention", "model.kv_heads"),
+    Value("--vocab-size", "model.vocab"),
+    Joint("--padded-vocab-size", "model.vocab", "one"),
+    Joint("--tokenizer-type", "model.vocab", "one"),
+    Value("--make-vocab-size-divisible-by", "model.vocab_multiple"),
+    Switch("--no-pad-vocab-size", "model.vocab_multiple", 1),
+    Switch("--swiglu", "model.activation", "swiglu"),
+    Switch("--quick-geglu", "model.activation", "swiglu"),  # another gate, with the same tensors
+    Switch("--squared-relu", "model.activation", "squared_relu"),
+    Choice("--normalization", "model.norm", {"LayerNorm": "layernorm", "RMSNorm": "rmsnorm"}),
+    Choice(
+        "--position-embedding-type",
+        "model.positions",
+        {"learned_absolute": "learned", "rope": "rope", "yarn": "rope", "none": "none"},
+        {"mrope": "rope", "relative": "none"},
+    ),
+    Switch("--use-rotary-position-embeddings", "model.positions", "rope"),
+    Joint("--no-position-embedding", "model.positions"),
+    Value("--max-position-embeddings", "model.max_positions"),
+    Switch("--disable-bias-linear", "model.bias", False),
+    Switch("--add-qkv-bias", "model.qkv_bias"),
+    Switch("--untie-embeddings-and-output-weights", "model.tied_embeddings", False),
+    Switch("--qk-layernorm", "model.qk_norm"),
+    Value("--attention-dropout", "model.attention_dropout"),
+    Value("--hidden-dropout", "model.hidden_dropout"),
+    Joint("--window-size", "model.sliding_window", "one"),
+    Value("--window-attn-skip-freq", "model.window_layers"),
+    Value("--mtp-num-layers", "model.mtp_layers"),
+    Joint("--multi-latent-attention", "model.mla"),
+    Value("--q-lora-rank", "model.mla.q_rank"),
+    Value("--kv-lora-rank", "model.mla.kv_rank"),
+    Value("--qk-head-dim", "model.mla.qk_dim"),
+    Value("--qk-pos-emb-head-dim", "model.mla.rope_dim"),
+    Value("--v-head-dim", "model.mla.v_dim"),
+)
+
+_LAYOUT: tuple[Row, ...] = (
+    Value("--seq-length", "batch.sequence"),
+    Value("--micro-batch-size", "batch.micro"),
+    Value("--global-batch-size", "batch.total"),
+    Value("--tensor-model-parallel-size", "parallel.tensor"),
+    Value("--pipeline-model-parallel-size", "parallel.pipeline"),
+    Value("--context-parallel-size", "parallel.context"),
+    Value("--expert-model-parallel-size", "parallel.expert"),
+    Switch("--sequence-parallel", "parallel.sequence"),
+    Choice(
+        "--cp-comm-type",
+        "parallel.context_exchange",
+        {"p2p": "ring", "a2a": "all_to_all", "all_gather": "all_gather", "allgather": "all_gather"},
+        {"a2a+p2p": "p2p"},
+        "many",
+    ),
+    Switch("--use-tp-pp-dp-mapping", "parallel.order", "tp-cp-ep-pp-dp"),
+    Value("--num-virtual-stages-per-pipeline-rank", "pipeline.chunks"),
+    Joint("--num-layers-per-virtual-pipeline-stage", "pipeline.chunks", "one"),
+    Value("--microbatch-group-size-per-virtual-pipeline-stage", "pipeline.group_size"),
+    Switch("--no-overlap-p2p-communication", "pipeline.overlap", False),
+    Switch("--overlap-p2p-communication-warmup-flush", "pipeline.overlap_warmup"),
+    Value("--decoder-first-pipeline-num-layers", "pipeline.first_rank_layers"),
+    Value("--decoder-last-pipeline-num-layers", "pipeline.last_rank_layers"),
+    Switch("--account-for-embedding-in-pipeline-split", "pipeline.embedding_as_layer"),
+    Switch("--account-for-loss-in-pipeline-split", "pipeline.loss_as_layer"),
+    Value("--pipeline-model-parallel-layout", "pipeline.layout"),
+    Switch("--use-distributed-optimizer", "data_parallel.zero", 1),
+    Joint("--use-megatron-fsdp", "data_parallel.zero"),
+    Joint("--data-parallel-sharding-strategy", "data_parallel.zero", "one"),
+    Joint("--use-torch-fsdp2", "data_parallel.zero"),
+    Switch("--overlap-grad-reduce", "data_parallel.overlap_grad_reduce"),
+    Switch("--overlap-param-gather", "data_parallel.overlap_param_gather"),
+    Value("--ddp-bucket-size", "data_parallel.bucket_size"),
+    Value("--ddp-num-buckets", "data_parallel.buckets"),
+    Switch("--no-align-grad-reduce", "data_parallel.align_grad_reduce", False),
+    Switch("--no-align-param-gather", "data_parallel.align_param_gather", False),
+    Switch("--ddp-average-in-collective", "data_parallel.average_in_collective"),
+    Value("--num-distributed-optimizer-instances", "data_parallel.optimizer_instances"),
+)
+
+_PRECISION: tuple[Row, ...] = (
+    Switch("--bf16", "precision.dtype", "bf16"),
+    Switch("--fp16", "precision.dtype", "fp16"),
+    Joint("--grad-reduce-in-bf16", "precision.gradients"),
+    Joint("--accumulate-allreduce-grads-in-fp32", "precision.gradients"),
+    Joint("--main-grads-dtype", "precision.gradients", "one"),
+    Joint("--fp8-format", "precision.fp8", "one"),
+    Choice(
+        "--fp8-recipe",
+        "precision.fp8",
+        _same("delayed", "tensorwise", "blockwise", "mxfp8"),
+        {"custom": "tensorwise"},
+    ),
+    Switch("--fp8-param-gather", "precision.fp8_params"),
+    Joint("--first-last-layers-bf16", "precision.first_layers_bf16"),
+    Value("--num-layers-at-start-in-bf16", "precision.first_layers_bf16"),
+    Value("--num-layers-at-end-in-bf16", "precision.last_layers_bf16"),
+    Choice(
+        "--optimizer",
+        "optimizer.kind",
+        _same("adam", "sgd"),
+        dict.fromkeys(("muon", "dist_muon", "adaptive_muon", "lion", "soap"), "adam"),
+    ),
+    Joint("--clip-grad", "optimizer.clip", "one"),
+    Switch("--use-precision-aware-optimizer", "optimizer.precision_aware"),
+    Value("--main-params-dtype", "optimizer.master_dtype"),
+    Value("--exp-avg-dtype", "optimizer.first_moment_dtype"),
+    Value("--exp-avg-sq-dtype", "optimizer.second_moment_dtype"),
+)
+
+_OPTIMISATIONS: tuple[Row, ...] = (
+    Choice("--recompute-granularity", "recompute.mode", _same("full", "selective")),
+    Switch("--recompute-activations", "recompute.mode", "selective"),
+    Value("--recompute-method", "recompute.method"),
+    Value("--recompute-num-layers", "recompute.layers"),
+    Switch("--distribute-saved-activations", "recompute.distribute_saved"),
+    Value("--recompute-modules", "recompute.modules", "many"),
+    Joint("--moe-layer-recompute", "recompute.modules"),
+    Choice(
+        "--attention-backend",
+        "fusion.attention",
+        {"auto": "auto", "flash": "flash", "fused": "cudnn", "unfused": "unfused", "local": "unfused"},
+    ),
+    Switch("--no-masked-softmax-fusion", "fusion.softmax", False),
+    Joint("--no-bias-swiglu-fusion", "fusion.activation"),
+    Joint("--no-bias-gelu-fusion", "fusion.activation"),
+    Switch("--no-rope-fusion", "fusion.rope", False),
+    Switch("--no-bias-dropout-fusion", "fusion.bias_dropout", False),
+    Joint("--cross-entropy-loss-fusion", "fusion.cross_entropy"),
+    Choice("--cross-entropy-fusion-impl", "fusion.cross_entropy", _same("native", "te")),
+    Switch("--no-gradient-accumulation-fusion", "fusion.grad_accumulation", False),
+    Switch("--tp-comm-overlap", "overlap.tensor"),
+    Switch("--overlap-moe-expert-parallel-comm", "overlap.experts"),
+    Switch("--delay-wgrad-compute", "overlap.delay_wgrad"),
+    Switch("--defer-embedding-wgrad-compute", "overlap.defer_embedding_wgrad"),
+    Value("--wgrad-deferral-limit", "overlap.deferral_limit"),
+    Value("--cpu-offloading-num-layers", "offload.activation_layers"),
+    Joint("--optimizer-cpu-offload", "offload.optimizer"),
+    Value("--optimizer-offload-fraction", "offload.optimizer"),
+    Choice("--transformer-impl", "framework.layers", _same("transformer_engine", "local")),
+    Switch("--no-check-for-nan-in-loss-and-grad", "framework.nan_check", False),
+    Switch("--no-create-attention-mask-in-dataloader", "framework.attention_mask", False),
+)
+
+# Megatron accepts all of these on a dense model, where they do nothing.
+EXPERT_OPTIONS: tuple[Row, ...] = (
+    Value("--moe-router-topk", "model.moe.top_k"),
+    Value("--moe-ffn-hidden-size", "model.moe.ffn_hidden"),
+    Value("--moe-shared-expert-intermediate-size", "model.moe.shared_ffn_hidden"),
+    Value("--moe-layer-freq", "model.moe.layers"),
+    Value("--moe-router-num-groups", "model.moe.groups"),
+    Value("--moe-router-group-topk", "model.moe.group_top_k"),
+    Joint("--moe-aux-loss-coeff", "model.moe.aux_loss", "many"),
+    Joint("--moe-router-load-balancing-type", "model.moe.aux_loss", "many"),
+    Switch("--moe-router-enable-expert-bias", "model.moe.expert_bias"),
+    Value("--expert-tensor-parallel-size", "parallel.expert_tensor"),
+    Choice("--moe-router-dtype", "precision.router", _same("fp32"), {"fp64": "fp32"}),
+    Choice(
+        "--moe-token-dispatcher-type",
+        "experts.dispatcher",
+        _same("allgather", "alltoall") | {"flex": "deepep"},
+    ),
+    Joint("--moe-enable-deepep", "experts.dispatcher"),
+    Joint("--moe-flex-dispatcher-backend", "experts.dispatcher", "one"),
+    Value("--moe-deepep-num-sms", "experts.deepep_sms"),
+    Value("--moe-flex-dispatcher-num-sms", "experts.deepep_sms"),
+    Switch("--moe-grouped-gemm", "experts.grouped_gemm"),
+    Value("--moe-expert-capacity-factor", "experts.capacity_factor"),
+    Switch("--moe-pad-expert-input-to-capacity", "experts.pad_to_capacity"),
+    Switch("--moe-permute-fusion", "fusion.permute"),
+    Switch("--moe-router-fusion", "fusion.router"),
+    Switch("--moe-shared-expert-overlap", "overlap.shared_experts"),
+)
+
+# Where two flags set one key, the later row wins, as it does in Megatron.
+MODELLED: dict[str, Row] = {
+    row.flag: row
+    for row in (
+        *_MODEL,
+        Value("--num-experts", "model.moe.experts"),
+        *EXPERT_OPTIONS,
+        *_LAYOUT,
+        *_PRECISION,
+        *_OPTIMISATIONS,
+    )
+}
+
+# Where Megatron's defaults differ from a workload file's.
+DEFAULTS: dict[str, object] = {
+    "model.activation": "gelu",
+    "model.norm": "layernorm",
+    "model.positions": "learned",
+    "model.bias": True,
+    "model.tied_embeddings": True,
+    "model.attention_dropout": 0.1,
+    "model.hidden_dropout": 0.1,
+    "precision.dtype": "fp32",
+    "experts.dispatcher": "allgather",
+    "experts.grouped_gemm": False,
+    "framework.attention_mask": True,
+}
+
+# Spellings from other releases. A flag that takes a value hands it to the one that replaced it.
+RENAMED: dict[str, str] = {
+    "--encoder-num-layers": "--num-layers",
+    "--encoder-seq-length": "--seq-length",
+    "--batch-size": "--micro-batch-size",
+    "--model-parallel-size": "--tensor-model-parallel-size",
+    "--checkpoint-num-layers": "--recompute-num-layers",
+    "--distribute-checkpointed-activations": "--distribute-saved-activations",
+    "--no-delay-grad-reduce": "--no-align-grad-reduce",
+    "--disable-align-grad-reduce": "--no-align-grad-reduce",
+    "--disable-pad-vocab-size": "--no-pad-vocab-size",
+    "--use-custom-fsdp": "--use-megatron-fsdp",
+}
+
+# Old switches, and the flags that now say the same.
+REPLACED: dict[str, dict[str, str]] = {
+    "--checkpoint-activations": {
+        "--recompute-granularity": "full",
+        "--recompute-method": "uniform",
+        "--recompute-num-layers": "1",
+    },
+    "--fp8-hybrid": {"--fp8-format": "hybrid"},
+    "--fp8-e4m3": {"--fp8-format": "e4m3"},
+    "--standalone-embedding-stage": {"--decoder-first-pipeline-num-layers": "0"},
+}
+
+
+def flag_for(key: str) -> str | None:
+    """The Megatron flag that sets a workload key, if one does."""
+    return next((row.flag for row in MODELLED.values() if row.key == key), None)
+
+
+def key_for(flag: str) -> str | None:
+    """The workload key that a Megatron flag sets, in any of its spellings."""
+    row = MODELLED.get(next(iter(REPLACED.get(flag, ())), RENAMED.get(flag, flag)))
+    return row.key if row else None

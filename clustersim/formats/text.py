@@ -1,0 +1,24 @@
+"""A file's text, or the reason why it has none."""
+
+from pathlib import Path
+
+from clustersim.spec import limits
+from clustersim.spec.errors import InputError
+
+
+def read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            content = file.read(limits.FILE_BYTES + 1)  # not the size on disk: a pipe has none
+        if len(content) <= limits.FILE_BYTES:
+            return content.decode("utf-8-sig")
+        problem = f"is larger than the limit of {limits.FILE_BYTES >> 20} MiB; is it the right file?"
+    except UnicodeDecodeError:
+        problem = "is not UTF-8 text; save it as UTF-8"
+    except IsADirectoryError:
+        problem = "is a folder; name a file in it"
+    except OSError as failure:
+        problem = f"cannot be read: {failure.strerror}"
+    except ValueError:
+        problem = "is not a valid file name"
+    raise InputError("", problem, str(path))

@@ -1,0 +1,117 @@
+"""YAML as plain data, within the input limits.
+
+Values are built from the parser's events, so a limit stops the work as soon as it is passed. Only null, true,
+false and plain integers are given a type here. The rest stays text for the field that receives it to read,
+so YAML 1.1 cannot turn 010 into 8, 1:30 into 90, or a name into a date.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import yaml
+
+from clustersim.spec import limits
+from clustersim.spec.errors import InputError
+
+_PARSER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_CONSTANTS = {"": None, "~": None, "null": None, "true": True, "false": False}
+
+
+def parse_yaml(text: str) -> Any:
+    try:
+        return _Builder(yaml.parse(text, _PARSER)).document()
+    except yaml.MarkedYAMLError as failure:
+        lines = sorted({mark.line + 1 for mark in (failure.context_mark, failure.problem_mark) if mark})
+        raise InputError(
+            f"line {' to '.join(map(str, lines))}",
+            f"is not valid YAML ({failure.problem}); indent with spaces, close every bracket and quote, "
+            "and put text that has : [ or * in quotes",
+        ) from None
+    except (yaml.YAMLError, UnicodeError):
+        raise InputError("", "has characters that YAML forbids; save it as plain UTF-8 text") from None
+
+
+def plain_scalar(text: str) -> object:
+    """The value of unquoted text."""
+    return int(text) if _INTEGER.fullmatch(text) else _CONSTANTS.get(text.lower(), text)
+
+
+class _Anchor(NamedTuple):
+    value: Any
+    nodes: int
+    height: int
+
+
+class _Builder:
+    def __init__(self, events: Iterator[Any]) -> None:
+        self._events = events
+        self._anchors: dict[str, _Anchor] = {}
+        self._nodes = 0
+        self._deepest = 0
+
+    def document(self) -> Any:
+        documents = (
+            self._value(next(self._events), ())
+            for event in self._events
+            if isinstance(event, yaml.DocumentStartEvent)
+        )
+        first = next(documents, None)
+        if any(other is not None for other in documents):
+            raise InputError("", "has several YAML documents; keep one, or remove the --- between them")
+        return first
+
+    def _value(self, event: Any, path: tuple[str, ...]) -> Any:
+        if isinstance(event, yaml.AliasEvent):
+            if (anchor := self._anchors.get(str(event.anchor))) is None:
+                raise _error(event, path, f"*{event.anchor} follows no complete &{event.anchor}; quote it")
+            self._count(event, anchor.nodes, len(path) + anchor.height)
+            return anchor.value
+        if event.tag is not None:
+            raise _error(event, path, "has a YAML tag; remove the word that starts with !")
+        nodes_before, deepest_before, self._deepest = self._nodes, self._deepest, 0
+        self._count(event, 1, len(path))
+        value: Any
+        if isinstance(event, yaml.MappingStartEvent):
+            value = self._mapping(path)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = [self._value(item, (*path, str(index))) for index, item in enumerate(self._children())]
+        else:
+            value = event.value if event.style else plain_scalar(event.value)
+        if event.anchor:
+            self._anchors[event.anchor] = _Anchor(
+                value, self._nodes - nodes_before, self._deepest - len(path)
+            )
+        self._deepest = max(self._deepest, deepest_before)
+        return value
+
+    def _mapping(self, path: tuple[str, ...]) -> dict[str, Any]:
+        mapping: dict[str, Any] = {}
+        for event in self._children():
+            if not isinstance(event, yaml.ScalarEvent):
+                raise _error(event, path, "has a key that is not a word; write key: value")
+            key = event.value
+            if key in mapping:
+                raise _error(event, (*path, key), "is given twice; keep one")
+            mapping[key] = self._value(next(self._events), (*path, key))
+        if isinstance(mapping.get("<<"), dict):
+            return dict(mapping.pop("<<"), **mapping)
+        return mapping
+
+    def _children(self) -> Iterator[Any]:
+        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
+            yield event
+
+    def _count(self, event: Any, nodes: int, depth: int) -> None:
+        """An alias counts as all that it stands for."""
+        self._nodes += nodes
+        self._deepest = max(self._deepest, depth)
+        if self._nodes > limits.YAML_NODES:
+            raise _error(event, (), f"expands past the limit of {limits.YAML_NODES:,} values")
+        if depth > limits.YAML_DEPTH:
+            raise _error(event, (), f"is nested past the limit of {limits.YAML_DEPTH} levels")
+
+
+def _error(event: Any, path: tuple[str, ...], problem: str) -> InputError:
+    return InputError(".".join(path), f"{problem} (line {event.start_mark.line + 1})")
