@@ -11,9 +11,10 @@ from clustersim.spec.actions import Action, Overlapped
 
 def add_gathers(entries: list[Entry], passes: InterleavedRank, rank: int) -> list[Entry]:
     """Two chunks are gathered at the start, and each later one as the chunk before it begins."""
-    firsts = [(step, action.stage) for step, action in enumerate(passes.forwards) if action.microbatch == 0]
-    steps, stages = zip(*firsts, strict=True)
-    due = {passes.forwards[step - rank]: stage for step, stage in zip(steps[1:], stages[2:], strict=False)}
+    forwards = passes.forwards
+    starts = [step for step, action in enumerate(forwards) if action.microbatch == 0]
+    stages = [forwards[step].stage for step in starts]
+    due = {forwards[step - rank]: stage for step, stage in zip(starts[1:-1], stages[2:], strict=True)}
     result: list[Entry] = [GatherParameters(stage) for stage in stages[:2]]
     for entry in entries:
         action = entry.forward if isinstance(entry, Overlapped) else entry

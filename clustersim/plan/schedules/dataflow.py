@@ -27,7 +27,6 @@ def microbatch_chains(orders: Sequence[Order], stages: int, microbatches: int) -
             for action in parts(entry):
                 stage, kind, microbatch = action
                 if kind != "W":
-                    found[microbatch][stage if kind == "F" else links - 1 - stage] = Slot(
-                        action, rank, position
-                    )
+                    link = stage if kind == "F" else links - 1 - stage
+                    found[microbatch][link] = Slot(action, rank, position)
     return [[chain[link] for link in range(links)] for chain in found]
