@@ -43,7 +43,9 @@ class Job:
             f"use {most * workload.batch.micro * self.replicas} or less",
         )
         require(
-            parallel.order.endswith("pp") or parallel.pipeline == 1 or self.expert_replicas == self.replicas
+            parallel.order.endswith("pp")
+            or parallel.pipeline == 1
+            or self.expert_replicas == self.replicas
             or workload.model.moe is None,
             "parallel.order",
             "tp-cp-ep-pp-dp needs as many replicas of the experts as of the rest; try tp-cp-ep-dp-pp",

@@ -51,7 +51,9 @@ def split_layers(workload: Workload) -> tuple[Stage, ...]:
 def _stage_count(workload: Workload) -> int:
     pipeline, ranks = workload.pipeline, workload.parallel.pipeline
     if pipeline.actions is not None:
-        named = {action.stage for row in pipeline.actions for entry in parse_row(row) for action in parts(entry)}
+        named = {
+            action.stage for row in pipeline.actions for entry in parse_row(row) for action in parts(entry)
+        }
         require(named, "pipeline.actions", "has no passes; write a row per rank, such as 0F0,0B0")
         require(
             len(named) == max(named) + 1,
@@ -69,7 +71,9 @@ def _stage_count(workload: Workload) -> int:
 def _evenly(workload: Workload, count: int) -> list[int]:
     pipeline, layers = workload.pipeline, workload.model.layers
     slots = layers + pipeline.embedding_as_layer + pipeline.loss_as_layer
-    if slots % count or slots // count < pipeline.embedding_as_layer + (pipeline.loss_as_layer and count == 1):
+    if slots % count or slots // count < pipeline.embedding_as_layer + (
+        pipeline.loss_as_layer and count == 1
+    ):
         share, extra = divmod(layers, count)
         runs = ((share + 1, extra), (share, count - extra - 1))
         layout = "".join(f"({'t' * size}|)*{times}" for size, times in runs if times)

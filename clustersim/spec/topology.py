@@ -6,7 +6,17 @@ from pydantic import Field, model_validator
 
 from clustersim.spec.arithmetic import require_divides
 from clustersim.spec.errors import require
-from clustersim.spec.fields import AnyCase, Bandwidth, Bytes, Count, Efficiency, FlopRate, Number, Seconds, Spec
+from clustersim.spec.fields import (
+    AnyCase,
+    Bandwidth,
+    Bytes,
+    Count,
+    Efficiency,
+    FlopRate,
+    Number,
+    Seconds,
+    Spec,
+)
 
 
 class Kernels(Spec):
@@ -64,7 +74,9 @@ class Fabric(Spec):
     )
     nodes_per_leaf: Count = Field(32, description="Nodes under one leaf switch")
     nodes_per_pod: Count | None = Field(None, description="Nodes under one set of spines. Unset: two tiers")
-    leaf_oversubscription: Number = Field(1.0, ge=1, le=1024, description="A leaf's downlinks over its uplinks")
+    leaf_oversubscription: Number = Field(
+        1.0, ge=1, le=1024, description="A leaf's downlinks over its uplinks"
+    )
     pod_oversubscription: Number = Field(1.0, ge=1, le=1024, description="The same for a pod's spines")
 
 

@@ -46,7 +46,9 @@ class Pipeline(Spec):
         "1f1b", description="The order of passes. 1f1b is interleaved when a rank has several chunks"
     )
     chunks: Count | None = Field(
-        None, le=limits.LAYERS, description="Virtual stages per rank. Unset: as the layout or schedule implies"
+        None,
+        le=limits.LAYERS,
+        description="Virtual stages per rank. Unset: as the layout or schedule implies",
     )
     group_size: Count | None = Field(
         None, description="Microbatches run through a chunk at a time when interleaved. Unset: pipeline ranks"
@@ -174,9 +176,12 @@ class Experts(Spec):
 
 class Routing(Spec):
     imbalance: Number = Field(1.0, ge=1, description="Tokens on each layer's busiest rank, over the mean")
-    skew: Number = Field(0.0, ge=0, le=10, description="Sigma of a log-normal popularity per expert and layer")
+    skew: Number = Field(
+        0.0, ge=0, le=10, description="Sigma of a log-normal popularity per expert and layer"
+    )
     counts: tuple[tuple[Annotated[Number, Field(ge=0)], ...], ...] | None = Field(
-        None, description="Measured tokens per expert, a row per MoE layer or one for all: a CSV file, or rows"
+        None,
+        description="Measured tokens per expert, a row per MoE layer or one for all: a CSV file, or rows",
     )
 
 
@@ -193,7 +198,9 @@ class Overlap(Spec):
 
 
 class Offload(Spec):
-    activation_layers: Whole = Field(0, description="Leading layers per chunk whose activations go to the host")
+    activation_layers: Whole = Field(
+        0, description="Leading layers per chunk whose activations go to the host"
+    )
     weight_layers: Whole = Field(0, description="Leading layers per chunk whose weights live on the host")
     optimizer: Fraction = Field(0.0, description="Share of optimizer state kept and updated on the host")
 
