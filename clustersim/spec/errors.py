@@ -44,6 +44,6 @@ def require(rule_holds: object, key: str, problem: str) -> None:
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A hint that names the closest known words, or all of them if none is close."""
     choices = list(known)
-    if close := get_close_matches(word, choices, n=2):
+    if close := get_close_matches(word[:100], choices, n=2):
         return f"did you mean {' or '.join(close)}?"
     return f"use one of {', '.join(choices)}"

@@ -1,5 +1,6 @@
 """The base of every spec, the types of their fields, and validation errors in the user's terms."""
 
+import reprlib
 from collections.abc import Iterator, Mapping
 from decimal import Decimal, InvalidOperation
 from typing import Annotated, Any, Self, get_args
@@ -19,9 +20,9 @@ def whole_number(value: object) -> int:
     except InvalidOperation:
         number = Decimal("NaN")
     if not number.is_finite() or number != number.to_integral_value():
-        raise ValueError(f"must be a whole number, such as 8, not {value!r}")
+        raise ValueError(f"must be a whole number, such as 8, not {reprlib.repr(value)}")
     if number.copy_abs() > _LARGEST_WHOLE_NUMBER:
-        raise ValueError(f"{value} is too large; the limit is 1e15")
+        raise ValueError(f"{number:.3g} is too large; the limit is 1e15")
     return int(number)
 
 
@@ -105,7 +106,7 @@ def _explain(spec: type[Spec], failure: ValidationError) -> InputError:
         case "value_error":
             return InputError(key, str(error["ctx"]["error"]))
     rule = error["msg"].replace("Input should", "must")
-    return InputError(key, f"{rule}, not {error['input']!r}")
+    return InputError(key, f"{rule}, not {reprlib.repr(error['input'])}")
 
 
 def _hint_for_key(key: str, known: list[str]) -> str:

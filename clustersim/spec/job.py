@@ -1,11 +1,12 @@
 """A workload on a given number of GPUs, and the sizes that follow."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 from clustersim.spec import limits
-from clustersim.spec.arithmetic import require_divides, require_multiple
+from clustersim.spec.arithmetic import divisors, require_divides, require_multiple
 from clustersim.spec.errors import require
 from clustersim.spec.stages import Stage, split_layers
 from clustersim.spec.workload import Workload
@@ -18,6 +19,15 @@ def fewest_gpus(workload: Workload) -> int:
     return parallel.pipeline * math.lcm(parallel.tensor * parallel.context, expert_grid)
 
 
+def _sizes_for_batch(workload: Workload) -> Iterator[int]:
+    """The GPU counts whose replicas share the global batch evenly."""
+    batch, parallel = workload.batch, workload.parallel
+    for replicas in divisors((batch.total or 0) // batch.micro):
+        gpus = replicas * parallel.tensor * parallel.context * parallel.pipeline
+        if gpus % fewest_gpus(workload) == 0 and gpus <= limits.GPUS:
+            yield gpus
+
+
 @dataclass(frozen=True)
 class Job:
     workload: Workload
@@ -28,7 +38,9 @@ class Job:
         unit = fewest_gpus(workload)
         require(1 <= self.gpus <= limits.GPUS, "gpus", f"must be from 1 to {limits.GPUS}; try {unit}")
         grids = " and of expert x expert_tensor x pipeline" if workload.model.moe else ""
-        require_multiple("gpus", self.gpus, f"tensor x context x pipeline{grids}", unit)
+        require_multiple(
+            "gpus", self.gpus, f"tensor x context x pipeline{grids}", unit, _sizes_for_batch(workload)
+        )
         require_multiple(
             "batch.total",
             self.global_batch,

@@ -7,12 +7,14 @@ from clustersim.spec import limits
 from clustersim.spec.errors import InputError, require
 
 _LONGEST = 4 * limits.LAYERS
+_LAYER_PATTERN = re.compile(rf"[\d\s\[\](),+*]{{1,{2 * _LONGEST}}}")
 _LAYOUT_TERM = re.compile(r"(?:\(([EtmL|]*)\)|([EtmL|]))(?:\*(\d{1,9}))?")
 
 
 def expand_layout(layout: str) -> list[str]:
     """The letters of each stage of a layout such as `Et*3|(tt|)*29,m|L`."""
     text = "".join(layout.replace(",", "").split())
+    require(len(text) <= 2 * _LONGEST, "pipeline.layout", f"is past the limit of {2 * _LONGEST} characters")
     expanded, position = "", 0
     while position < len(text):
         term = _LAYOUT_TERM.match(text, position)
@@ -52,7 +54,9 @@ def expand_layer_pattern(pattern: str, layers: int, key: str) -> tuple[bool, ...
         raise ValueError
 
     try:
-        flags = value(ast.parse(pattern.strip(), mode="eval").body)
+        flags = (
+            value(ast.parse(pattern.strip(), mode="eval").body) if _LAYER_PATTERN.fullmatch(pattern) else 0
+        )
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         flags = 0
     require(

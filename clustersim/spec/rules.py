@@ -1,9 +1,11 @@
 """Rules that tie a workload's settings together. Those that need the GPU count are in `job`."""
 
-from clustersim.spec.arithmetic import require_divides, require_multiple
+import math
+
+from clustersim.spec.arithmetic import require_divides, require_divides_all, require_multiple
 from clustersim.spec.errors import UnusedSettingError, require
 from clustersim.spec.fields import Spec
-from clustersim.spec.stages import V_SHAPED, split_layers
+from clustersim.spec.stages import INTERLEAVED, V_SHAPED, even_chunk_counts, even_rank_counts, split_layers
 from clustersim.spec.workload import Workload
 
 
@@ -33,11 +35,16 @@ def _only_with(condition: object, needs: str, workload: Workload, *keys: str) ->
 def _check_shapes(workload: Workload) -> None:
     model, tensor, sequence = workload.model, workload.parallel.tensor, workload.batch.sequence
     if model.head_dim is None and model.mla is None:
-        require_divides("model.heads", model.heads, "model.hidden", model.hidden)
-    require_divides("model.kv_heads", model.kv_head_count, "model.heads", model.heads)
-    require_divides("parallel.tensor", tensor, "the key and value heads", model.kv_head_count)
+        require_divides("model.heads", model.heads, "model.hidden", model.hidden, model.kv_heads or tensor)
+    require_divides("model.kv_heads", model.kv_head_count, "model.heads", model.heads, tensor)
+    split = {"the key and value heads": model.kv_head_count}
     if not all(model.moe_layers()):
-        require_divides("parallel.tensor", tensor, "model.ffn_hidden", model.ffn_size)
+        split["model.ffn_hidden"] = model.ffn_size
+    if model.mtp_layers:
+        split["model.hidden, with MTP"] = model.hidden
+    if model.moe and model.moe.shared_ffn_hidden:
+        split["the shared experts' width"] = model.moe.shared_ffn_hidden
+    require_divides_all("parallel.tensor", tensor, split)
     require(
         sequence <= (model.max_positions or sequence),
         "batch.sequence",
@@ -47,18 +54,15 @@ def _check_shapes(workload: Workload) -> None:
     _only_with(model.positions != "learned", "model.positions rope or none", workload, "model.mtp_layers")
     _only_with(model.sliding_window, "model.sliding_window", workload, "model.window_layers")
     model.windows()
-    if model.mtp_layers:
-        require_divides("parallel.tensor", tensor, "model.hidden, with MTP", model.hidden)
 
 
 def _check_context(workload: Workload) -> None:
     model, parallel = workload.model, workload.parallel
     # Causal work is balanced by giving each context rank two pieces of the sequence.
     pieces = 2 * parallel.context if parallel.context > 1 else 1
-    require_multiple("batch.sequence", workload.batch.sequence, "twice parallel.context", pieces)
-    if workload.sequence_parallel:
-        ways = parallel.tensor * parallel.context
-        require_multiple("batch.sequence", workload.batch.sequence, "tensor x context", ways)
+    shards = parallel.tensor * parallel.context if workload.sequence_parallel else 1
+    what = "the pieces that context and sequence parallelism cut it into"
+    require_multiple("batch.sequence", workload.batch.sequence, what, math.lcm(pieces, shards))
     if parallel.context == 1:
         return
     require(
@@ -98,10 +102,13 @@ def _check_pipeline(workload: Workload) -> None:
         require(ranks > 1 or plain, key, "needs parallel.pipeline above 1; use 1f1b with 1 chunk")
     if schedule in ("gpipe", "zb_h1", "dualpipe"):
         require(chunks == 1, "pipeline.chunks", f"{schedule} takes one stage per rank; set it to 1")
-    if schedule in ("interleaved", "zb_interleaved"):
-        require(chunks > 1, "pipeline.chunks", f"{schedule} needs several per rank; try 2")
+    if schedule in INTERLEAVED:
+        fewest = min(even_chunk_counts(workload), default=2)
+        require(chunks > 1, "pipeline.chunks", f"{schedule} needs several per rank; try {fewest}")
     if schedule == "dualpipe":
-        require_multiple("parallel.pipeline", ranks, "DualPipe's directions", 2)
+        require_multiple(
+            "parallel.pipeline", ranks, "DualPipe's directions", 2, even_rank_counts(workload, 1)
+        )
     interleaved = schedule in ("1f1b", "interleaved") and chunks > 1
     _only_with(interleaved, "interleaved 1F1B", workload, "pipeline.group_size", "pipeline.overlap_warmup")
     if pipeline.overlap is False:
@@ -201,7 +208,7 @@ def _check_recompute(workload: Workload) -> None:
             "shared experts, without overlap.shared_experts",
         ),
     } | dict.fromkeys(("moe", "moe_act", "experts"), (model.moe, "an MoE model"))
-    for module in needs.keys() & recompute.modules:
+    for module in sorted(needs.keys() & recompute.modules):
         require(needs[module][0], "recompute.modules", f"{module} needs {needs[module][1]}; remove it")
     _only_with(
         {"moe", "moe_act", "experts"} & set(recompute.modules),
@@ -275,9 +282,6 @@ def _check_experts(workload: Workload) -> None:
     require_divides("parallel.expert", parallel.expert, "model.moe.experts", moe.experts)
     require_divides(
         "parallel.expert_tensor", workload.expert_tensor, "an expert's width", model.expert_ffn_size
-    )
-    require_divides(
-        "parallel.tensor", parallel.tensor, "the shared experts' width", moe.shared_ffn_hidden or 0
     )
     require(not model.bias, "model.bias", "experts have no biases; set it to false")
     require(

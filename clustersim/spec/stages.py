@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 
 from clustersim.spec.actions import parse_row, parts
-from clustersim.spec.arithmetic import require_divides
+from clustersim.spec.arithmetic import divisors, nearest, require_divides_all
 from clustersim.spec.errors import InputError, require
 from clustersim.spec.patterns import expand_layout
 from clustersim.spec.workload import Workload
 
 V_SHAPED = ("zbv", "dualpipev")
+INTERLEAVED = ("interleaved", "zb_interleaved")
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,26 @@ def split_layers(workload: Workload) -> tuple[Stage, ...]:
     return tuple(stages)
 
 
+def even_chunk_counts(workload: Workload) -> set[int]:
+    """The values of `pipeline.chunks` that split a rank's layers evenly and suit the schedule."""
+    counts = divisors(_slots(workload) // workload.parallel.pipeline)
+    return counts - {1} if workload.pipeline.schedule in INTERLEAVED else counts
+
+
+def even_rank_counts(workload: Workload, chunks: int) -> set[int]:
+    """The values of `parallel.pipeline` that split the layers evenly and suit the schedule."""
+    slots, schedule = _slots(workload), workload.pipeline.schedule
+    counts = {ranks for ranks in divisors(slots) if slots % (ranks * chunks) == 0}
+    if schedule == "dualpipe":
+        return {ranks for ranks in counts if ranks % 2 == 0}
+    return counts if schedule in ("1f1b", "gpipe") and chunks == 1 else counts - {1}
+
+
+def _slots(workload: Workload) -> int:
+    """The layers to split, with the embedding and the loss if they count as such."""
+    return workload.model.layers + workload.pipeline.embedding_as_layer + workload.pipeline.loss_as_layer
+
+
 def _stage_count(workload: Workload) -> int:
     pipeline, ranks = workload.pipeline, workload.parallel.pipeline
     if pipeline.actions is not None:
@@ -69,23 +90,34 @@ def _stage_count(workload: Workload) -> int:
 
 
 def _evenly(workload: Workload, count: int) -> list[int]:
-    pipeline, layers = workload.pipeline, workload.model.layers
-    slots = layers + pipeline.embedding_as_layer + pipeline.loss_as_layer
-    if slots % count or slots // count < pipeline.embedding_as_layer + (
-        pipeline.loss_as_layer and count == 1
-    ):
-        share, extra = divmod(layers, count)
-        runs = ((share + 1, extra), (share, count - extra - 1))
-        layout = "".join(f"({'t' * size}|)*{times}" for size, times in runs if times)
-        raise InputError(
-            "pipeline.chunks" if slots % workload.parallel.pipeline == 0 else "parallel.pipeline",
-            f"{slots} layers do not split evenly into {count} stages; choose a number of stages that divides "
-            f"{slots}, or set pipeline.layout to 'E{layout}t*{share}L'",
-        )
+    pipeline, slots = workload.pipeline, _slots(workload)
+    if slots % count:
+        raise _uneven_split(workload, slots, count)
     decoders = [slots // count] * count
     decoders[0] -= pipeline.embedding_as_layer
     decoders[-1] -= pipeline.loss_as_layer
     return decoders
+
+
+def _uneven_split(workload: Workload, slots: int, count: int) -> InputError:
+    """The remedies are another number of stages, or a layout with as many that is nearly even."""
+    model, pipeline, ranks = workload.model, workload.pipeline, workload.parallel.pipeline
+    chunks = count // ranks
+    if pipeline.schedule == "custom":
+        key, counts = "pipeline.actions", ""
+    elif slots % ranks == 0 and pipeline.schedule not in V_SHAPED:
+        key, counts = "pipeline.chunks", nearest(even_chunk_counts(workload), chunks)
+    else:
+        key, counts = "parallel.pipeline", nearest(even_rank_counts(workload, chunks), ranks)
+    share, extra = divmod(model.layers, count)
+    runs = ((share + 1, extra), (share, count - extra - 1))
+    leading = "".join(f"({'t' * size}|)*{times}" for size, times in runs if times)
+    remedy = f"set pipeline.layout to 'E{leading}t*{share}{'m' * model.mtp_layers}L'"
+    if slots > model.layers:
+        remedy = f"stop counting the embedding and loss as layers and {remedy}"
+    if counts:
+        remedy = f"try {counts}, or {remedy}"
+    return InputError(key, f"{slots} layers do not split evenly into {count} stages; {remedy}")
 
 
 def _from_rank_counts(workload: Workload, count: int) -> list[int]:
@@ -112,8 +144,9 @@ def _from_rank_counts(workload: Workload, count: int) -> list[int]:
     per_rank[0] = per_rank[0] if first is None else first
     per_rank[-1] = per_rank[-1] if last is None else last
     chunks = count // ranks
-    for held in per_rank:
-        require_divides("pipeline.chunks", chunks, "every rank's layers", held)
+    require_divides_all(
+        "pipeline.chunks", chunks, {f"rank {rank}'s layers": held for rank, held in enumerate(per_rank)}
+    )
     return [held // chunks for held in per_rank] * chunks
 
 
