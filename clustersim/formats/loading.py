@@ -1,6 +1,7 @@
 """From a preset's name or a file to a validated spec."""
 
 import os.path
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TypeVar
@@ -20,6 +21,7 @@ _Spec = TypeVar("_Spec", Workload, Topology)
 
 _VERSION = 1
 _ARGUMENT_SUFFIXES = (".args", ".txt")
+_NOT_INHERITED = ("name", "description")
 _NOUN: dict[Kind, str] = {"workloads": "workload", "topologies": "topology"}
 _OTHER: dict[Kind, Kind] = {"workloads": "topologies", "topologies": "workloads"}
 _SECTIONS: dict[Kind, tuple[str, ...]] = {"workloads": ("model", "batch"), "topologies": ("device", "node")}
@@ -83,18 +85,14 @@ def _read_settings(path: Path, kind: Kind, derived: tuple[Path, ...]) -> Setting
         settings = _with_topology_located(with_tables_read(settings, path.parent), path.parent)
         if (base := settings.pop("base", None)) is None:
             return settings
-        inherited = _read_settings(_base_file(base, kind, (*derived, path)), kind, (*derived, path))
-        return merged(
-            {key: inherited[key] for key in inherited if key not in ("name", "description")}, settings
-        )
+        chain = (*derived, path)
+        inherited = _read_settings(_base_file(base, kind, chain), kind, chain)
+        return merged({key: inherited[key] for key in inherited if key not in _NOT_INHERITED}, settings)
 
 
 def _checked_document(text: str, kind: Kind) -> Settings:
-    require(
-        kind == "topologies" or not text.lstrip().startswith("--") or text.lstrip().startswith("---"),
-        "",
-        "holds Megatron arguments; give it a name that ends in .args",
-    )
+    if kind == "workloads" and re.match(r"\s*--[a-z]", text):
+        raise InputError("", "holds Megatron arguments; give it a name that ends in .args")
     document = parse_yaml(text)
     if not isinstance(document, dict):
         sections = " and ".join(f"{section}:" for section in _SECTIONS[kind])
@@ -105,9 +103,7 @@ def _checked_document(text: str, kind: Kind) -> Settings:
         "version",
         f"this clustersim reads version {_VERSION}, not {version!r}; upgrade it if the file is newer",
     )
-    if document.keys().isdisjoint(_SECTIONS[kind]) and not document.keys().isdisjoint(
-        _SECTIONS[_OTHER[kind]]
-    ):
+    if document.keys() & _SECTIONS[_OTHER[kind]] and not document.keys() & _SECTIONS[kind]:
         raise InputError("", _wrong_kind(kind))
     return document
 
@@ -128,9 +124,6 @@ def _base_file(base: object, kind: Kind, chain: tuple[Path, ...]) -> Path:
 def _with_topology_located(settings: Settings, folder: Path) -> Settings:
     """A topology file is named from the workload's folder, but is opened later from anywhere."""
     name = value_at(settings, "cluster.topology")
-    if not isinstance(name, str) or (
-        not name.lower().endswith((".yaml", ".yml", ".json")) and "/" not in name
-    ):
+    if not isinstance(name, str) or name in preset_files("topologies") or name.startswith("~"):
         return settings
-    located = name if name.startswith("~") else str(folder.absolute() / name)
-    return with_keys(settings, {"cluster.topology": located})
+    return with_keys(settings, {"cluster.topology": str(folder.absolute() / name)})

@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from clustersim.formats.text import read_text
 from clustersim.spec.actions import parse_row
 from clustersim.spec.errors import InputError, require
 
+_COMMENT = re.compile(r"^#(?!\S)[^\r\n]*", re.MULTILINE)  # but not a spreadsheet's #N/A
 _LAYER_COLUMN_TITLES = ("", "layer", "layers", "layer_id", "layer_idx", "layer_index")
 
 
@@ -27,12 +29,11 @@ def with_tables_read(settings: Settings, folder: Path) -> Settings:
 
 def parse_counts(text: str) -> list[list[float]]:
     """A row per MoE layer and a column per expert, under an optional header."""
-    # Spreadsheets separate with semicolons where the comma is the decimal mark.
-    last_line = text.strip().rpartition("\n")[2]
-    rows = list(_rows(text, next((mark for mark in "\t;" if mark in last_line), ",")))
+    rows = list(_rows(text))
+    titles: list[str] = []
     if len(rows) > 1 and _is_header(header := rows[0][1]):
-        skipped = header[0].lower() in _LAYER_COLUMN_TITLES
-        rows = [(line, cells[skipped:]) for line, cells in rows[1:]]
+        skipped = int(header[0].lower() in _LAYER_COLUMN_TITLES)
+        titles, rows = header[skipped:], [(line, cells[skipped:]) for line, cells in rows[1:]]
     require(rows, "", "has no counts; write a row per MoE layer, such as 512,498,530,508")
     first_line, first = rows[0]
     counts = []
@@ -44,13 +45,14 @@ def parse_counts(text: str) -> list[list[float]]:
             f"line {line} has {len(cells)} counts, but line {first_line} has {len(first)}; "
             "give one per expert",
         )
-    return counts
+    order = _columns_by_expert(titles, len(first))
+    return [[row[column] for column in order] for row in counts]
 
 
 def parse_actions(text: str) -> list[list[str]]:
     """PyTorch's form: a row per rank, and no header."""
     actions = []
-    for line, cells in _rows(text, ","):
+    for line, cells in _rows(text):
         try:
             parse_row(tuple(cells))
         except InputError as error:
@@ -59,15 +61,17 @@ def parse_actions(text: str) -> list[list[str]]:
     return actions
 
 
-def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def _rows(text: str) -> Iterator[tuple[int, list[str]]]:
     """Each row that is neither blank nor a comment, with its line number."""
+    text = _COMMENT.sub("", text)
+    delimiter = next((mark for mark in ",\t; " if mark in text), ",")
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
     try:
         for row in reader:
             cells = [cell.strip() for cell in row]
             while cells and not cells[-1]:
                 cells.pop()
-            if cells and not cells[0].startswith("#"):
+            if cells:
                 yield reader.line_num, cells
     except csv.Error as failure:
         raise InputError("", f"line {reader.line_num} is not CSV: {failure}") from None
@@ -75,8 +79,14 @@ def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
 
 def _is_header(cells: list[str]) -> bool:
     """Titles, or the experts' numbers as pandas writes them."""
-    numbers = [cell for cell in cells if cell[:1].isdigit()]
+    numbers = [cell for cell in cells if re.match(r"[-+.]?\d", cell)]
     return len(numbers) != 1 and numbers == [str(expert) for expert in range(len(numbers))]
+
+
+def _columns_by_expert(titles: list[str], experts: int) -> list[int]:
+    """Columns in the experts' order, which sorted titles (e0, e1, e10, e2) do not keep."""
+    numbers = [int(found[0]) for title in titles if (found := re.search(r"\d{1,6}$", title))]
+    return sorted(range(experts), key=numbers.__getitem__ if len(numbers) == experts else None)
 
 
 def _count(cell: str, line: int, expert: int) -> float:
