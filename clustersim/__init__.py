@@ -1,1 +1,22 @@
 """An event-driven simulator of large-model training clusters."""
+
+from clustersim.formats import list_presets, load_topology, load_workload, show_preset
+from clustersim.result.result import Result
+from clustersim.simulation.simulate import simulate
+from clustersim.spec.errors import InputError
+from clustersim.spec.faults import Faults
+from clustersim.spec.topology import Topology
+from clustersim.spec.workload import Workload
+
+__all__ = [
+    "Faults",
+    "InputError",
+    "Result",
+    "Topology",
+    "Workload",
+    "list_presets",
+    "load_topology",
+    "load_workload",
+    "show_preset",
+    "simulate",
+]

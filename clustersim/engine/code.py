@@ -5,6 +5,7 @@ from itertools import accumulate, groupby
 
 from clustersim.engine.clock import ticks
 from clustersim.engine.inputs import Processor
+from clustersim.ops.collectives import Collective
 from clustersim.ops.kernels import Kernel
 from clustersim.ops.steps import Allocate, Block, Start, Step, Steps, Sync, Wait
 
@@ -15,9 +16,17 @@ class Run:
     ticks: int
     sms: float
     memory: float
+    host_before: int
+    host_after: int
 
 
-Instruction = Run | Start | Wait | Sync
+@dataclass(frozen=True, slots=True)
+class Launch:
+    collective: Collective
+    host_before: int
+
+
+Instruction = Run | Launch | Wait | Sync
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -43,7 +52,6 @@ class Compiler:
 
     def __init__(self, processor: Processor) -> None:
         self.processor = processor
-        self.launch = ticks(processor.launch_seconds)
         self._compiled: dict[int, tuple[Segment | Chain, ...]] = {}
         self._chains: dict[tuple[Block, ...], Chain] = {}
         self._blocks: dict[Block, Chain] = {}
@@ -95,13 +103,17 @@ class Compiler:
 
     def _segment(self, steps: list[Step]) -> Segment:
         instructions: list[Instruction] = []
-        launches = 0
+        host = 0
         for step in steps:
-            if isinstance(step, Start | Wait | Sync):
+            if isinstance(step, Wait | Sync):
                 instructions.append(step)
-                launches += isinstance(step, Start)
+            elif isinstance(step, Start):
+                instructions.append(
+                    launch := Launch(step.collective, ticks(sum(self.processor.issue(step.collective))))
+                )
+                host += launch.host_before
             elif not isinstance(step, Allocate):
-                cost = self.processor.cost(step)
-                instructions.append(Run(step, ticks(cost.seconds), cost.sms, cost.memory))
-                launches += step.calls
-        return Segment(tuple(instructions), launches * self.launch, any(isinstance(s, Sync) for s in steps))
+                cost, (before, after) = self.processor.cost(step), map(ticks, self.processor.issue(step))
+                instructions.append(Run(step, ticks(cost.seconds), cost.sms, cost.memory, before, after))
+                host += before + after
+        return Segment(tuple(instructions), host, any(isinstance(step, Sync) for step in steps))

@@ -37,7 +37,9 @@ class Classes:
 
     @classmethod
     def from_colours(cls, colours: Colours | Indices) -> "Classes":
-        _, first, inverse, size = np.unique(colours, return_index=True, return_inverse=True, return_counts=True)
+        _, first, inverse, size = np.unique(
+            colours, return_index=True, return_inverse=True, return_counts=True
+        )
         order = np.argsort(first)
         return cls(np.argsort(order)[inverse], first[order], size[order])
 
@@ -48,7 +50,9 @@ class Folding:
     links: Classes
     groups: list[Classes]  # by family
 
-    def class_loads(self, family: int, pattern: LinkLoads) -> dict[int, tuple[float, list[tuple[int, float]]]]:
+    def class_loads(
+        self, family: int, pattern: LinkLoads
+    ) -> dict[int, tuple[float, list[tuple[int, float]]]]:
         """For each class of group: one group's largest load, and what the whole class puts on one link of
         each class."""
         groups = self.groups[family]

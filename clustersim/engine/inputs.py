@@ -25,7 +25,8 @@ class Processor:
     """A kind of GPU, with its host."""
 
     cost: Callable[[Kernel], KernelCost]
-    launch_seconds: float = 0.0  # host time per kernel or collective
+    # Host seconds before an operation can start, and after that.
+    issue: Callable[[Kernel | Collective], tuple[float, float]] = lambda op: (0.0, 0.0)
     most_reserved: float = 0.5  # the share of SMs that communication kernels can hold together
 
 

@@ -120,7 +120,9 @@ class Team:
             first = min(entries)
             offsets = tuple([entry - first for entry in entries])
             # A host that is a whole segment ahead delays nothing in it, however far ahead it is.
-            leads = tuple([min(e - h, s.host_ticks) for e, h, s in zip(entries, hosts, segments, strict=True)])
+            leads = tuple(
+                [min(e - h, s.host_ticks) for e, h, s in zip(entries, hosts, segments, strict=True)]
+            )
             state = (segments, offsets, leads, held)
             if (outcome := self._outcomes.get(state)) is None:
                 outcome = self._outcomes[state] = self._rehearse(segments, offsets, leads, held)
@@ -137,7 +139,9 @@ class Team:
             course.outcomes.append(outcome)
         return course
 
-    def _rehearse(self, segments: tuple[Segment, ...], offsets: Clocks, leads: Clocks, held: Holdings) -> Outcome:
+    def _rehearse(
+        self, segments: tuple[Segment, ...], offsets: Clocks, leads: Clocks, held: Holdings
+    ) -> Outcome:
         """Run one segment operation by operation, on a machine of its own."""
         machine = Machine()
         spans: tuple[list[Span], ...] = tuple([] for _ in self.members)

@@ -86,7 +86,9 @@ def _rebalance(changed: Iterable[Activity]) -> None:
                 full_at[resource] = room / demand
         level = min([*full_at.values(), *[activity.limit for activity in rising]])
         stopped = [activity for activity in rising if activity.limit <= level]
-        stopped += [user for resource, at in full_at.items() if at <= level * _FULL for user in resource.users]
+        stopped += [
+            user for resource, at in full_at.items() if at <= level * _FULL for user in resource.users
+        ]
         for activity in stopped:
             if activity in rising:
                 del rising[activity]

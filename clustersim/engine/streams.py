@@ -7,12 +7,12 @@ from typing import Any
 import simpy
 
 from clustersim.engine.clock import Clock, ticks
-from clustersim.engine.code import Run, Segment
+from clustersim.engine.code import Launch, Run, Segment
 from clustersim.engine.inputs import Rank, Transfer
 from clustersim.engine.sharing import Activity, Resource
 from clustersim.engine.timeline import Span
 from clustersim.ops.collectives import Collective
-from clustersim.ops.steps import Start, Wait
+from clustersim.ops.steps import Wait
 
 Process = Generator[simpy.Event, Any, None]
 
@@ -92,7 +92,6 @@ class Gpu:
         self.transferring = 0
         self.waking = 0  # streams that have been handed work and have not yet taken it up
         self.queues: dict[str, deque[Ticket]] = {}
-        self._launch = ticks(rank.processor.launch_seconds)
         self._asleep: dict[str, simpy.Event] = {}
         self._unawaited: dict[Collective, deque[Ticket]] = defaultdict(deque)
         self._kernel: tuple[Activity, float] | None = None  # with the share of SMs that it wants
@@ -101,13 +100,13 @@ class Gpu:
         """The compute stream's work: run kernels, hand collectives to their streams, and wait for them."""
         clock, log = self.clock, self.log
         for instruction in segment.instructions:
-            if isinstance(instruction, Run | Start):
-                self.host += self._launch
+            if isinstance(instruction, (Run, Launch)):
+                self.host += instruction.host_before
                 if self.host > (now := clock.now):
                     log.append(Span("host", None, now, self.host))
                     yield simpy.Timeout(clock, self.host - now)
             if isinstance(instruction, Run):
-                self.host += self._launch * (instruction.kernel.calls - 1)
+                self.host += instruction.host_after
                 start, sms = clock.now, instruction.sms
                 loads = ((self.memory, instruction.memory),)
                 activity = Activity(clock, instruction.ticks / self.rank.speed, loads, self._limit(sms))
@@ -115,7 +114,7 @@ class Gpu:
                 yield activity.done
                 self._kernel = None
                 log.append(Span("compute", instruction.kernel, start, clock.now))
-            elif isinstance(instruction, Start):
+            elif isinstance(instruction, Launch):
                 self._enqueue(instruction.collective)
             elif isinstance(instruction, Wait):
                 yield from self._wait([self._unawaited[each].popleft() for each in instruction.collectives])

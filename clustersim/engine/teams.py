@@ -32,7 +32,9 @@ class Teams:
             self._form(sorted(indices), {transfer for index in indices for transfer in transfers[index]})
         for teams in {tuple(teams) for teams in self._on_link.values() if len(teams) > 1}:
             for team in teams:
-                team.neighbours += [other for other in teams if other is not team and other not in team.neighbours]
+                team.neighbours += [
+                    other for other in teams if other is not team and other not in team.neighbours
+                ]
         machine.on_start, machine.on_end = self._on_start, self._on_end
 
     def _form(self, indices: list[int], transfers: set[Transfer]) -> None:

@@ -64,7 +64,9 @@ class Timeline:
             if isinstance(entry, Span):
                 yield entry
                 continue
-            for outcome, entries in zip(entry.course.outcomes[: entry.segments], entry.course.entries, strict=False):
+            for outcome, entries in zip(
+                entry.course.outcomes[: entry.segments], entry.course.entries, strict=False
+            ):
                 origin = entry.origin + min(entries)
                 for state, op, start, end, late in outcome.spans[entry.member]:
                     yield Span(state, op, start + origin, end + origin, late)
@@ -78,7 +80,9 @@ class Timeline:
             for outcome, within in Counter(course.outcomes[:segments]).items():
                 repeats[outcome, member] += times * within
 
-        totals: dict[tuple[State, Kernel | Collective | None, int | None], list[int]] = defaultdict(lambda: [0, 0])
+        totals: dict[tuple[State, Kernel | Collective | None, int | None], list[int]] = defaultdict(
+            lambda: [0, 0]
+        )
         for spans, times in [(live, 1), *((each.spans[member], n) for (each, member), n in repeats.items())]:
             for state, op, start, end, late in spans:
                 total = totals[state, op, late]

@@ -40,7 +40,9 @@ def build_graph(topology: Topology, gpus: int) -> "nx.Graph[Vertex]":
     def cables(tier: Tier, link: Link, count: float = 1) -> Trunk:
         return Trunk(tier, link.bandwidth * link.efficiency * count, link.latency, count)
 
-    nodes = connect("gpu", "switch", [gpu // node.gpus for gpu in range(gpus)], cables("scale_up", node.scale_up))
+    nodes = connect(
+        "gpu", "switch", [gpu // node.gpus for gpu in range(gpus)], cables("scale_up", node.scale_up)
+    )
     if nodes == 1:
         return graph
     gpus_per_nic = node.gpus // node.nics

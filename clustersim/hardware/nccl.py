@@ -22,7 +22,11 @@ class Protocol(NamedTuple):
     fabric_trips: float
 
 
-_PROTOCOLS = (Protocol("LL", 0.35, 1.0, 1.0), Protocol("LL128", 0.92, 3.2, 1.5), Protocol("Simple", 1.0, 5.7, 5.2))
+_PROTOCOLS = (
+    Protocol("LL", 0.35, 1.0, 1.0),
+    Protocol("LL128", 0.92, 3.2, 1.5),
+    Protocol("Simple", 1.0, 5.7, 5.2),
+)
 _TREE_EFFICIENCY = 0.8
 
 
@@ -79,7 +83,12 @@ def _candidates(
         pattern = Pattern("pair" if kind == "send_recv" else "shift")
         if kind == "all_to_all":
             pattern = Pattern("all_to_all", collective.shares, collective.fanout, collective.homeward)
-        yield "direct", pattern, size, far * simple.fabric_trips if nodes > 1 else near * simple.scale_up_trips
+        yield (
+            "direct",
+            pattern,
+            size,
+            far * simple.fabric_trips if nodes > 1 else near * simple.scale_up_trips,
+        )
         return
 
     ring = Pattern("ring")

@@ -62,7 +62,9 @@ class Network:
 
     def route(self, source: Indices, target: Indices) -> Hops:
         flows = np.arange(len(source))
-        relay = np.where(self.node_of[source] == self.node_of[target], target, self._on_rail_of(source, target))
+        relay = np.where(
+            self.node_of[source] == self.node_of[target], target, self._on_rail_of(source, target)
+        )
         legs = [*self._climb(0, flows, source, relay), *self._climb(1, flows, relay, target)]
         empty = np.zeros(0, np.int64)
         return Hops(*(np.concatenate([empty, *(leg[column] for leg in legs)]) for column in (0, 1)))
@@ -85,7 +87,9 @@ class Network:
             return source
         gpus_per_nic = node.gpus // node.nics
         relay = source - source % node.gpus + target % node.gpus
-        return np.where((relay // gpus_per_nic == source // gpus_per_nic) | (relay >= self.gpus), source, relay)
+        return np.where(
+            (relay // gpus_per_nic == source // gpus_per_nic) | (relay >= self.gpus), source, relay
+        )
 
     def _climb(self, forest: int, flows: Indices, source: Indices, target: Indices) -> list[Hops]:
         """Both ends of each flow go up a tree, level by level, until they meet."""

@@ -72,7 +72,9 @@ def _flows(pattern: Pattern, nodes: Indices) -> Flows:
     if pattern.name == "ring":
         return _rings(np.split(members, np.flatnonzero(np.diff(nodes)) + 1))
     shares = np.array(pattern.shares) if pattern.shares else np.full(len(nodes), 1 / len(nodes))
-    matrix = _deduplicated(shares, nodes, pattern.fanout) if pattern.fanout else np.tile(shares, (len(nodes), 1))
+    matrix = (
+        _deduplicated(shares, nodes, pattern.fanout) if pattern.fanout else np.tile(shares, (len(nodes), 1))
+    )
     np.fill_diagonal(matrix, 0)
     source, target = np.nonzero(matrix)
     return Flows(source, target, matrix[source, target])
@@ -86,7 +88,9 @@ def _rings(on_node: list[Indices]) -> Flows:
         if count > 1:
             parts.append(Flows(here, np.roll(here, -1), np.full(count, 1 - 1 / count)))
         lanes = np.arange(math.lcm(count, len(following)))
-        parts.append(Flows(here[lanes % count], following[lanes % len(following)], np.full(len(lanes), 1 / len(lanes))))
+        parts.append(
+            Flows(here[lanes % count], following[lanes % len(following)], np.full(len(lanes), 1 / len(lanes)))
+        )
     return Flows(*(np.concatenate(column) for column in zip(*parts, strict=True)))
 
 

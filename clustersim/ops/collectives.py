@@ -77,7 +77,13 @@ class Collective(NamedTuple):
         """A communicator runs its transfers in order. Each direction of a hand-over or copy is separate."""
         if self.kind == "send_recv":
             return f"{self.name} {self.peers[0]}>{self.peers[1]}"
-        return self.kind if self.group == "self" else self.group + "".join(f" {peer}" for peer in self.peers)
+        if self.group == "self":
+            return self.kind
+        return " ".join([self.group.removesuffix("_shard").removesuffix("_across"), *map(str, self.peers)])
+
+    @property
+    def exchanges_tokens(self) -> bool:
+        return self.kind == "all_to_all" and self.axis == "expert"
 
     @property
     def joins_stages(self) -> bool:

@@ -39,6 +39,9 @@ class Allocate:
     kind: MemoryKind
     bytes: int
 
+    def freed(self) -> "Allocate":
+        return Allocate(self.name, self.kind, -self.bytes)
+
 
 Step = Kernel | Start | Wait | Sync | Allocate
 

@@ -55,7 +55,8 @@ class Link(Spec):
 
 
 class Host(Spec):
-    launch: Seconds = Field(30e-6, description="CPU time to issue one operation, framework included")
+    launch: Seconds = Field(15e-6, description="CPU time to issue a plain PyTorch kernel")
+    library_call: Seconds = Field(100e-6, description="CPU time to issue a GEMM or a collective")
     bandwidth: Bandwidth = Field(25e9, description="Achieved rate between a GPU and host memory, each way")
     memory_bandwidth: Bandwidth = Field(200e9, description="Achieved rate of a node's host memory")
 

@@ -1,0 +1,100 @@
+"""Norms, activations and residual connections: the memory-bound parts of a layer, fused and unfused."""
+
+from clustersim.model.tape import Parameter, Tape, Tensor
+
+
+def transform(tape: Tape, name: str, x: Tensor, out_bytes: int, passes: float = 1, calls: int = 1) -> Tensor:
+    """A rearrangement, such as a copy or a rotation, whose backward pass needs nothing saved."""
+
+    def backward(gradient: Tensor) -> None:
+        tape.map(f"{name} backward", [gradient], dx := x.gradient(), passes=passes, calls=calls)
+        tape.give(x, dx)
+
+    tape.map(name, [x], y := Tensor(f"{name} output", out_bytes), passes=passes, calls=calls)
+    return tape.on_backward(y, backward)
+
+
+def norm(tape: Tape, name: str, x: Tensor, size: int, gains: int = 1) -> Tensor:
+    """Normalise each `size` elements of `x`, with `gains` distinct weight vectors."""
+    vectors = (
+        2 if tape.workload.model.norm == "layernorm" else 1
+    )  # a bias with each gain, a mean with each scale
+    tape.parameter(Parameter(name, (vectors * gains, size), "none"))
+    elements = x.bytes // tape.width
+    y = x.like(f"{name} output")
+    saved = [Tensor(f"{name} statistics", 4 * vectors * elements // size)]
+    fused = tape.workload.fusion.norm
+    if not fused:
+        saved += [Tensor(f"{name} input in fp32", 4 * elements), x.like(f"{name} output before its gain")]
+    passes, calls = (1, 1) if fused else (3.5, 7)
+    tape.map(name, [x], y, *saved, passes=passes, calls=calls)
+
+    def backward(gradient: Tensor) -> None:
+        tape.map(
+            f"{name} backward", [gradient, x, *saved], dx := x.gradient(), passes=passes, calls=2 * calls
+        )
+        tape.give(x, dx)
+
+    return tape.on_backward(y, backward)
+
+
+def activation(tape: Tape, name: str, x: Tensor) -> Tensor:
+    model = tape.workload.model
+    y = Tensor(f"{name} output", x.bytes // 2 if model.gated else x.bytes)
+    # Unfused SwiGLU keeps the gate after SiLU, and squared ReLU the value before squaring.
+    fused = tape.workload.fusion.activation
+    saved = [] if fused or model.activation == "gelu" else [y.like(f"{name} intermediate")]
+    passes, calls = (1, 1) if fused else (1.5, 2)
+    if model.bias and not fused:
+        tape.map(f"{name} bias", [x], passes=2)
+    tape.map(name, [x], y, *saved, passes=passes if saved else 1, calls=calls if saved else 1)
+
+    def backward(gradient: Tensor) -> None:
+        reads, dx = [gradient, x, *saved], x.gradient()
+        tape.map(f"{name} backward", reads, dx, passes=2 if saved else 1, calls=4 if saved else 1)
+        tape.give(x, dx)
+
+    return tape.on_backward(y, backward)
+
+
+def dropout(tape: Tape, name: str, x: Tensor) -> Tensor:
+    mask = Tensor(f"{name} mask", x.bytes // tape.width)
+    tape.map(name, [x], y := x.like(f"{name} output"), mask)
+
+    def backward(gradient: Tensor) -> None:
+        tape.map(f"{name} backward", [gradient, mask], dx := x.gradient())
+        tape.give(x, dx)
+
+    return tape.on_backward(y, backward)
+
+
+def add(tape: Tape, name: str, x: Tensor, other: Tensor) -> Tensor:
+    def backward(gradient: Tensor) -> None:
+        tape.give(x, gradient)
+        tape.give(other, gradient)
+
+    tape.map(name, [x, other], y := x.like(f"{name} output"))
+    return tape.on_backward(y, backward)
+
+
+def residual(tape: Tape, branch: Tensor, stream: Tensor) -> Tensor:
+    """Bias, dropout and the add that rejoins the residual stream."""
+    model = tape.workload.model
+    if not tape.workload.fusion.bias_dropout:
+        if model.bias:
+            tape.map("bias add", [branch], passes=2)
+        return add(
+            tape, "residual", dropout(tape, "dropout", branch) if model.hidden_dropout else branch, stream
+        )
+    if not model.hidden_dropout:
+        return add(tape, "residual", branch, stream)
+
+    mask = Tensor("dropout mask", branch.bytes // tape.width)
+    tape.map("dropout and residual", [branch, stream], y := stream.like("residual output"), mask)
+
+    def backward(gradient: Tensor) -> None:
+        tape.map("dropout backward", [gradient, mask], dx := branch.gradient())
+        tape.give(branch, dx)
+        tape.give(stream, gradient)
+
+    return tape.on_backward(y, backward)

@@ -1,0 +1,117 @@
+"""The two ends of the model: the embedding, and the output head with its loss."""
+
+from clustersim.model.linear import column_linear
+from clustersim.model.pointwise import dropout, norm, transform
+from clustersim.model.product import accumulate
+from clustersim.model.tape import WORD_EMBEDDING, Parameter, Tape, Tensor
+from clustersim.ops.collectives import Collective
+from clustersim.ops.kernels import Elementwise
+from clustersim.ops.steps import Sync
+
+OUTPUT_HEAD = "output head"
+_TOKEN_BYTES = 8
+
+
+def load_batch(tape: Tape) -> Tensor:
+    """One tensor-parallel rank reads a microbatch and broadcasts it."""
+    workload = tape.workload
+    sequence = workload.batch.sequence
+    per_token = 2 * _TOKEN_BYTES + (sequence if workload.framework.attention_mask else 0)
+    tape.run(None, [], batch := Tensor("batch", workload.batch.micro * sequence * per_token))
+    if workload.parallel.tensor > 1:
+        tape.communicate(Collective("batch", "broadcast", "tp", batch.bytes), batch)
+    return batch
+
+
+def embed(tape: Tape) -> Tensor:
+    workload, model, ways = tape.workload, tape.workload.model, tape.workload.parallel.tensor
+    tape.parameter(
+        table := Parameter(WORD_EMBEDDING, (workload.padded_vocab // ways, model.hidden), "tensor")
+    )
+    tables = [table]
+    if model.positions == "learned":
+        tables.append(
+            Parameter("positions", (model.max_positions or workload.batch.sequence, model.hidden), "none")
+        )
+        tape.parameter(tables[-1])
+
+    whole = tape.tensor("embeddings", workload.tokens * model.hidden)
+    out = tape.tensor("embedding output", workload.local_tokens * model.hidden)
+    tape.map("embedding lookup", [], whole, passes=2 * len(tables), calls=len(tables) + 5 * (ways > 1))
+    if ways > 1:
+        scatters = workload.sequence_parallel and len(tables) == 1
+        tape.communicate(
+            Collective("embeddings", "reduce_scatter" if scatters else "all_reduce", "tp", whole.bytes), whole
+        )
+    tape.map("embedding transpose", [whole], out)
+
+    def backward(gradient: Tensor) -> None:
+        if workload.sequence_parallel:
+            gather = Collective("embedding gradient", "all_gather", "tp", whole.bytes)
+            tape.communicate(gather, gradient, gradient := whole.gradient())
+        with tape.for_weights():
+            for each in tables:
+                # PyTorch builds a dense gradient, the size of the whole table, for every microbatch.
+                dense = tape.tensor(f"{each.name} gradient", each.elements)
+                tape.map("embedding backward", [gradient], dense, calls=4)
+                accumulate(tape, dense)
+
+    tape.on_backward(out, backward)
+    return dropout(tape, "embedding dropout", out) if model.hidden_dropout else out
+
+
+def predict(tape: Tape, x: Tensor) -> Tensor:
+    """The loss of the next token, and of each further one that an MTP layer predicts."""
+    workload, model = tape.workload, tape.workload.model
+    batch = load_batch(tape) if workload.parallel.pipeline > 1 else None
+    weight = WORD_EMBEDDING if model.tied_embeddings else OUTPUT_HEAD
+    losses = []
+    for depth in range(1 + model.mtp_layers):
+        hidden = transform(tape, "MTP split", x, x.bytes // (1 + model.mtp_layers)) if model.mtp_layers else x
+        normed = norm(tape, "final norm" if depth == 0 else f"MTP norm {depth}", hidden, model.hidden)
+        logits = column_linear(tape, weight, normed, model.hidden, workload.padded_vocab, is_head=True)
+        losses.append(_cross_entropy(tape, logits))
+
+    def backward(gradient: Tensor) -> None:
+        for loss in losses:
+            tape.give(loss, gradient)
+
+    tape.map("loss mean", losses, total := Tensor("loss", 0), calls=6)
+    if batch is not None:
+        tape.hold(batch)
+    if workload.framework.nan_check:
+        tape.run(Sync())
+    return tape.on_backward(total, backward)
+
+
+def _cross_entropy(tape: Tape, logits: Tensor) -> Tensor:
+    workload, fusion = tape.workload, tape.workload.fusion.cross_entropy
+    count, loss = logits.bytes // tape.width, Tensor("token losses", 4 * workload.tokens)
+    # Transformer Engine overwrites the logits with their gradient; the others keep the softmax in fp32.
+    kept = logits if fusion == "te" else Tensor("softmax in fp32", 4 * count)
+    makes = [loss] if kept is logits else [loss, kept]
+
+    # Bytes per logit and kernels, forward and backward, and the per-token values that each reduction carries.
+    fp32_passes, calls, reductions = {"none": (9, 20, (1, 1, 1)), "native": (5, 6, (1, 2)), "te": (0, 2, ())}[
+        fusion
+    ]
+    forward = 3 * logits.bytes if fusion == "te" else logits.bytes + 4 * count * fp32_passes
+    tape.run(Elementwise("cross entropy", forward, calls), [logits], *makes)
+    if (ways := workload.parallel.tensor) > 1:
+        for values in reductions:
+            tape.communicate(Collective("cross entropy", "all_reduce", "tp", values * loss.bytes), loss)
+        if fusion == "te":
+            tape.communicate(Collective("cross entropy", "all_gather", "tp", 3 * loss.bytes * ways), loss)
+
+    def backward(gradient: Tensor) -> None:
+        if fusion == "te":
+            tape.map("cross entropy backward", [gradient, logits], passes=2)
+            tape.give(logits, logits)
+            return
+        passes, calls = (2.3, 5) if fusion == "none" else (1, 2)
+        tape.map(
+            "cross entropy backward", [gradient, kept], dx := logits.gradient(), passes=passes, calls=calls
+        )
+        tape.give(logits, dx)
+
+    return tape.on_backward(loss, backward)

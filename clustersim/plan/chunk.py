@@ -1,0 +1,105 @@
+"""A stage's passes on one GPU: its units in order, transformed by full recompute and offload."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from clustersim.model.tape import WORD_EMBEDDING, Parameter
+from clustersim.model.unit import HIDDEN, Phase, Unit
+from clustersim.ops.collectives import Collective
+from clustersim.ops.steps import Allocate, Steps, blocking
+from clustersim.spec.workload import Workload
+
+
+@dataclass(frozen=True)
+class Checkpointed:
+    """Layers that keep only the first one's input, and run forward again before they run backward."""
+
+    units: tuple[Unit, ...]
+    ways: int  # ranks that the kept input is split across
+
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:
+        return tuple(parameter for unit in self.units for parameter in unit.parameters)
+
+    @property
+    def saved_bytes(self) -> int:
+        return self.units[0].input_bytes // self.ways
+
+    def steps(self, phase: Phase) -> Steps:
+        first, *others = self.units
+        shard = Allocate("split checkpoint", "activations", self.saved_bytes)
+        if phase == "forward":
+            start = first.steps("checkpoint") if self.ways == 1 else (shard, *first.steps("no grad"))
+            return start + _chained(others, "no grad")
+        backward = _chained(self.units[::-1], phase)
+        if phase == "weight gradient":
+            return backward
+        regather: Steps = ()
+        if self.ways > 1:
+            regather = (
+                Allocate(HIDDEN, "activations", first.input_bytes),
+                *blocking(Collective("checkpoint", "all_gather", "tp", first.input_bytes)),
+                shard.freed(),
+            )
+        unused_output = Allocate(HIDDEN, "activations", -self.units[-1].output_bytes)
+        return (*regather, *_chained(self.units, "recompute"), *backward, unused_output)
+
+
+def _chained(units: tuple[Unit, ...] | list[Unit], phase: Phase) -> Steps:
+    return tuple(step for unit in units for step in unit.steps(phase))
+
+
+class Piece(NamedTuple):
+    """The grain at which weights are gathered, gradients reduced and tensors offloaded."""
+
+    work: Unit | Checkpointed
+    parameters: tuple[Parameter, ...]  # those that it is the first on this GPU to use
+    layer: int | None  # its first layer's place in the chunk; None for the embedding and the head
+
+    @property
+    def is_head(self) -> bool:
+        return isinstance(self.work, Unit) and self.work.name == "head"
+
+    def is_among(self, leading_layers: int) -> bool:
+        return self.layer is not None and self.layer < leading_layers
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    stage: int
+    pieces: tuple[Piece, ...]
+    units: tuple[Unit, ...]
+
+    @property
+    def parameters(self) -> list[Parameter]:
+        return [parameter for piece in self.pieces for parameter in piece.parameters]
+
+    @property
+    def holds_word_embedding(self) -> bool:
+        return any(parameter.name == WORD_EMBEDDING for parameter in self.parameters)
+
+
+def build_chunk(workload: Workload, stage: int, rank: int, units: list[Unit], has_embedding: bool) -> Chunk:
+    """`has_embedding` says that another chunk on this GPU already holds the word embedding."""
+    recompute = workload.recompute
+    layers = [unit for unit in units if unit.name == "layer"]
+    works: list[tuple[Unit | Checkpointed, int | None]] = [(unit, place) for place, unit in enumerate(layers)]
+    if recompute.mode == "full" and (recompute.only_ranks is None or rank in recompute.only_ranks):
+        ways = workload.parallel.tensor if recompute.distribute_saved else 1
+        size, count = (
+            (recompute.layers, len(layers)) if recompute.method == "uniform" else (1, recompute.layers)
+        )
+        starts = range(0, min(count, len(layers)), size)
+        works[:count] = [(Checkpointed(tuple(layers[start : start + size]), ways), start) for start in starts]
+    before = [(unit, None) for unit in units if unit.name == "embedding"]
+    after = [(unit, None) for unit in units if unit.name == "head"]
+
+    pieces = []
+    for work, place in (*before, *works, *after):
+        own = []
+        for parameter in work.parameters:
+            if not (parameter.name == WORD_EMBEDDING and has_embedding):
+                own.append(parameter)
+            has_embedding |= parameter.name == WORD_EMBEDDING
+        pieces.append(Piece(work, tuple(own), place))
+    return Chunk(stage, tuple(pieces), tuple(units))

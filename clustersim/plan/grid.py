@@ -1,0 +1,52 @@
+"""Megatron's rank grids: the dense one, and the expert one laid over the same ranks."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clustersim.ops.collectives import Group
+from clustersim.spec.job import Job
+
+Ranks = NDArray[np.int64]
+
+# Both grids have the axes (pipeline, data, context or expert, tensor).
+_DENSE_AXES = {"tp": (3,), "cp": (2,), "tp_cp": (2, 3), "dp": (1,), "dp_cp": (1, 2), "model": (0, 3)}
+_DENSE_AXES |= {"pp": (0,), "world": (0, 1, 2, 3), "self": ()}
+_EXPERT_AXES = {"expert_tp": (3,), "ep": (2,), "expert_tp_ep": (2, 3), "expert_dp": (1,)}
+
+
+class Grid:
+    def __init__(self, job: Job) -> None:
+        workload, parallel = job.workload, job.workload.parallel
+        self._instances = workload.data_parallel.optimizer_instances
+
+        def lay_out(data: int, inner: int, tensor: int) -> Ranks:
+            ranks = np.arange(job.gpus)
+            if parallel.order.endswith("pp"):
+                return ranks.reshape(parallel.pipeline, data, inner, tensor)
+            return ranks.reshape(data, parallel.pipeline, inner, tensor).swapaxes(0, 1)
+
+        self._dense = lay_out(job.replicas, parallel.context, parallel.tensor)
+        self._expert = lay_out(job.expert_replicas, parallel.expert, workload.expert_tensor)
+
+    def groups(self, family: Group | str, peers: tuple[int, ...] = ()) -> Ranks:
+        """A row of ranks for each group of a family. `peers` picks pipeline ranks out of each pipeline."""
+        if family.endswith(("_shard", "_across")):
+            whole = self.groups("dp_cp" if family.startswith("dp") else "expert_dp")
+            copies = whole.reshape(len(whole), self._instances, -1)
+            copies = copies if family.endswith("_shard") else copies.swapaxes(1, 2)
+            return copies.reshape(-1, copies.shape[2])
+        grid, axes = (
+            (self._dense, _DENSE_AXES[family])
+            if family in _DENSE_AXES
+            else (self._expert, _EXPERT_AXES[family])
+        )
+        if peers:
+            grid = grid[list(peers)]
+        size = int(np.prod([grid.shape[axis] for axis in axes]))
+        return np.moveaxis(grid, axes, range(-len(axes), 0)).reshape(-1, size)
+
+    def size(self, family: Group) -> int:
+        return int(self.groups(family).shape[1])
+
+    def ranks_at(self, pipeline_rank: int, expert_rank: int | slice = slice(None)) -> Ranks:
+        return self._expert[pipeline_rank, :, expert_rank].ravel()

@@ -1,0 +1,120 @@
+"""The end of a step, once gradients are reduced: the last exchanges, the norm and the update."""
+
+from collections.abc import Sequence
+
+from clustersim.model.tape import WORD_EMBEDDING, Parameter
+from clustersim.ops.collectives import Collective, Group
+from clustersim.ops.kernels import Elementwise
+from clustersim.ops.steps import Allocate, Steps, Sync, blocking
+from clustersim.plan.grid import Grid
+from clustersim.plan.sharding import Sharding
+from clustersim.spec.training import DTYPE_BYTES
+from clustersim.spec.workload import Workload
+
+_TENSORS_PER_LAUNCH = 32  # multi-tensor kernels take their tensors in batches
+_WIDENED_SHARE = 1 / 8  # narrow moments are widened to fp32 a batch of tensors at a time
+
+
+def state_bytes_per_element(workload: Workload) -> int:
+    """Master weight and moments."""
+    optimizer, precision = workload.optimizer, workload.precision
+    if not optimizer.precision_aware:
+        return (0 if precision.dtype == "fp32" else 4) + (8 if optimizer.kind == "adam" else 4)
+    # A bf16 weight is the top half of its fp32 master, so only the other half needs keeping.
+    remainder = precision.dtype == "bf16" and precision.fp8 in ("none", "delayed")
+    master = 2 if remainder or optimizer.master_dtype == "fp16" else 4
+    return master + DTYPE_BYTES[optimizer.first_moment_dtype] + DTYPE_BYTES[optimizer.second_moment_dtype]
+
+
+def share_gradients(
+    sharding: Sharding,
+    parameters: Sequence[Parameter],
+    embedding_ranks: tuple[int, ...],
+    mirror: tuple[int, ...],
+) -> Steps:
+    """Sum the gradients of weights that other ranks than the data-parallel ones also hold."""
+    workload, width = sharding.workload, sharding.gradient_width
+    exchanges = []
+    if workload.sequence_parallel and (
+        replicated := sum(p.elements for p in parameters if p.split == "none")
+    ):
+        exchanges.append(Collective("replicated gradients", "all_reduce", "tp", replicated * width))
+    if mirror:
+        size = sharding.shard_elements(parameters) * width
+        exchanges.append(Collective("mirrored gradients", "all_reduce", "pp", size, peers=mirror))
+    if len(embedding_ranks) > 1:
+        exchanges += [
+            Collective(
+                "embedding gradients", "all_reduce", "pp", each.elements * width, peers=embedding_ranks
+            )
+            for each in parameters
+            if each.name == WORD_EMBEDDING
+        ]
+    if (moe := workload.model.moe) and moe.expert_bias and sharding.replicas[False] > 1:
+        routers = sum(parameter.name == "router" for parameter in parameters)
+        exchanges += [Collective("expert counts", "all_reduce", "dp_cp", 4 * moe.experts * routers)] * bool(
+            routers
+        )
+    return tuple(step for exchange in exchanges for step in blocking(exchange))
+
+
+def update(sharding: Sharding, grid: Grid, parameters: Sequence[Parameter]) -> Steps:
+    workload, optimizer, precision = (
+        sharding.workload,
+        sharding.workload.optimizer,
+        sharding.workload.precision,
+    )
+    elements, gradient = sharding.shard_elements(parameters), sharding.gradient_width
+    state, weight = state_bytes_per_element(workload), DTYPE_BYTES[precision.dtype]
+    total = sum(parameter.elements for parameter in parameters) or 1
+    tensors = max(1, sum(parameter.copies for parameter in parameters) * elements // total)
+    launches = -(-tensors // _TENSORS_PER_LAUNCH)
+    steps: Steps = ()
+    temporaries = []
+
+    if gradient < 4 and not optimizer.precision_aware:
+        temporaries.append(Allocate("gradients in fp32", "gradients", 4 * elements))
+        steps += (temporaries[-1], Elementwise("gradient cast", (gradient + 4) * elements, tensors))
+        gradient = 4
+    everyone: Group = "world" if workload.data_parallel.zero else "model"
+    if precision.dtype == "fp16":
+        steps += (Elementwise("gradient unscaling", 2 * gradient * elements, launches),)
+        steps += agree(grid, "overflow check", everyone)
+    if optimizer.clip:
+        steps += (
+            Elementwise("gradient norm", gradient * elements, launches),
+            *agree(grid, "gradient norm", everyone),
+        )
+        steps += (Elementwise("gradient clipping", 2 * gradient * elements, launches),)
+
+    on_host = round(elements * workload.offload.optimizer)
+    on_gpu = elements - on_host
+    if narrow := [
+        dtype for dtype in (optimizer.first_moment_dtype, optimizer.second_moment_dtype) if dtype != "fp32"
+    ]:
+        temporaries.append(
+            Allocate("widened moments", "transients", round(4 * len(narrow) * on_gpu * _WIDENED_SHARE))
+        )
+        steps += (temporaries[-1], Elementwise("moment casts", 2 * (4 + 2) * len(narrow) * on_gpu, launches))
+    steps += (Elementwise(f"{optimizer.kind} update", (gradient + 2 * state) * on_gpu, launches),)
+    if precision.dtype != "fp32":
+        fused = optimizer.precision_aware  # its update writes the weights itself
+        steps += (
+            Elementwise("copy to weights", (weight + 4 * (not fused)) * on_gpu, 1 if fused else tensors),
+        )
+    if on_host:
+        steps += blocking(Collective("gradients", "to_host", "self", gradient * on_host))
+        steps += blocking(Collective("update", "on_host", "self", (gradient + 2 * state + weight) * on_host))
+        steps += blocking(Collective("weights", "from_host", "self", weight * on_host))
+    if cached := sum(parameter.elements for parameter in parameters if parameter.fp8):
+        # The FP8 copy and its transpose are made once per step.
+        count = sum(parameter.copies for parameter in parameters if parameter.fp8)
+        steps += (
+            Elementwise("FP8 weight cast", cached * (2 if precision.fp8_params else weight + 2), count),
+        )
+    return steps + tuple(temporary.freed() for temporary in temporaries)
+
+
+def agree(grid: Grid, name: str, group: Group) -> Steps:
+    """A scalar that the host needs from every rank of a group."""
+    return (*(blocking(Collective(name, "all_reduce", group, 4)) if grid.size(group) > 1 else ()), Sync())

@@ -1,0 +1,171 @@
+"""One microbatch's pass through a chunk, with the fetches and write-backs that run beside its pieces."""
+
+from collections.abc import Iterator, Mapping
+from itertools import zip_longest
+from typing import NamedTuple
+
+from clustersim.model.unit import Phase
+from clustersim.ops.collectives import Collective
+from clustersim.ops.steps import Allocate, Block, Start, Step, Steps, Wait, flatten
+from clustersim.plan.chunk import Chunk, Piece
+from clustersim.plan.sharding import Sharding, starts, wait_for
+
+
+class Row(NamedTuple):
+    """A piece's part of a pass."""
+
+    before: Steps
+    body: Steps
+    after: Steps
+    is_layer: bool
+
+
+class _Errand(NamedTuple):
+    """A transfer that serves one piece."""
+
+    start: Steps
+    finish: Steps
+    overlapped: bool  # it runs beside the neighbouring piece
+
+
+def pass_rows(
+    chunk: Chunk,
+    phase: Phase,
+    sharding: Sharding,
+    before: Mapping[int, Steps],
+    after: Mapping[int, Steps],
+    head_phase: Phase,
+) -> list[Row]:
+    """`before` and `after` add steps to the pieces at those places in the chunk."""
+    places = range(len(chunk.pieces))
+    order = list(places if phase == "forward" else reversed(places))
+    fetches = [list(_fetches(chunk.pieces[place], phase, sharding)) for place in order]
+    returns = [list(_write_backs(chunk.pieces[place], phase, sharding)) for place in order]
+    rows = []
+    for turn, place in enumerate(order):
+        piece, first, last = chunk.pieces[place], turn == 0, turn == len(order) - 1
+        earlier = _joined(each.start for each in fetches[turn] if first or not each.overlapped)
+        earlier += _joined(each.finish for each in fetches[turn])
+        earlier += _joined(each.start for each in ([] if last else fetches[turn + 1]) if each.overlapped)
+        later = _joined(each.finish for each in ([] if first else returns[turn - 1]) if each.overlapped)
+        later += _joined(each.start for each in returns[turn])
+        later += _joined(each.finish for each in returns[turn] if last or not each.overlapped)
+        taken, released = _working_copies(piece, phase, sharding)
+        body = piece.work.steps(head_phase if piece.is_head else phase)
+        rows.append(
+            Row(
+                before.get(place, ()) + earlier + taken,
+                body,
+                released + later + after.get(place, ()),
+                piece.layer is not None,
+            )
+        )
+    return rows
+
+
+def in_series(rows: list[Row]) -> Steps:
+    return _joined(row.before + row.body + row.after for row in rows)
+
+
+def combined(forward: list[Row], backward: list[Row]) -> Steps:
+    """Two passes merged layer by layer. An embedding or head, and any layer left over, runs alone."""
+
+    def parts(rows: list[Row]) -> tuple[list[Row], list[Row], list[Row]]:
+        lead = int(bool(rows) and not rows[0].is_layer)
+        layers = [row for row in rows if row.is_layer]
+        return rows[:lead], layers, rows[lead + len(layers) :]
+
+    (forward_lead, forward_layers, forward_tail) = parts(forward)
+    (backward_lead, backward_layers, backward_tail) = parts(backward)
+    merged: dict[tuple[Steps, Steps], Block] = {}
+    rows = forward_lead + backward_lead
+    for ahead, behind in zip_longest(forward_layers, backward_layers):
+        if ahead is None or behind is None:
+            rows.append(ahead or behind)
+            continue
+        bodies = ahead.body, behind.body
+        if bodies not in merged:
+            merged[bodies] = Block("combined layers", _interleave(flatten(behind.body), flatten(ahead.body)))
+        rows.append(Row(ahead.before + behind.before, (merged[bodies],), ahead.after + behind.after, True))
+    return in_series(rows + forward_tail + backward_tail)
+
+
+def _interleave(first: list[Step], second: list[Step]) -> tuple[Step, ...]:
+    """Run each until it would wait for its tokens, then give the compute stream to the other."""
+
+    def turns(steps: list[Step]) -> list[list[Step]]:
+        runs: list[list[Step]] = [[]]
+        for step in steps:
+            if isinstance(step, Wait) and step.collectives[0].exchanges_tokens:
+                runs.append([])
+            runs[-1].append(step)
+        return runs
+
+    return tuple(
+        step
+        for pair in zip_longest(turns(first), turns(second), fillvalue=[])
+        for run in pair
+        for step in run
+    )
+
+
+def _joined(parts: Iterator[Steps]) -> Steps:
+    return tuple(step for part in parts for step in part)
+
+
+def _weights(piece: Piece, phase: Phase, sharding: Sharding) -> tuple[Allocate, list[Collective]] | None:
+    """The piece's weights and the transfers that bring them, if they do not stay on this GPU."""
+    if phase == "weight gradient":
+        return None
+    name = "weights" if phase == "forward" else "weights for backward"
+    tensor = Allocate("fetched weights", "weights", sharding.weight_bytes(piece.parameters))
+    if sharding.data.zero == 3:
+        return tensor, [
+            each for bucket in sharding.split(piece.parameters) for each in sharding.gather(bucket, name)
+        ]
+    if piece.is_among(sharding.workload.offload.weight_layers):
+        return tensor, [Collective(name, "from_host", "self", tensor.bytes)]
+    return None
+
+
+def _gradients(piece: Piece, phase: Phase, sharding: Sharding) -> Allocate | None:
+    """The piece's whole gradients, if only a shard of them stays on this GPU."""
+    if sharding.data.zero < 2 or phase in ("forward", "input gradient"):
+        return None
+    size = sum(parameter.elements for parameter in piece.parameters) * sharding.gradient_width
+    return Allocate("unreduced gradients", "gradients", size)
+
+
+def _offloaded(piece: Piece, sharding: Sharding) -> Allocate | None:
+    if piece.is_among(sharding.workload.offload.activation_layers):
+        return Allocate("offloaded to the host", "activations", piece.work.saved_bytes)
+    return None
+
+
+def _fetches(piece: Piece, phase: Phase, sharding: Sharding) -> Iterator[_Errand]:
+    if weights := _weights(piece, phase, sharding):
+        tensor, transfers = weights
+        prefetch = sharding.data.zero < 3 or sharding.data.overlap_param_gather
+        yield _Errand((tensor, *starts(transfers)), wait_for(transfers), prefetch)
+    if phase not in ("forward", "weight gradient") and (saved := _offloaded(piece, sharding)):
+        copy = Collective("activations", "from_host", "self", saved.bytes)
+        yield _Errand((saved, Start(copy)), wait_for([copy]), True)
+
+
+def _write_backs(piece: Piece, phase: Phase, sharding: Sharding) -> Iterator[_Errand]:
+    if phase == "forward" and (saved := _offloaded(piece, sharding)):
+        copy = Collective("activations", "to_host", "self", saved.bytes)
+        yield _Errand((Start(copy),), (*wait_for([copy]), saved.freed()), True)
+    if gradients := _gradients(piece, phase, sharding):
+        reductions = [
+            each for bucket in sharding.split(piece.parameters) for each in sharding.reduction(bucket)
+        ]
+        yield _Errand(
+            starts(reductions), (*wait_for(reductions), gradients.freed()), sharding.data.overlap_grad_reduce
+        )
+
+
+def _working_copies(piece: Piece, phase: Phase, sharding: Sharding) -> tuple[Steps, Steps]:
+    """What is allocated just before the piece runs, and what is freed just after."""
+    gradients, weights = _gradients(piece, phase, sharding), _weights(piece, phase, sharding)
+    return (gradients,) if gradients else (), (weights[0].freed(),) if weights else ()

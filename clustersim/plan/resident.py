@@ -1,0 +1,72 @@
+"""The memory that a GPU holds from one step to the next."""
+
+from collections.abc import Sequence
+
+from clustersim.ops.steps import Allocate
+from clustersim.plan.chunk import Chunk
+from clustersim.plan.optimizer import state_bytes_per_element
+from clustersim.plan.sharding import Sharding
+from clustersim.spec.training import DTYPE_BYTES
+from clustersim.spec.workload import Workload
+
+_GROUPED_GEMM_WORKSPACES = 4
+_OVERLAP_WORKSPACES = 3
+_OVERLAP_BUFFERS = 12  # Transformer Engine 2.7 registers this many, each of one microbatch's hidden states
+
+
+def resident_tensors(sharding: Sharding, chunks: Sequence[Chunk], workspace_bytes: int) -> list[Allocate]:
+    workload, zero = sharding.workload, sharding.data.zero
+    width = DTYPE_BYTES[workload.precision.dtype]
+    parameters = [parameter for chunk in chunks for parameter in chunk.parameters]
+    elements, shard = sum(parameter.elements for parameter in parameters), sharding.shard_elements(parameters)
+    staying = [
+        parameter
+        for chunk in chunks
+        for piece in chunk.pieces
+        for parameter in piece.parameters
+        if not piece.is_among(workload.offload.weight_layers)
+    ]
+    weights = sharding.weight_bytes(staying)
+    # An FP8 GEMM needs its weight in FP8, and transposed as well.
+    fp8_copies = 1 if workload.precision.fp8_params and workload.precision.fp8 != "mxfp8" else 2
+    fp8 = fp8_copies * sum(parameter.elements for parameter in staying if parameter.fp8)
+    if zero == 3:
+        weights = sum(
+            sharding.weight_bytes(b.parameters) // sharding.shards(b) for b in sharding.split(staying)
+        )
+        fp8 = 0
+    state = round(shard * (1 - workload.offload.optimizer)) * state_bytes_per_element(workload)
+    one_expert = sum(p.elements // p.copies for p in parameters if p.split == "expert")
+    replicas = workload.experts.replicas * one_expert
+    tensors = [
+        Allocate("weights", "weights", weights),
+        Allocate("FP8 weights", "weights", fp8),
+        Allocate("expert replicas", "weights", replicas * width),
+        Allocate("gradients", "gradients", (shard if zero >= 2 else elements) * sharding.gradient_width),
+        Allocate("expert replica gradients", "gradients", replicas * sharding.gradient_width),
+        Allocate("optimizer state", "optimizer", state),
+        *_buffers(workload, chunks, workspace_bytes),
+    ]
+    return [tensor for tensor in tensors if tensor.bytes]
+
+
+def _buffers(workload: Workload, chunks: Sequence[Chunk], workspace_bytes: int) -> list[Allocate]:
+    units = {unit for chunk in chunks for unit in chunk.units}
+    weights = [parameter for unit in units for parameter in unit.parameters if parameter.is_gemm_weight]
+    # A GEMM that accumulates in place still has to hand autograd a gradient; one per shape is kept for that.
+    shapes = {weight.shape for weight in weights} if workload.fusion.grad_accumulation else set()
+    placeholders = sum(rows * columns for rows, columns in shapes) * DTYPE_BYTES[workload.precision.dtype]
+    workspaces = _OVERLAP_WORKSPACES if workload.overlap.tensor else 1
+    if workload.experts.grouped_gemm and any(weight.copies > 1 for weight in weights):
+        workspaces += _GROUPED_GEMM_WORKSPACES
+    return [
+        Allocate("placeholder weight gradients", "buffers", placeholders),
+        Allocate("gather buffer", "buffers", max((unit.gather_buffer for unit in units), default=0)),
+        Allocate("GEMM workspaces", "buffers", workspaces * workspace_bytes),
+    ]
+
+
+def registered_bytes(workload: Workload) -> int:
+    """Buffers for overlapped tensor parallelism, which PyTorch's allocator does not see."""
+    size = workload.tokens * workload.model.hidden * DTYPE_BYTES[workload.precision.dtype]
+    return _OVERLAP_BUFFERS * size if workload.overlap.tensor else 0

@@ -1,0 +1,103 @@
+"""How weights, gradients and optimizer state are stored and shared among data-parallel ranks."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from clustersim.model.tape import Parameter
+from clustersim.ops.collectives import Collective, Group
+from clustersim.ops.kernels import Elementwise
+from clustersim.ops.steps import Start, Steps, Sync, Wait
+from clustersim.plan.grid import Grid
+from clustersim.spec.training import DTYPE_BYTES
+from clustersim.spec.workload import Workload
+
+
+@dataclass(frozen=True)
+class Bucket:
+    """Parameters that are reduced, and gathered, together."""
+
+    parameters: tuple[Parameter, ...]
+    expert: bool
+
+    @property
+    def elements(self) -> int:
+        return sum(parameter.elements for parameter in self.parameters)
+
+
+class Sharding:
+    def __init__(self, workload: Workload, grid: Grid) -> None:
+        self.workload, self.data = workload, workload.data_parallel
+        self.gradient_width = DTYPE_BYTES[workload.precision.gradient_dtype]
+        self.replicas = {False: grid.size("dp_cp"), True: grid.size("expert_dp")}
+        # Experts that are laid out like everything else sit in the dense buffers.
+        self._experts_apart = (
+            workload.parallel.expert > 1 or workload.expert_tensor != workload.parallel.tensor
+        )
+
+    def is_expert(self, parameter: Parameter) -> bool:
+        return parameter.split == "expert" and self._experts_apart
+
+    def split(self, parameters: Iterable[Parameter]) -> list[Bucket]:
+        """One bucket for the dense parameters and one for the experts', where there are any."""
+        listed = tuple(parameters)
+        buckets = (
+            Bucket(tuple(p for p in listed if self.is_expert(p) == kind), kind) for kind in (False, True)
+        )
+        return [bucket for bucket in buckets if bucket.parameters]
+
+    def shards(self, bucket: Bucket) -> int:
+        return self.replicas[bucket.expert] // self.data.optimizer_instances if self.data.zero else 1
+
+    def shard_elements(self, parameters: Iterable[Parameter]) -> int:
+        """The elements whose optimizer state this GPU holds."""
+        return sum(-(-bucket.elements // self.shards(bucket)) for bucket in self.split(parameters))
+
+    def weight_bytes(self, parameters: Iterable[Parameter]) -> int:
+        precision = self.workload.precision
+        width = DTYPE_BYTES[precision.dtype]
+        narrow = precision.fp8_params and precision.fp8 != "mxfp8"
+        return sum(
+            parameter.elements * (1 if parameter.fp8 and narrow else width) for parameter in parameters
+        )
+
+    def gather(self, bucket: Bucket, name: str = "weights") -> tuple[Collective, ...]:
+        if self.shards(bucket) == 1:
+            return ()
+        return (Collective(name, "all_gather", self._group(bucket), self.weight_bytes(bucket.parameters)),)
+
+    def reduction(self, bucket: Bucket) -> tuple[Collective, ...]:
+        size, shards = bucket.elements * self.gradient_width, self.shards(bucket)
+        collectives = []
+        if shards > 1:
+            collectives.append(Collective("gradients", "reduce_scatter", self._group(bucket), size))
+        if self.replicas[bucket.expert] > shards:
+            collectives.append(
+                Collective("gradients", "all_reduce", self._group(bucket, across=True), size / shards)
+            )
+        return tuple(collectives)
+
+    def start_reduction(self, bucket: Bucket) -> Steps:
+        size = bucket.elements * self.gradient_width
+        steps: Steps = ()
+        # With fp16 the loss scaler looks for overflow instead.
+        if self.workload.framework.nan_check and self.workload.precision.dtype != "fp16":
+            steps += (Elementwise("gradient NaN check", size), Sync())
+        if self.replicas[False] > 1 and (bucket.expert or not self.data.average_in_collective):
+            steps += (Elementwise("gradient scaling", 2 * size),)
+        return steps + starts(self.reduction(bucket))
+
+    def _group(self, bucket: Bucket, across: bool = False) -> Group:
+        if self.data.optimizer_instances == 1:
+            return "expert_dp" if bucket.expert else "dp_cp"
+        if across:
+            return "expert_dp_across" if bucket.expert else "dp_across"
+        return "expert_dp_shard" if bucket.expert else "dp_shard"
+
+
+def starts(collectives: Iterable[Collective]) -> Steps:
+    return tuple(Start(collective) for collective in collectives)
+
+
+def wait_for(collectives: Iterable[Collective]) -> Steps:
+    awaited = tuple(collectives)
+    return (Wait(awaited),) if awaited else ()

@@ -1,0 +1,90 @@
+"""The result of a simulated step."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any
+
+from clustersim.plan.plan import Plan
+from clustersim.plan.schedules import schedule_rows
+from clustersim.result.rank import RankResult
+from clustersim.spec.errors import require
+from clustersim.spec.topology import Topology
+from clustersim.spec.workload import Workload
+
+SCHEMA_VERSION = 1
+
+
+@dataclass(frozen=True)
+class StageResult:
+    """A pipeline rank. Memory is that of its fullest GPU, and times are those of `rank`, which computes most."""
+
+    rank: int
+    layers: int
+    peak_allocated_gib: float
+    required_gib: float  # the peak and its overheads, which is what must fit
+    memory_gib: dict[str, float]  # at the peak, by kind
+    overhead_gib: dict[str, float]  # allocator_slack, context and communication
+    tensors_gib: dict[str, float]  # at the peak, by name, largest first
+    compute_s: float
+    exposed_comm_s: float
+    idle_s: float
+    compute_by_kind_s: dict[str, float]
+    exposed_by_axis_s: dict[str, float]
+    idle_by_cause_s: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Straggler:
+    """A rank that came last to its own stage's collectives, and the longest that a peer waited for it in all."""
+
+    rank: int
+    waited_for_s: float
+
+
+@dataclass(frozen=True)
+class Result:
+    """One steady-state training step. `to_dict` gives what `clustersim run --json` prints."""
+
+    gpus: int
+    data_parallel: int
+    microbatches: int
+    global_batch: int
+    parameters: int
+    active_parameters: int
+    step_time_s: float
+    tokens_per_s: float
+    tflops_per_gpu: float
+    mfu: float
+    fits: bool
+    peak_allocated_gib: float
+    required_gib: float
+    capacity_gib: float
+    dropped_token_fraction: float
+    simulated_ranks: int
+    stages: tuple[StageResult, ...]
+    stragglers: tuple[Straggler, ...]
+    assumptions: tuple[str, ...]  # every factor applied to the hardware's nominal figures
+    warnings: tuple[str, ...]
+    workload: Workload = field(repr=False)
+    topology: Topology = field(repr=False)
+    _plan: Plan = field(repr=False, compare=False)
+    _ranks: Sequence[RankResult] = field(repr=False, compare=False)
+
+    def rank(self, number: int) -> RankResult:
+        """Any rank's times and timeline, whether it was simulated or folded into another."""
+        require(0 <= number < self.gpus, "rank", f"there is no rank {number}; use 0 to {self.gpus - 1}")
+        return self._ranks[number]
+
+    def schedule(self) -> list[list[str]]:
+        """Each pipeline rank's passes in PyTorch's CSV spelling, as `pipeline.actions` takes them."""
+        return schedule_rows(self._plan.schedule)
+
+    def to_dict(self) -> dict[str, Any]:
+        figures = {each.name: getattr(self, each.name) for each in fields(self) if each.repr}
+        listed = {
+            name: [item if isinstance(item, str) else asdict(item) for item in value]
+            for name, value in figures.items()
+            if isinstance(value, tuple)
+        }
+        names = {"workload": self.workload.name, "topology": self.topology.name}
+        return {"schema_version": SCHEMA_VERSION, **names, **figures, **listed}
