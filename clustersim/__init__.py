@@ -1,6 +1,8 @@
 """An event-driven simulator of large-model training clusters."""
 
 from clustersim.formats import list_presets, load_topology, load_workload, show_preset
+from clustersim.report.plot import draw_timeline, plot_result
+from clustersim.report.trace import write_trace
 from clustersim.result.result import Result
 from clustersim.simulation.simulate import simulate
 from clustersim.spec.errors import InputError
@@ -14,9 +16,12 @@ __all__ = [
     "Result",
     "Topology",
     "Workload",
+    "draw_timeline",
     "list_presets",
     "load_topology",
     "load_workload",
+    "plot_result",
     "show_preset",
     "simulate",
+    "write_trace",
 ]

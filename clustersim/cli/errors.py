@@ -1,0 +1,47 @@
+"""How failures reach the user: a message on standard error and an exit status, with no traceback."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import typer
+
+from clustersim.engine.streams import DeadlockError
+from clustersim.formats import flag_for
+from clustersim.report.wording import printable
+from clustersim.spec.errors import InputError
+
+BAD_INPUT = 2
+
+_ARGUMENT_SUFFIXES = (".args", ".txt")
+_OPTION_FOR_KEY = {"gpus": "--gpus", "seed": "--seed", "slow_gpus": "--slow-gpu", "ranks": "--trace-ranks"}
+
+
+@contextmanager
+def exiting_cleanly() -> Iterator[None]:
+    try:
+        yield
+        sys.stdout.flush()
+    except (InputError, DeadlockError) as error:
+        lines = map(printable, str(error).split("\n"))
+        typer.echo("error: " + "\n".join(lines), err=True)
+        raise typer.Exit(BAD_INPUT) from None
+    except BrokenPipeError:
+        # The reader has what it wanted. Python flushes once more as it exits, which must not fail again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise typer.Exit from None
+
+
+@contextmanager
+def in_users_terms(workload: str) -> Iterator[None]:
+    """Errors raised after loading know only a key. Add the file, and the option or flag that sets it."""
+    try:
+        yield
+    except InputError as error:
+        error.source = error.source or workload
+        if option := _OPTION_FOR_KEY.get(error.key):
+            error.problem += f" ({option})"
+        elif workload.lower().endswith(_ARGUMENT_SUFFIXES) and (flag := flag_for(error.key)):
+            error.problem += f" (Megatron's {flag})"
+        raise

@@ -1,0 +1,49 @@
+"""From a command's arguments to the specs that they name."""
+
+from clustersim.cli.parsing import parse_settings, record_once
+from clustersim.formats import load_topology, load_workload
+from clustersim.simulation.simulate import DEFAULT_TOPOLOGY
+from clustersim.spec.job import Job, fewest_gpus
+from clustersim.spec.topology import Topology
+from clustersim.spec.workload import Workload
+
+_TOPOLOGY_PREFIX = "topology."
+
+
+def split_overrides(settings: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
+    """The workload's overrides, and the topology's."""
+    of_workload = {key: value for key, value in settings.items() if not key.startswith(_TOPOLOGY_PREFIX)}
+    of_topology = {
+        key.removeprefix(_TOPOLOGY_PREFIX): value for key, value in settings.items() if key not in of_workload
+    }
+    return of_workload, of_topology
+
+
+def load_inputs(
+    workload_source: str,
+    topology_source: str | None,
+    gpus: int | None,
+    settings: list[str] | None,
+    expert_imbalance: str | None = None,
+) -> tuple[Workload, Topology]:
+    of_workload, of_topology = split_overrides(parse_settings(settings))
+    if expert_imbalance is not None:
+        record_once(
+            of_workload, "routing.imbalance", expert_imbalance, "routing.imbalance (--expert-imbalance)"
+        )
+    for key, option, value in (
+        ("cluster.topology", "--topology", topology_source),
+        ("cluster.gpus", "--gpus", gpus),
+    ):
+        if value is not None and key in of_workload:
+            record_once(of_workload, key, str(value), f"{key} ({option})")
+
+    workload = load_workload(workload_source, of_workload)
+    if topology_source is None:
+        topology_source = workload.cluster.topology or DEFAULT_TOPOLOGY
+    return workload, load_topology(topology_source, of_topology)
+
+
+def job_for(workload: Workload, gpus: int | None) -> Job:
+    """The job that `simulate` will run, for checks that should not have to wait for it."""
+    return Job(workload, (workload.cluster.gpus or fewest_gpus(workload)) if gpus is None else gpus)

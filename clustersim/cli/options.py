@@ -1,0 +1,37 @@
+"""Arguments and options that several commands take."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+WorkloadSource = Annotated[
+    str,
+    Argument(
+        metavar="WORKLOAD", help="A preset's name, a YAML file, or Megatron-LM arguments in a .args file."
+    ),
+]
+TopologySource = Annotated[
+    str | None,
+    Option("--topology", metavar="T", help="A preset's name or a YAML file. Default: the workload's own."),
+]
+Gpus = Annotated[
+    int | None, Option("--gpus", metavar="N", help="GPUs in the job. Default: the workload's own.")
+]
+Settings = Annotated[
+    list[str] | None,
+    Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Override a key of the workload, or with topology.KEY, of the topology. Repeatable.",
+    ),
+]
+SlowGpus = Annotated[
+    list[str] | None,
+    Option("--slow-gpu", metavar="RANK=SPEED", help="Run a GPU at a fraction of its speed. Repeatable."),
+]
+ExpertImbalance = Annotated[
+    str | None,
+    Option("--expert-imbalance", metavar="X", help="Tokens on each MoE layer's busiest rank, over the mean."),
+]
+Seed = Annotated[int, Option("--seed", metavar="N", help="Fixes whatever is drawn at random.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]

@@ -1,0 +1,93 @@
+"""`clustersim run`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from clustersim.cli import options
+from clustersim.cli.errors import in_users_terms
+from clustersim.cli.inputs import job_for, load_inputs
+from clustersim.cli.parsing import parse_faults, parse_ranks, parse_settings
+from clustersim.cli.outputs import check_output, print_json
+from clustersim.report.plot import check_plot_path, plot_result
+from clustersim.report.schedule import check_schedule_path, write_schedule
+from clustersim.report.trace import check_ranks, check_trace_path, write_trace
+from clustersim.simulation.simulate import simulate
+from clustersim.spec.errors import require
+
+NoFold = Annotated[
+    bool, Option("--no-fold", help="Run every rank operation by operation: slower, and the same answer.")
+]
+Trace = Annotated[
+    str | None,
+    Option(
+        "--trace",
+        metavar="PATH",
+        help="Write a Chrome trace: x.json, x.json.gz, or folder/ for a file per rank.",
+    ),
+]
+TraceRanks = Annotated[
+    str | None,
+    Option(
+        "--trace-ranks", metavar="RANKS", help="The ranks to trace, as in 0,8-15. Default: one per stage."
+    ),
+]
+Plot = Annotated[
+    str | None, Option("--plot", metavar="FILE", help="Draw the timeline and memory: .png, .svg or .pdf.")
+]
+SaveSchedule = Annotated[
+    str | None,
+    Option("--save-schedule", metavar="FILE.csv", help="Save the pipeline schedule in PyTorch's CSV form."),
+]
+
+
+def run(
+    source: options.WorkloadSource,
+    topology_source: options.TopologySource = None,
+    gpus: options.Gpus = None,
+    settings: options.Settings = None,
+    slow_gpus: options.SlowGpus = None,
+    expert_imbalance: options.ExpertImbalance = None,
+    seed: options.Seed = 0,
+    no_fold: NoFold = False,
+    as_json: options.Json = False,
+    plot: Plot = None,
+    trace: Trace = None,
+    trace_ranks: TraceRanks = None,
+    schedule: SaveSchedule = None,
+) -> None:
+    """Simulate one training step: its time, throughput and memory.
+
+    \b
+    Examples:
+      clustersim run llama3-70b --plot step.png --trace step.json
+      clustersim run job.args --topology dgx-b200 --gpus 1024 --json
+      clustersim run llama3-70b --set recompute.mode=full --slow-gpu 17=0.8
+    """
+    faults = parse_faults(slow_gpus)
+    ranks = None if trace_ranks is None else parse_ranks(trace_ranks, "--trace-ranks")
+    require(ranks is None or trace is not None, "--trace-ranks", "needs a trace; add --trace step.json")
+    inputs = [source, topology_source, *parse_settings(settings).values()]
+    check_output("--plot", plot, check_plot_path, inputs)
+    check_output("--trace", trace, check_trace_path, inputs)
+    check_output("--save-schedule", schedule, check_schedule_path, inputs)
+    workload, topology = load_inputs(source, topology_source, gpus, settings, expert_imbalance)
+
+    with in_users_terms(source):
+        if ranks is not None:
+            check_ranks(ranks, job_for(workload, gpus).gpus)
+        result = simulate(workload, topology, gpus=gpus, faults=faults, seed=seed, fold=not no_fold)
+        # The trace can still be refused for its size, so it goes first, while nothing has been written.
+        if trace is not None:
+            write_trace(result, trace, ranks)
+    if plot is not None:
+        plot_result(result, plot)
+    if schedule is not None:
+        write_schedule(result, schedule)
+
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        from clustersim.report.summary import print_summary
+
+        print_summary(result)

@@ -1,0 +1,33 @@
+"""Pictures of a result. matplotlib is slow to import, so it is loaded only when one is drawn."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from clustersim.report.files import check_file, check_suffix, whole_file
+from clustersim.result.result import Result
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def check_plot_path(path: str | Path) -> str:
+    """The format that the name asks for, if such a file can be written."""
+    suffix = check_suffix(path, (".png", ".svg", ".pdf"))
+    check_file(path)
+    return suffix.removeprefix(".")
+
+
+def plot_result(result: Result, path: str | Path) -> None:
+    """Draw the pipeline's timeline above each stage's memory, into a .png, .svg or .pdf file."""
+    from clustersim.report.plot.page import save_page
+
+    file_format = check_plot_path(path)
+    with whole_file(path) as file:
+        save_page(result, file, file_format)
+
+
+def draw_timeline(result: Result, axes: "Axes", *, legend: bool = True) -> None:
+    """Draw the pipeline's timeline on matplotlib axes: seconds along x, and a row per stage from the top."""
+    from clustersim.report.plot.timeline import draw_passes
+
+    draw_passes(result, axes, legend)

@@ -1,0 +1,91 @@
+"""The summary from top to bottom: the verdict, the job, its figures, and what to know about them."""
+
+from collections.abc import Iterable
+
+from rich.console import Group, RenderableType
+from rich.table import Column, Table
+from rich.text import Text
+
+from clustersim.report.summary.stages import stage_table
+from clustersim.report.summary.time_spent import time_spent
+from clustersim.report.terminal import print_report
+from clustersim.report.wording import counted, duration, figure, job_title, layout, printable, shortfall
+from clustersim.result.result import Result
+
+
+def print_summary(result: Result) -> None:
+    blocks = [
+        None if result.fits else _does_not_fit(result),
+        _job(result),
+        _headline(result),
+        time_spent(result),
+        stage_table(result),
+        _notes("Stragglers", _stragglers(result)),
+        _notes("Dropped tokens", _dropped_tokens(result)),
+        _notes("Assumptions", result.assumptions, "dim"),
+        _notes("Warnings", result.warnings, "yellow"),
+    ]
+    print_report(*(block for block in blocks if block is not None))
+
+
+def _does_not_fit(result: Result) -> RenderableType:
+    over = sum(stage.required_gib > result.capacity_gib for stage in result.stages)
+    extent = f"{over} of {len(result.stages)} stages are over. " if over > 1 else ""
+    return Group(
+        Text.assemble(("DOES NOT FIT", "bold white on red"), (f": {shortfall(result)}", "bold red")),
+        Text(f"{extent}The times below assume enough memory.", "red"),
+    )
+
+
+def _job(result: Result) -> RenderableType:
+    workload = result.workload
+    size = f"{_billions(result.parameters)} parameters"
+    if result.active_parameters != result.parameters:
+        size += f" ({_billions(result.active_parameters)} active)"
+    batch = f"{counted(result.global_batch, 'sequence')} of {workload.batch.sequence:,} tokens a step"
+    zero, fp8, recompute = workload.data_parallel.zero, workload.precision.fp8, workload.recompute.mode
+    techniques = [
+        workload.precision.dtype,
+        *[f"{fp8} FP8"] * (fp8 != "none"),
+        *[f"ZeRO-{zero}"] * (zero > 0),
+        *["sequence parallel"] * workload.sequence_parallel,
+        *[f"{recompute} recompute"] * (recompute != "none"),
+    ]
+    return Group(Text(job_title(result), "bold"), f"{size}, {batch}", layout(result), ", ".join(techniques))
+
+
+def _billions(number: int) -> str:
+    return f"{figure(number / 1e9)}B" if number >= 1e9 else f"{figure(number / 1e6)}M"
+
+
+def _headline(result: Result) -> RenderableType:
+    figures = {
+        "Step time": duration(result.step_time_s, digits=4),
+        "Tokens/s": figure(result.tokens_per_s),
+        "TFLOP/s/GPU": figure(result.tflops_per_gpu),
+        "MFU": f"{result.mfu:.1%}",
+        "Memory needed": f"{figure(result.required_gib)} of {figure(result.capacity_gib)} GiB",
+    }
+    table = Table(*figures, box=None, pad_edge=False, padding=(0, 2), header_style="none")
+    table.add_row(*figures.values(), style="bold cyan")
+    return table
+
+
+def _stragglers(result: Result) -> list[str]:
+    return [
+        f"rank {each.rank} (stage {result.rank(each.rank).pipeline_rank}) keeps a peer's collectives waiting "
+        f"for {duration(each.waited_for_s)} a step"
+        for each in result.stragglers
+    ]
+
+
+def _dropped_tokens(result: Result) -> list[str]:
+    share = result.dropped_token_fraction
+    return [f"{figure(100 * share)}% of routed tokens exceed their expert's capacity"] if share else []
+
+
+def _notes(title: str, lines: Iterable[str], style: str = "none") -> RenderableType | None:
+    table = Table.grid(Column(), Column(overflow="fold"), padding=(0, 1))
+    for line in lines:
+        table.add_row(" -", printable(line), style=style)
+    return Group(Text.assemble((title, "bold"), style=style), table) if table.rows else None

@@ -1,0 +1,77 @@
+"""Memory and time by pipeline stage. In a long pipeline, neighbours that are alike share a row."""
+
+from collections.abc import Sequence
+
+from rich.console import Group, RenderableType
+from rich.table import Column, Table
+from rich.text import Text
+
+from clustersim.report.wording import time_unit
+from clustersim.result.result import Result, StageResult
+
+_MOST_ROWS = 10
+_KINDS = {"weights": "weights", "gradients": "grads", "optimizer": "optim", "activations": "activ"}
+
+
+def stage_table(result: Result) -> RenderableType:
+    unit, per_second = time_unit(result.step_time_s)
+    headings = ("stage", "layers", *_KINDS.values(), "other", "peak", "needs", "compute", "comm", "idle")
+    columns = (Column(heading, justify="right", no_wrap=True) for heading in headings)
+    table = Table(*columns, box=None, padding=(0, 0, 0, 1), header_style="none")
+    runs = _runs_of_like_stages(result.stages)
+    for run in runs:
+        members = [result.stages[number] for number in run]
+        stage = max(members, key=lambda member: member.required_gib)
+        named = [stage.memory_gib[kind] for kind in _KINDS]
+        other = sum(size for kind, size in stage.memory_gib.items() if kind not in _KINDS)
+        memory = (*named, other, stage.peak_allocated_gib, stage.required_gib)
+        times = (stage.compute_s, stage.exposed_comm_s, stage.idle_s)
+        table.add_row(
+            _span(run),
+            _span([member.layers for member in members]),
+            *(_cell(size, result.required_gib) for size in memory),
+            *(_cell(seconds * per_second, result.step_time_s * per_second) for seconds in times),
+            style="red" if stage.required_gib > result.capacity_gib else None,
+        )
+    key = ["needs: the peak, plus allocator slack, the CUDA context and NCCL's buffers"]
+    key += ["a range of like stages shows its fullest"] * (len(runs) < len(result.stages))
+    return Group(
+        Text.assemble(("Stages", "bold"), f" (GiB per GPU at the peak; times in {unit})"),
+        table,
+        *(Text(f" {line}", "dim") for line in key),
+    )
+
+
+def _cell(value: float, largest: float) -> str:
+    """Five characters hold the largest value, and the others line up with it."""
+    decimals = max(0, 4 - len(f"{largest:.0f}"))
+    return f"{value:.{decimals}f}"
+
+
+def _span(numbers: Sequence[int]) -> str:
+    low, high = min(numbers), max(numbers)
+    return str(low) if low == high else f"{low}-{high}"
+
+
+def _runs_of_like_stages(stages: Sequence[StageResult]) -> list[list[int]]:
+    """Loosen what counts as alike until the table is short, so that the oddest stages keep their own rows."""
+    runs, tolerance = [[number] for number in range(len(stages))], 0.02
+    while len(runs) > _MOST_ROWS:
+        runs = [[0], [1]]  # the ends hold the embedding and the head, and always stand alone
+        for number in range(2, len(stages) - 1):
+            if _difference(stages[runs[-1][0]], stages[number]) <= tolerance:
+                runs[-1].append(number)
+            else:
+                runs.append([number])
+        runs.append([len(stages) - 1])
+        tolerance *= 1.5
+    return runs
+
+
+def _difference(one: StageResult, other: StageResult) -> float:
+    def relative(a: float, b: float) -> float:
+        return abs(a - b) / (max(a, b) or 1)
+
+    # Memory falls steadily along any pipeline, so it says less about a stage than its work does.
+    memory = relative(one.required_gib, other.required_gib) / 5
+    return max(relative(one.layers, other.layers), relative(one.compute_s, other.compute_s), memory)

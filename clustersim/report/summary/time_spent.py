@@ -1,0 +1,60 @@
+"""Where the step's time went: compute by kind, exposed communication by axis, and idle time by cause."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
+from rich.table import Table
+from rich.text import Text
+
+from clustersim.report.wording import duration
+from clustersim.result.result import Result
+
+_BAR_CELLS = 24
+_NEGLIGIBLE = 5e-4  # of the step: it would print as 0.0%
+_NAMES = {"gemm": "GEMM", "memory_bound": "memory-bound"}
+
+
+@dataclass(frozen=True)
+class _Bar:
+    share: float
+    colour: str
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        whole, eighths = divmod(round(self.share * _BAR_CELLS * 8), 8)
+        cells = "#" * whole if options.ascii_only else "█" * whole + " ▏▎▍▌▋▊▉"[eighths]
+        yield Text(cells.rstrip(), self.colour)
+
+
+def time_spent(result: Result) -> RenderableType:
+    stages, step = result.stages, result.step_time_s
+    sections = (
+        ("compute", "green", _mean(stage.compute_by_kind_s for stage in stages)),
+        ("exposed comm", "yellow", _mean(stage.exposed_by_axis_s for stage in stages)),
+        ("idle", "red", _mean(stage.idle_by_cause_s for stage in stages)),
+    )
+    table = Table.grid(padding=(0, 2))
+    for justify in "left", "right", "left", "right", "right":
+        table.add_column(justify=justify)
+    table.add_column(width=_BAR_CELLS)
+    for title, colour, seconds in sections:
+        heading = f" {title}", f"{sum(seconds.values()) / step:.1%}"
+        for name, spent in sorted(seconds.items(), key=lambda item: -item[1]):
+            if (share := spent / step) >= _NEGLIGIBLE:
+                label = _NAMES.get(name, name)
+                table.add_row(*heading, label, duration(spent), f"{share:.1%}", _Bar(share, colour))
+                heading = "", ""
+        if any(heading):
+            table.add_row(*heading)
+    scope = " (mean over stages)" if len(stages) > 1 else ""
+    return Group(Text.assemble(("Where the time went", "bold"), scope), table)
+
+
+def _mean(splits: Iterable[Mapping[str, float]]) -> dict[str, float]:
+    by_stage = list(splits)
+    mean: dict[str, float] = defaultdict(float)
+    for split in by_stage:
+        for name, seconds in split.items():
+            mean[name] += seconds / len(by_stage)
+    return mean
