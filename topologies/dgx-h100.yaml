@@ -10,14 +10,21 @@ device:
   memory: 79.1 GiB  # as the driver shows it (deepseek-ai/profile-data)
   memory_bandwidth: 3.35 TB/s
   kernels:
-    gemm_efficiency: 0.66
-    attention_efficiency: 0.55
-    attention_backward_efficiency: 0.48
+    gemm_efficiency: 0.834
+    sustained_share: 0.82  # an estimate
+    fp8_efficiency: 0.88  # best GEMMs of 1,403 FP8 and 795 BF16 TFLOP/s (stas00/ml-engineering)
+    tile_startup: 0.526 us
+    small_tile_cost: 0.026
+    partial_wave_cost: 0.548
+    latency: 2.7 us
     attention: cudnn
+    flash: {efficiency: 0.392, backward_rate: 0.848, startup_keys: 240}
+    # Heads of 192 run at full rate, and backward at 0.85 of forward, in deepseek-ai/profile-data.
+    cudnn: {efficiency: 0.604, backward_rate: 0.85, wide_head_rate: 1.0, startup_keys: 181}
 
 node:
   gpus: 8
-  scale_up: {bandwidth: 450 GB/s, efficiency: 0.8, latency: 0.3 us}
+  scale_up: {bandwidth: 450 GB/s, efficiency: 0.829, latency: 0.352 us}
   nics: 8
   nic: {bandwidth: 400 Gb/s, efficiency: 0.92, latency: 0.6 us}
   host: {bandwidth: 50 GB/s}  # an estimate: 80% of PCIe 5 x16
@@ -29,4 +36,9 @@ fabric:
   nodes_per_pod: 256
 
 collectives:
-  in_switch_efficiency: 0.6
+  latency: 5.79 us
+  local_step: 0.457
+  pipeline_fill: 4.86 MB
+  ll_bandwidth: 153 GB/s
+  send_efficiency: 0.867
+  in_switch_efficiency: 0.598

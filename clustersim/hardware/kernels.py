@@ -1,14 +1,16 @@
-"""A kernel's time on a device: a roofline with tile and wave quantisation, at sustained rates."""
+"""A kernel's time on a device: as measured if its shape was, and otherwise a roofline at sustained rates."""
 
-import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from clustersim.ops.kernels import Attention, Gemm, Kernel
+from clustersim.hardware.attention import attention_seconds, library_of
+from clustersim.hardware.gemm import gemm_seconds, peak_flops
+from clustersim.ops.kernels import Attention, Elementwise, Gemm, Kernel
 from clustersim.spec.topology import Device
-from clustersim.spec.training import Dtype
 
-_GEMM_TILES = ((256, 128, 1.0), (128, 128, 0.92), (128, 64, 0.75))  # rows, columns, relative rate
-_ATTENTION_TILE = 128
+__all__ = ["KernelTime", "kernel_time", "peak_flops"]
+
+Bound = Literal["compute", "memory", "launch"]
+
 _SMS_TO_SATURATE_MEMORY = 0.7
 
 
@@ -18,41 +20,38 @@ class KernelTime(NamedTuple):
     seconds: float
     sms: float
     memory: float
-
-
-def peak_flops(device: Device, dtype: Dtype) -> float:
-    if dtype == "fp32":
-        return device.fp32 or device.bf16 / 16
-    return (device.fp8 or device.bf16) if dtype == "fp8" else device.bf16
+    bound: Bound  # the largest of the model's three terms; "launch" is the GPU's share of it, not the host's
+    measured: bool
 
 
 def kernel_time(device: Device, kernel: Kernel) -> KernelTime:
-    moving = kernel.bytes / (device.memory_bandwidth * device.kernels.memory_efficiency)
-    computing = 0.0
+    moving = kernel.bytes / device.achieved_bandwidth
+    computing, launches = 0.0, kernel.calls
     if isinstance(kernel, Gemm):
-        computing = _gemm_seconds(device, kernel)
+        computing = kernel.calls * gemm_seconds(device, kernel)
+        launches *= kernel.batch if kernel.grouped else 1
     elif isinstance(kernel, Attention):
-        computing = _attention_seconds(device, kernel)
-    busy = max(computing, moving)
-    seconds = busy + kernel.calls * device.kernels.latency
+        computing = kernel.calls * attention_seconds(device, kernel)
+    busy, launching = max(computing, moving), launches * device.kernels.latency
+
+    measured = _measured_seconds(device, kernel)
+    seconds = measured or busy + launching
+    bound: Bound = "launch" if launching >= busy else "compute" if computing > moving else "memory"
     if not busy:
-        return KernelTime(seconds, 0.0, 0.0)
-    return KernelTime(seconds, max(computing / busy, _SMS_TO_SATURATE_MEMORY), moving / seconds)
+        return KernelTime(seconds, 0.0, 0.0, bound, bool(measured))
+    sms = max(computing / busy, _SMS_TO_SATURATE_MEMORY)
+    return KernelTime(seconds, sms, min(1.0, moving / seconds), bound, bool(measured))
 
 
-def _gemm_seconds(device: Device, gemm: Gemm) -> float:
-    per_sm = peak_flops(device, gemm.dtype) * device.kernels.gemm_efficiency / device.sms
-
-    def with_tile(rows: int, columns: int, rate: float) -> float:
-        tiles = math.ceil(gemm.m / rows) * math.ceil(gemm.n / columns) * gemm.batch
-        return math.ceil(tiles / device.sms) * 2 * rows * columns * gemm.k / (per_sm * rate)
-
-    return gemm.calls * min(with_tile(*tile) for tile in _GEMM_TILES)
-
-
-def _attention_seconds(device: Device, attention: Attention) -> float:
-    kernels = device.kernels
-    efficiency = kernels.attention_backward_efficiency if attention.backward else kernels.attention_efficiency
-    # Tiles on the mask's edge are computed whole.
-    overhang = 1 + _ATTENTION_TILE / (attention.keys * attention.visible)
-    return attention.flops * overhang / (device.bf16 * efficiency)
+def _measured_seconds(device: Device, kernel: Kernel) -> float:
+    """Zero if this shape was not measured."""
+    if device.measured is None:
+        return 0.0
+    table = device.measured.seconds
+    if isinstance(kernel, Elementwise):
+        return kernel.calls * table.get((kernel.bytes / kernel.calls,), 0.0)
+    spellings: list[Kernel] = [kernel]
+    if isinstance(kernel, Attention) and library_of(device, kernel) == device.kernels.attention:
+        spellings = [kernel._replace(library=device.kernels.attention), kernel._replace(library="auto")]
+    shapes = (each[1:-1] for each in spellings)  # all but the name and the calls
+    return kernel.calls * next((table[shape] for shape in shapes if shape in table), 0.0)

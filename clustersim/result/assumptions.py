@@ -1,25 +1,87 @@
-"""Names every factor that stands between the hardware's nominal figures and a result."""
+"""Names every factor between the hardware's nominal figures and a result, and what each rests on."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import get_args
 
 from clustersim.engine.inputs import Rank
+from clustersim.spec.measured import Evidence, Part
 from clustersim.spec.topology import Topology
 
+ESTIMATE = "data-sheet estimate"
 _SLOW_RANKS_NAMED = 8
 
 
 def name_assumptions(topology: Topology, ranks: Sequence[Rank]) -> tuple[str, ...]:
-    device, kernels, node = topology.device, topology.device.kernels, topology.node
+    host = topology.node.host
     lines = [
-        f"large GEMMs sustain {kernels.gemm_efficiency:.0%} of peak, fused attention "
-        f"{kernels.attention_efficiency:.0%} forward and {kernels.attention_backward_efficiency:.0%} backward",
-        f"memory-bound kernels reach {kernels.memory_efficiency:.0%} of memory bandwidth",
-        f"payload gets {node.scale_up.efficiency:.0%} of scale-up links and {node.nic.efficiency:.0%} of NICs",
-        f"the host takes {node.host.launch * 1e6:.3g} us to launch a kernel and "
-        f"{node.host.library_call * 1e6:.3g} us to issue a GEMM or collective",
-        f"the allocator reserves {device.allocator_slack:.0%} more than its peak",
+        *_kernel_factors(topology),
+        *_collective_factors(topology),
+        f"the host takes {_us(host.launch)} to launch a kernel and "
+        f"{_us(host.library_call)} to issue a GEMM or collective",
+        f"the allocator reserves {topology.device.allocator_slack:.0%} more than its peak",
     ]
     if slow := [f"rank {rank.number} at {rank.speed:g}" for rank in ranks if rank.speed != 1]:
         more = ", ..." if len(slow) > _SLOW_RANKS_NAMED else ""
         lines.append(f"slow GPUs: {', '.join(slow[:_SLOW_RANKS_NAMED])}{more}")
     return tuple(lines)
+
+
+def describe_trust(topology: Topology) -> dict[str, str]:
+    """What each part's times rest on: gemm, attention, elementwise, collectives and (whole) steps."""
+    return {
+        part: _trust(getattr(topology.calibration, part), topology.hardware(part)) for part in get_args(Part)
+    }
+
+
+def _trust(evidence: Evidence | None, hardware: str) -> str:
+    if evidence is None:
+        return ESTIMATE
+    if evidence.hardware != hardware:
+        return f"{ESTIMATE}, with efficiencies from other hardware ({evidence.hardware})"
+    return f"calibrated on {'; '.join(evidence.data)}"
+
+
+def _kernel_factors(topology: Topology) -> Iterator[str]:
+    device, kernels = topology.device, topology.device.kernels
+    yield f"GEMMs and attention sustain {kernels.sustained_share:.0%} of their burst rate"
+    fp8 = f"FP8 gets {kernels.fp8_efficiency:.0%} of that share, " if device.fp8 else ""
+    yield (
+        f"large GEMMs burst at {kernels.gemm_efficiency:.0%} of peak; {fp8}grouped ones get "
+        f"{kernels.grouped_efficiency:.0%} and unaligned ones {kernels.unaligned_efficiency:.0%}"
+    )
+    yield (
+        f"a GEMM's tile takes {_us(kernels.tile_startup)} to start, small tiles are "
+        f"{kernels.small_tile_cost:.0%} slower per doubling of loads, {kernels.partial_wave_cost:.0%} of a "
+        f"partial wave is lost and {kernels.exposed_output:.0%} of output traffic is exposed"
+    )
+    for name, library in (("cuDNN attention", kernels.cudnn), ("FlashAttention-2", kernels.flash)):
+        yield (
+            f"{name} bursts at {library.efficiency:.0%} of peak; backward gets {library.backward_rate:.0%} "
+            f"of that, wide heads {library.wide_head_rate:.0%}, and a block's start costs "
+            f"{library.startup_keys:.0f} keys"
+        )
+    yield (
+        f"kernels reach {kernels.memory_efficiency:.0%} of memory bandwidth, "
+        f"and each takes {_us(kernels.latency)} more"
+    )
+    if device.measured and device.measured.seconds:
+        yield f"{len(device.measured.seconds)} kernel shapes take their measured time instead"
+
+
+def _collective_factors(topology: Topology) -> Iterator[str]:
+    node, library = topology.node, topology.collectives
+    yield f"payload gets {node.scale_up.efficiency:.0%} of scale-up links, {node.nic.efficiency:.0%} of NICs"
+    in_switch = library.in_switch_efficiency
+    yield (
+        f"sends within a node get {library.send_efficiency:.0%} of a ring's rate, trees "
+        f"{library.tree_efficiency:.0%}, and the LL protocol at most {library.ll_bandwidth / 1e9:.0f} GB/s"
+        + (f"; reduction in the switch gets {in_switch:.0%} of the link" if in_switch else "")
+    )
+    yield (
+        f"a collective takes {_us(library.latency)} plus its hops, {library.local_step:.0%} of a step to "
+        f"copy a rank's own slice, and {library.pipeline_fill / 1e6:.3g} MB to fill its pipeline"
+    )
+
+
+def _us(seconds: float) -> str:
+    return f"{seconds * 1e6:.3g} us"

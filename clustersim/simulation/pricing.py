@@ -105,7 +105,6 @@ def _add_transfers(
     number: int,
 ) -> None:
     device = network.topology.device
-    memory_rate = device.memory_bandwidth * device.kernels.memory_efficiency
     class_loads = {pattern: folded.class_loads(number, loads) for pattern, loads in family.loads.items()}
     own = cache(lambda variant: [each for each in used[variant] if each in family.algorithms])
     for group_class, group in enumerate(folded.groups[number].first.tolist()):
@@ -115,10 +114,11 @@ def _add_transfers(
             slowest, loads = (
                 class_loads[algorithm.pattern].get(group_class, (0, [])) if algorithm.pattern else (0, [])
             )
-            in_memory = algorithm.memory_bytes / memory_rate
-            seconds = algorithm.latency + max(algorithm.volume * slowest, in_memory)
+            seconds = algorithm.seconds(slowest)
             pace = 1 / seconds if seconds else 0.0
             links = tuple([(link, load * algorithm.volume * pace) for link, load in loads])
-            transfer = Transfer(members, seconds, links, algorithm.sms / device.sms, in_memory * pace)
+            transfer = Transfer(
+                members, seconds, links, algorithm.sms / device.sms, algorithm.in_memory * pace
+            )
             for member in members:
                 transfers[member][collective] = transfer

@@ -13,23 +13,56 @@ from clustersim.spec.fields import (
     Count,
     Efficiency,
     FlopRate,
+    Fraction,
     Number,
     Seconds,
     Spec,
 )
+from clustersim.spec.measured import Calibration, Measured, Part
+
+
+class AttentionLibrary(Spec):
+    """A fused attention kernel on one device."""
+
+    efficiency: Efficiency = Field(0.6, description="Share of peak in a burst: forward, long, heads of 128")
+    backward_rate: Number = Field(0.85, ge=0.01, le=2, description="Backward FLOP rate over forward")
+    wide_head_rate: Number = Field(
+        0.8, ge=0.01, le=2, description="Relative rate of heads wider than 128, which need smaller tiles"
+    )
+    startup_keys: Number = Field(
+        200, ge=0, description="What a block spends on starting and ending, in keys that it could have read"
+    )
 
 
 class Kernels(Spec):
     """How close the device's kernel libraries come to its data sheet."""
 
-    gemm_efficiency: Efficiency = Field(0.7, description="Sustained share of peak in a large GEMM")
-    attention_efficiency: Efficiency = Field(0.5, description="Share of peak in long fused attention")
-    attention_backward_efficiency: Efficiency = Field(0.45, description="The same, backward")
+    gemm_efficiency: Efficiency = Field(0.8, description="Share of peak in a short burst of large GEMMs")
+    sustained_share: Efficiency = Field(
+        0.85, description="Share of the burst rate that power and heat leave to GEMMs and attention"
+    )
+    fp8_efficiency: Efficiency = Field(
+        0.9, description="An FP8 GEMM's share of its peak, over a 16-bit one's"
+    )
+    grouped_efficiency: Efficiency = Field(0.95, description="Rate of a grouped GEMM over a batched one")
+    unaligned_efficiency: Efficiency = Field(
+        0.5, description="Relative rate of a GEMM whose rows are not multiples of 16 bytes"
+    )
+    tile_startup: Seconds = Field(1e-6, description="Prologue and epilogue of a GEMM's 256 x 128 tile")
+    small_tile_cost: Number = Field(
+        0.2, ge=0, description="Slowdown of a tile that loads twice as much per FLOP as 256 x 128 does"
+    )
+    partial_wave_cost: Fraction = Field(0.7, description="Share of the idle SMs of a last wave that is lost")
+    exposed_output: Fraction = Field(
+        0.4, description="Share of a GEMM's output traffic that math cannot hide"
+    )
     memory_efficiency: Efficiency = Field(0.8, description="Share of memory bandwidth that a kernel reaches")
     latency: Seconds = Field(3e-6, description="GPU time of a kernel that does no work")
     attention: Annotated[Literal["cudnn", "flash"], AnyCase] = Field(
-        "flash", description="The fused attention kernel used by default"
+        "flash", description="The fused attention kernel used by default; flash is FlashAttention-2"
     )
+    flash: AttentionLibrary = Field(default_factory=AttentionLibrary)
+    cudnn: AttentionLibrary = Field(default_factory=AttentionLibrary)
     workspace: Bytes = Field(32 * 2**20, description="A GEMM library workspace")
 
 
@@ -46,12 +79,21 @@ class Device(Spec):
         0.06, ge=0, le=1, description="Memory that the allocator reserves, beyond its peak, as a share of it"
     )
     kernels: Kernels = Field(default_factory=Kernels)
+    measured: Measured | None = None
+
+    @property
+    def achieved_bandwidth(self) -> float:
+        return self.memory_bandwidth * self.kernels.memory_efficiency
 
 
 class Link(Spec):
     bandwidth: Bandwidth = Field(description="Nominal rate in each direction, such as 400 Gb/s")
     efficiency: Efficiency = Field(0.9, description="Share of that rate left for payload")
     latency: Seconds = Field(1e-6, description="Time to cross one such link")
+
+    @property
+    def payload(self) -> float:
+        return self.bandwidth * self.efficiency
 
 
 class Host(Spec):
@@ -85,6 +127,15 @@ class Collectives(Spec):
     """The collective library."""
 
     latency: Seconds = Field(7e-6, description="Time of a collective that crosses no link")
+    local_step: Fraction = Field(
+        0.0, description="Time of the copy of a rank's own slice, over that of sending one to a neighbour"
+    )
+    pipeline_fill: Bytes = Field(0, description="Bytes staged in buffers before the links are full")
+    ll_bandwidth: Bandwidth = Field(100e9, description="Most that a GPU's SMs move with the LL protocol")
+    send_efficiency: Efficiency = Field(
+        1.0, description="Rate of sends and all-to-alls within a node, over a ring's"
+    )
+    tree_efficiency: Efficiency = Field(0.85, description="A tree's rate on each link over a ring's")
     sms: Count = Field(16, description="SMs that a large collective holds")
     send_sms: Count = Field(2, description="SMs that a send or a receive holds")
     max_sms: Count = Field(32, description="Most SMs that all communication kernels hold together")
@@ -104,6 +155,16 @@ class Topology(Spec):
     node: Node
     fabric: Fabric = Field(default_factory=Fabric)
     collectives: Collectives = Field(default_factory=Collectives)
+    calibration: Calibration = Field(default_factory=Calibration)
+
+    def hardware(self, part: Part) -> str:
+        """The nominal figures that a part's measurements hold for."""
+        device, node = self.device, self.node
+        chip = f"{device.bf16 / 1e12:g} TFLOP/s, {device.sms} SMs, {device.memory_bandwidth / 1e12:g} TB/s"
+        if device.fp8:
+            chip = f"{device.fp8 / 1e12:g} FP8 and {chip}"
+        links = f"{node.scale_up.bandwidth / 1e9:g} GB/s scale-up, {node.nic.bandwidth * 8 / 1e9:g} Gb/s NICs"
+        return {"collectives": links, "steps": f"{chip}, {links}"}.get(part, chip)
 
     @model_validator(mode="after")
     def _obeys_rules(self) -> Self:
@@ -124,4 +185,10 @@ class Topology(Spec):
             "collectives.max_sms",
             f"must leave some of the device's {self.device.sms} SMs for compute; try {self.device.sms // 4}",
         )
+        if (measured := self.device.measured) and measured.hardware:
+            require(
+                measured.hardware == self.hardware("gemm"),
+                "device.measured",
+                f"holds times for {measured.hardware}, not {self.hardware('gemm')}; set it to null",
+            )
         return self

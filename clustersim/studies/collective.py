@@ -1,0 +1,105 @@
+"""One collective alone on a cluster, as nccl-tests would time it."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from clustersim.hardware.nccl import Spread, choose_algorithm
+from clustersim.hardware.network import Indices, Network
+from clustersim.hardware.traffic import Pattern, link_loads
+from clustersim.ops.collectives import Collective, Kind
+from clustersim.result.result import SCHEMA_VERSION
+from clustersim.spec import limits
+from clustersim.spec.errors import did_you_mean, require
+from clustersim.spec.topology import Topology
+
+# In nccl-tests' sendrecv, every rank sends to the next.
+OPERATIONS: dict[str, Kind] = {
+    "all_reduce": "all_reduce",
+    "all_gather": "all_gather",
+    "reduce_scatter": "reduce_scatter",
+    "all_to_all": "all_to_all",
+    "broadcast": "broadcast",
+    "send_recv": "shift",
+}
+DEFAULT_SIZES = tuple(float(4**power) for power in range(5, 17))  # 1 KiB to 4 GiB
+_MOST_IN_ALL_TO_ALL = 2048  # it has a flow for every pair
+
+
+@dataclass(frozen=True)
+class CollectiveRow:
+    bytes: float
+    time_s: float
+    algbw_gb_per_s: float
+    busbw_gb_per_s: float
+    algorithm: str
+
+
+@dataclass(frozen=True)
+class CollectiveResult:
+    """A collective's time at each size. `to_dict` gives what `clustersim collective --json` prints."""
+
+    op: str
+    topology: str
+    gpus: int
+    rows: tuple[CollectiveRow, ...]
+    warnings: tuple[str, ...] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        listed = {"rows": [asdict(row) for row in self.rows], "warnings": list(self.warnings)}
+        return {"schema_version": SCHEMA_VERSION, **asdict(self), **listed}
+
+
+def time_collective(
+    op: str,
+    topology: Topology,
+    gpus: int,
+    sizes: Sequence[float] = DEFAULT_SIZES,
+    *,
+    nodes: int | None = None,
+) -> CollectiveResult:
+    """Time `op` at each size, which means what it means in nccl-tests.
+
+    The GPUs fill nodes in order, unless they are to be shared evenly among a number of `nodes`.
+    """
+    require(op in OPERATIONS, "op", f"{op!r} is not a collective; {did_you_mean(op, OPERATIONS)}")
+    most = _MOST_IN_ALL_TO_ALL if op == "all_to_all" else limits.GPUS
+    require(2 <= gpus <= most, "gpus", f"must be from 2 to {most} for {op}, not {gpus}")
+    require(all(size >= 0 for size in sizes), "bytes", "must not be negative; try 1GiB")
+    members = _members(topology, gpus, nodes)
+    network = Network(topology, int(members[-1]) + 1)
+    per_node = np.bincount(network.node_of[members])
+    spread = Spread(gpus, len(per_node), int(per_node.min()), network.latency(members[:1], members[-1:]))
+
+    slowest_link: dict[Pattern | None, float] = {None: 0.0}
+    rows = []
+    for size in sizes:
+        algorithm = choose_algorithm(Collective(op, OPERATIONS[op], "world", size), spread, topology)
+        if (pattern := algorithm.pattern) and pattern not in slowest_link:
+            slowest_link[pattern] = float(link_loads(network, members[np.newaxis], pattern)[2].max())
+        seconds = algorithm.seconds(slowest_link[pattern])
+        rate = size / seconds / 1e9 if seconds else 0.0
+        rows.append(CollectiveRow(size, seconds, rate, rate * bus_factor(op, gpus), algorithm.name))
+    return CollectiveResult(op, topology.name, gpus, tuple(rows))
+
+
+def bus_factor(op: str, ranks: int) -> float:
+    """Bus bandwidth over algorithm bandwidth, as nccl-tests' doc/PERFORMANCE.md defines it."""
+    if op in ("broadcast", "send_recv"):
+        return 1.0
+    return (2 if op == "all_reduce" else 1) * (ranks - 1) / ranks
+
+
+def _members(topology: Topology, gpus: int, nodes: int | None) -> Indices:
+    ranks, width = np.arange(gpus), topology.node.gpus
+    if nodes is None:
+        return ranks
+    require(
+        nodes >= 1 and gpus % nodes == 0 and gpus // nodes <= width,
+        "nodes",
+        f"{gpus} GPUs cannot be shared evenly among {nodes} of {topology.name}'s nodes, which hold {width}",
+    )
+    used = gpus // nodes
+    return ranks // used * width + ranks % used
