@@ -1,5 +1,5 @@
 version: 1
-description: DeepSeek-V2 236B on 1,024 H800s, with 16 stages, 8-way experts and zero bubble (arXiv:2405.04434)
+description: DeepSeek-V2 236B on 1,024 H800s, in the layout of arXiv:2405.04434 but with 1F1B
 cluster: {topology: dgx-h800, gpus: 1024}
 
 model:
@@ -22,7 +22,7 @@ model:
 
 batch: {sequence: 4096, micro: 1, total: 4608}
 parallel: {pipeline: 16, expert: 8, sequence: true}
-pipeline: {schedule: zb_h1, layout: "Ettt|(tttt|)*13ttt|ttL"}
+pipeline: {layout: "Ettt|(tttt|)*13ttt|ttL"}
 data_parallel: {zero: 1}
 recompute: {mode: selective, modules: [mla_up_proj, moe_act, layernorm]}
 fusion: {cross_entropy: te, permute: true}

@@ -25,7 +25,7 @@ batch: {sequence: 4096, micro: 1, total: 15360}
 parallel: {pipeline: 16, expert: 64, sequence: true}
 pipeline: {schedule: dualpipe, layout: "E(tttt|)*15tmL"}  # the split of layers is not published
 data_parallel: {zero: 1}
-precision: {fp8: blockwise, fp8_params: true, fp8_dispatch: true}
+precision: {fp8: blockwise, fp8_params: true, fp8_dispatch: true, fp8_activation_input: true}
 optimizer: {precision_aware: true, first_moment_dtype: bf16, second_moment_dtype: bf16}
 recompute: {mode: selective, modules: [mla_up_proj, moe_act, layernorm]}
 fusion: {cross_entropy: te, permute: true, router: true}

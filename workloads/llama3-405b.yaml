@@ -1,5 +1,5 @@
 version: 1
-description: Llama 3 405B on 8,192 GPUs, in Meta's layout (arXiv:2407.21783, table 4)
+description: Llama 3 405B on 8,192 GPUs, after Meta's layout (arXiv:2407.21783, table 4)
 cluster: {topology: dgx-h100, gpus: 8192}
 
 model:
@@ -11,7 +11,8 @@ model:
   vocab: 128256
 
 batch: {sequence: 8192, micro: 1, total: 2048}
-parallel: {tensor: 8, pipeline: 16, sequence: true}
+# Meta needed no context parallelism at this length; Megatron's activations do.
+parallel: {tensor: 8, pipeline: 16, context: 2, sequence: true}
 pipeline: {chunks: 8, embedding_as_layer: true, loss_as_layer: true}
 data_parallel: {zero: 1, overlap_grad_reduce: true, overlap_param_gather: true}
 fusion: {cross_entropy: native}

@@ -1,4 +1,4 @@
-"""Programs compiled for the engine: costs looked up once, and blocks cut into segments that can be replayed."""
+"""Programs compiled for the engine: costs looked up once, and blocks cut into replayable segments."""
 
 from dataclasses import dataclass
 from itertools import accumulate, groupby
@@ -23,6 +23,7 @@ class Run:
 @dataclass(frozen=True, slots=True)
 class Launch:
     collective: Collective
+    stream: str
     host_before: int
 
 
@@ -108,10 +109,9 @@ class Compiler:
             if isinstance(step, Wait | Sync):
                 instructions.append(step)
             elif isinstance(step, Start):
-                instructions.append(
-                    launch := Launch(step.collective, ticks(sum(self.processor.issue(step.collective))))
-                )
-                host += launch.host_before
+                before = ticks(sum(self.processor.issue(step.collective)))
+                instructions.append(Launch(step.collective, step.collective.stream, before))
+                host += before
             elif not isinstance(step, Allocate):
                 cost, (before, after) = self.processor.cost(step), map(ticks, self.processor.issue(step))
                 instructions.append(Run(step, ticks(cost.seconds), cost.sms, cost.memory, before, after))

@@ -117,7 +117,8 @@ def _label(loads: NDArray[np.float64], pattern: int) -> Colours:
 
 def _mix(values: Colours) -> Colours:
     """The SplitMix64 finaliser."""
-    mixed = values + np.uint64(0x9E3779B97F4A7C15)
+    mixed: Colours = values + np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return mixed ^ (mixed >> np.uint64(31))
+    mixed ^= mixed >> np.uint64(31)
+    return mixed

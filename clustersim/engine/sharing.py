@@ -1,12 +1,14 @@
 """The one mechanism for contention: activities share resources at max-min fair speeds."""
 
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 
 import simpy
 
 from clustersim.engine.clock import Clock
 
 _FULL = 1 + 1e-12  # shares that sum to 1 but for rounding do not contend
+_LIMIT = attrgetter("limit")
 
 
 class Resource:
@@ -25,10 +27,10 @@ Loads = Sequence[tuple[Resource, float]]
 class Activity:
     """A running kernel or transfer. Its speed, from 0 to `limit`, is relative to running alone."""
 
-    __slots__ = ("_clock", "_left", "_since", "_speed", "done", "limit", "loads")
+    __slots__ = ("_clock", "_left", "_since", "done", "limit", "loads", "speed")
 
     def __init__(self, clock: Clock, work: float, loads: Loads, limit: float = 1.0) -> None:
-        self._clock, self._left, self._since, self._speed = clock, work, clock.now, limit
+        self._clock, self._left, self._since, self.speed = clock, work, clock.now, limit
         self.loads, self.limit = loads, limit
         contended = False
         for resource, share in loads:
@@ -46,11 +48,11 @@ class Activity:
             _rebalance([self])
 
     def set_speed(self, speed: float) -> None:
-        if speed == self._speed:
+        if speed == self.speed:
             return
         now = self._clock.now
-        self._left = max(0.0, self._left - (now - self._since) * self._speed)
-        self._since, self._speed = now, speed
+        self._left = max(0.0, self._left - (now - self._since) * self.speed)
+        self._since, self.speed = now, speed
         # SimPy cannot cancel a timeout, so those who wait on it move to a new one.
         stale, self.done = self.done, simpy.Timeout(self._clock, round(self._left / speed))
         self.done.callbacks, stale.callbacks = stale.callbacks, []
@@ -70,29 +72,35 @@ class Activity:
 def _rebalance(changed: Iterable[Activity]) -> None:
     """Progressive filling, among the activities that overloaded resources connect to those that changed."""
     rising = dict.fromkeys(changed)
-    spare: dict[Resource, float] = {}
+    full_at: dict[Resource, float] = {}  # the speed at which its rising users would fill each resource
     frontier = list(rising)
     for activity in frontier:
         for resource, _ in activity.loads:
-            if resource.demand > _FULL and resource not in spare:
-                spare[resource] = 1.0
+            if resource.demand > _FULL and resource not in full_at:
+                full_at[resource] = 1 / resource.demand
                 frontier += [user for user in resource.users if user not in rising]
                 rising.update(dict.fromkeys(resource.users))
 
     while rising:
-        full_at = {}
-        for resource, room in spare.items():
-            if demand := sum([share for user, share in resource.users.items() if user in rising]):
-                full_at[resource] = room / demand
-        level = min([*full_at.values(), *[activity.limit for activity in rising]])
-        stopped = [activity for activity in rising if activity.limit <= level]
-        stopped += [
-            user for resource, at in full_at.items() if at <= level * _FULL for user in resource.users
-        ]
+        slowest = min(rising, key=_LIMIT)
+        fullest = min(full_at, key=full_at.__getitem__, default=None)
+        if fullest is None or slowest.limit <= full_at[fullest]:
+            level, stopped = slowest.limit, [slowest]
+        else:
+            level, stopped = full_at[fullest], [user for user in fullest.users if user in rising]
         for activity in stopped:
-            if activity in rising:
-                del rising[activity]
-                activity.set_speed(level)
-                for resource, share in activity.loads:
-                    if resource in spare:
-                        spare[resource] -= share * level
+            del rising[activity]
+            activity.set_speed(level)
+        for resource in {
+            resource: None for each in stopped for resource, _ in each.loads if resource in full_at
+        }:
+            taken = wanted = 0.0
+            for user, share in resource.users.items():
+                if user in rising:
+                    wanted += share
+                else:
+                    taken += share * user.speed
+            if wanted:
+                full_at[resource] = max(level, (1 - taken) / wanted)
+            else:
+                del full_at[resource]

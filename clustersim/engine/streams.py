@@ -115,7 +115,7 @@ class Gpu:
                 self._kernel = None
                 log.append(Span("compute", instruction.kernel, start, clock.now))
             elif isinstance(instruction, Launch):
-                self._enqueue(instruction.collective)
+                self._enqueue(instruction.collective, instruction.stream)
             elif isinstance(instruction, Wait):
                 yield from self._wait([self._unawaited[each].popleft() for each in instruction.collectives])
             else:
@@ -134,8 +134,8 @@ class Gpu:
     def _limit(self, sms: float) -> float:
         return self.free_sms / sms if sms > self.free_sms else 1.0
 
-    def _enqueue(self, collective: Collective) -> None:
-        ticket, stream = Ticket(collective), collective.stream
+    def _enqueue(self, collective: Collective, stream: str) -> None:
+        ticket = Ticket(collective)
         self._unawaited[collective].append(ticket)
         if stream not in self.queues:
             self.queues[stream] = deque()

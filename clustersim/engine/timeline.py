@@ -38,7 +38,7 @@ class Outcome:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Course:
-    """How a chain goes from one state: the members' clocks at each boundary, and the outcomes between them."""
+    """How a chain goes from one state: the members' clocks at each boundary, and the outcomes between."""
 
     entries: list[tuple[int, ...]]
     hosts: list[tuple[int, ...]]

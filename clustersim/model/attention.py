@@ -23,6 +23,8 @@ def attention(tape: Tape, x: Tensor, window: int | None, recomputed: frozenset[s
         return attention_core(tape, qkv, qk_dim, v_dim, window)
 
     out = tape.recomputed(core) if "core_attn" in recomputed else core()
+    if tape.workload.precision.fp8 != "delayed":  # which could not repeat a cast, as its scale moves on
+        tape.kept_anyway.add(out)
     return row_linear(tape, "attention projection", out, model.heads * v_dim, model.hidden, model.bias)
 
 

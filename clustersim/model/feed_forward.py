@@ -96,9 +96,6 @@ def _experts(
         tape.parameter(weight := Parameter(name, shape, "expert", owned, is_gemm_weight=True, fp8=tape.fp8))
         return local_linear(tape, name, rows, weight._replace(copies=owned + load.copies), load.received)
 
-    def activate() -> Tensor:
-        return activation(tape, "expert activation", wide)
-
     wide = linear("expert fc1", x, (width * (1 + model.gated), model.hidden))
-    active = tape.recomputed(activate, keep_output=False) if recompute_activation else activate()
+    active = activation(tape, "expert activation", wide, recompute_activation)
     return linear("expert fc2", active, (model.hidden, width))

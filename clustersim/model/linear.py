@@ -18,13 +18,13 @@ def local_linear(
 ) -> Tensor:
     """A product that needs no other GPU."""
     product = Product(tape, name, weight, rows, has_bias)
-    saved = product.cast(x)
-    tape.run(product.forward(), [saved], y := tape.tensor(f"{name} output", rows * weight.shape[0]))
+    operand, saved = product.cast_input(x)
+    tape.run(product.forward(), [operand], y := tape.tensor(f"{name} output", rows * weight.shape[0]))
 
     def backward(gradient: Tensor) -> None:
         gradient = product.cast(gradient)
         tape.run(product.input_gradient(), [gradient], dx := x.gradient())
-        product.run_weight_gradient(gradient, saved)
+        product.run_weight_gradient(gradient, saved())
         tape.give(x, dx)
 
     return tape.on_backward(y, backward)
@@ -54,34 +54,34 @@ def column_linear(
     product = Product(tape, label, weight, workload.tokens, bias)
     overlapped = workload.overlap.tensor and not is_head
     bulk_sms = _BULK_SMS if overlapped else None
-    saved = product.cast(x, fused_with_producer=True)
+    operand, saved = product.cast_input(x, fused_with_producer=True)
     y = tape.tensor(f"{label} output", workload.tokens * shape[0])
     # Megatron's own layers gather into one buffer that lasts; Transformer Engine's allocate each time.
     into_buffer = workload.sequence_parallel and (is_head or workload.framework.layers == "local")
     if into_buffer:
-        tape.gather_buffer = max(tape.gather_buffer, saved.bytes * ways)
+        tape.gather_buffer = max(tape.gather_buffer, operand.bytes * ways)
 
     def gathered() -> Tensor:
-        return Tensor("gathered input", saved.bytes * ways, lent=into_buffer or overlapped)
+        return Tensor("gathered input", operand.bytes * ways, lent=into_buffer or overlapped)
 
     if workload.sequence_parallel:
-        _gather_then(tape, label, product.forward, saved, gathered(), y, overlapped)
+        _gather_then(tape, label, product.forward, operand, gathered(), y, overlapped)
     else:
-        tape.run(product.forward(), [saved], y)
+        tape.run(product.forward(), [operand], y)
 
     def backward(gradient: Tensor) -> None:
         gradient = product.cast(gradient)
         partial = tape.tensor("unreduced gradient", workload.tokens * inputs)
         if workload.sequence_parallel:
-            whole, dx = gathered(), [x.gradient()]
-            gather = _over_tp(f"{label} input regather", "all_gather", saved.bytes * ways, bulk_sms)
+            shard, whole, dx = saved(), gathered(), [x.gradient()]
+            gather = _over_tp(f"{label} input regather", "all_gather", operand.bytes * ways, bulk_sms)
             with tape.for_weights():
-                tape.start(gather, saved, whole)
+                tape.start(gather, shard, whole)
             tape.run(product.input_gradient(), [gradient], partial)
             with tape.for_weights():
-                tape.wait(gather, saved, whole)
+                tape.wait(gather, shard, whole)
         else:
-            whole, dx = saved, []
+            whole, dx = saved(), []
             tape.run(product.input_gradient(), [gradient], partial)
         reduce = _over_tp(f"{label} dgrad", "reduce_scatter" if dx else "all_reduce", partial.bytes, bulk_sms)
         tape.start(reduce, partial, *dx)
@@ -104,16 +104,16 @@ def row_linear(tape: Tape, name: str, x: Tensor, inputs: int, outputs: int, bias
         return local_linear(tape, name, x, weight, workload.tokens, bias)
 
     product = Product(tape, name, weight, workload.tokens, bias)
-    saved = product.cast(x)
+    operand, saved = product.cast_input(x)
     y = tape.tensor(f"{name} output", workload.local_tokens * outputs)
     partial = tape.tensor("unreduced output", workload.tokens * outputs)
     if workload.overlap.tensor:
-        _scatter_beside(tape, product, saved, y)
+        _scatter_beside(tape, product, operand, y)
     elif workload.sequence_parallel:
-        tape.run(product.forward(), [saved], partial)
+        tape.run(product.forward(), [operand], partial)
         tape.communicate(_over_tp(name, "reduce_scatter", partial.bytes), partial, y)
     else:
-        tape.run(product.forward(), [saved], y)
+        tape.run(product.forward(), [operand], y)
         tape.communicate(_over_tp(name, "all_reduce", y.bytes), y)
 
     def backward(gradient: Tensor) -> None:
@@ -126,7 +126,7 @@ def row_linear(tape: Tape, name: str, x: Tensor, inputs: int, outputs: int, bias
             )
         else:
             tape.run(product.input_gradient(), [gradient], dx)
-        product.run_weight_gradient(whole, saved)
+        product.run_weight_gradient(whole, saved())
         tape.give(x, dx)
 
     return tape.on_backward(y, backward)
@@ -168,7 +168,7 @@ def _gather_then(
         tape.communicate(gather, shard, whole)
         tape.run(gemm(1), [whole], out)
         return
-    # A ring: each slice is multiplied while the next arrives, so only the last must wait for the whole gather.
+    # A ring: each slice is multiplied while the next arrives, so only the last waits for the whole gather.
     tape.start(gather, shard, whole, out)
     tape.run(gemm(ways)._replace(calls=ways - 1), [whole, out])
     tape.wait(gather, shard)

@@ -38,23 +38,30 @@ def norm(tape: Tape, name: str, x: Tensor, size: int, gains: int = 1) -> Tensor:
     return tape.on_backward(y, backward)
 
 
-def activation(tape: Tape, name: str, x: Tensor) -> Tensor:
-    model = tape.workload.model
-    y = Tensor(f"{name} output", x.bytes // 2 if model.gated else x.bytes)
-    # Unfused SwiGLU keeps the gate after SiLU, and squared ReLU the value before squaring.
-    fused = tape.workload.fusion.activation
-    saved = [] if fused or model.activation == "gelu" else [y.like(f"{name} intermediate")]
-    passes, calls = (1, 1) if fused else (1.5, 2)
-    if model.bias and not fused:
+def activation(tape: Tape, name: str, x: Tensor, recompute: bool = False) -> Tensor:
+    workload, model = tape.workload, tape.workload.model
+    kept = x
+    if tape.fp8 and workload.precision.fp8_activation_input:
+        tape.map("FP8 cast", [x], kept := Tensor(f"{x.name} in FP8", x.bytes // tape.width))
+    if model.bias and not workload.fusion.activation:
         tape.map(f"{name} bias", [x], passes=2)
-    tape.map(name, [x], y, *saved, passes=passes if saved else 1, calls=calls if saved else 1)
+    # Unfused SwiGLU keeps the gate after SiLU, and squared ReLU the value before squaring.
+    in_two_steps = not workload.fusion.activation and model.activation != "gelu"
 
-    def backward(gradient: Tensor) -> None:
-        reads, dx = [gradient, x, *saved], x.gradient()
-        tape.map(f"{name} backward", reads, dx, passes=2 if saved else 1, calls=4 if saved else 1)
-        tape.give(x, dx)
+    def activate() -> Tensor:
+        y = Tensor(f"{name} output", x.bytes // 2 if model.gated else x.bytes)
+        saved = [y.like(f"{name} intermediate")] if in_two_steps else []
+        passes, calls = (1.5, 2) if in_two_steps else (1, 1)
+        tape.map(name, [kept if tape.in_backward else x], y, *saved, passes=passes, calls=calls)
 
-    return tape.on_backward(y, backward)
+        def backward(gradient: Tensor) -> None:
+            dx = x.gradient()
+            tape.map(f"{name} backward", [gradient, kept, *saved], dx, passes=passes, calls=calls**2)
+            tape.give(x, dx)
+
+        return tape.on_backward(y, backward)
+
+    return tape.recomputed(activate, keep_output=False) if recompute else activate()
 
 
 def dropout(tape: Tape, name: str, x: Tensor) -> Tensor:

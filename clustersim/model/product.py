@@ -1,5 +1,6 @@
 """A product with a weight on one GPU: its three GEMMs, and the casts that FP8 needs."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from clustersim.model.tape import Parameter, Tape, Tensor
@@ -53,6 +54,21 @@ class Product:
             reads = 2 if recipe == "tensorwise" else 1  # current scaling first looks for the largest value
             self.tape.run(Elementwise("FP8 cast", reads * x.bytes + 2 * cast.bytes, reads), [x], cast)
         return cast
+
+    def cast_input(self, x: Tensor, fused_with_producer: bool = False) -> tuple[Tensor, Callable[[], Tensor]]:
+        """`x` for the forward GEMM, and a way to get it for the weight gradient.
+
+        The FP8 copy is saved, unless `x` is kept or recomputed anyway: then it is cast again.
+        """
+        cast = self.cast(x, fused_with_producer)
+        if not self.tape.is_at_hand(x):
+            return cast, lambda: cast
+
+        def cast_again() -> Tensor:
+            with self.tape.for_weights():
+                return self.cast(x)
+
+        return cast, cast_again
 
     def _rows_each(self, slices: int) -> int:
         return max(1, -(-self.rows // (slices * self.weight.copies)))

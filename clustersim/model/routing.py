@@ -49,7 +49,7 @@ def _popularity(workload: Workload, moe: MixtureOfExperts, row: int, seed: tuple
     routing, ranks = workload.routing, workload.parallel.expert
     ceiling = 1 / moe.top_k  # a token chooses an expert at most once
     if routing.counts is not None:
-        counts = np.array(routing.counts[row % len(routing.counts)])
+        counts: Floats = np.array(routing.counts[row % len(routing.counts)])
         return counts / float(counts.sum())
     shares = np.full(moe.experts, 1 / moe.experts)
     if routing.skew:

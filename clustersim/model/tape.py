@@ -72,10 +72,11 @@ class Tape:
         self.ops: list[Op] = []
         self.parameters: dict[str, Parameter] = {}
         self.gather_buffer = 0  # bytes needed of the one lasting buffer that Megatron gathers into
+        self.kept_anyway: set[Tensor] = set()
         self._nodes: list[Callable[[], None]] = []
         self._gradients: dict[Tensor, Tensor] = {}
         self._discarded: dict[Tensor, Callable[[], Tensor]] = {}
-        self._for_weights = self._rerunning = self._in_backward = False
+        self._for_weights = self._rerunning = self.in_backward = False
 
     def tensor(self, name: str, elements: int) -> Tensor:
         return Tensor(name, elements * self.width)
@@ -86,7 +87,7 @@ class Tape:
     def run(
         self, step: Kernel | Start | Wait | Sync | None, reads: Iterable[Tensor] = (), *makes: Tensor
     ) -> None:
-        if self._in_backward:
+        if self.in_backward:
             reads = [self._discarded[each]() if each in self._discarded else each for each in reads]
         self.ops.append(Op(rerun(step) if self._rerunning else step, tuple(reads), makes, self._for_weights))
 
@@ -152,9 +153,13 @@ class Tape:
             self._discarded[output] = restore
         return self.on_backward(output, backward)
 
+    def is_at_hand(self, tensor: Tensor) -> bool:
+        """Whether the backward pass has `tensor` even if its consumer does not save it."""
+        return tensor in self._discarded or tensor in self.kept_anyway
+
     def backward(self, output: Tensor, gradient: Tensor, source: Tensor) -> tuple[list[Op], Tensor | None]:
         """The operations of the backward pass, and the gradient that they leave for `source`."""
-        forward, self.ops, self._in_backward = self.ops, [], True
+        forward, self.ops, self.in_backward = self.ops, [], True
         self.give(output, gradient)
         for node in reversed(self._nodes):
             node()

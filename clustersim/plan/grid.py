@@ -48,5 +48,7 @@ class Grid:
     def size(self, family: Group) -> int:
         return int(self.groups(family).shape[1])
 
-    def ranks_at(self, pipeline_rank: int, expert_rank: int | slice = slice(None)) -> Ranks:
+    def ranks_at(self, pipeline_rank: int, expert_rank: int | None = None) -> Ranks:
+        if expert_rank is None:
+            return self._dense[pipeline_rank].ravel()
         return self._expert[pipeline_rank, :, expert_rank].ravel()

@@ -101,12 +101,8 @@ def _interleave(first: list[Step], second: list[Step]) -> tuple[Step, ...]:
             runs[-1].append(step)
         return runs
 
-    return tuple(
-        step
-        for pair in zip_longest(turns(first), turns(second), fillvalue=[])
-        for run in pair
-        for step in run
-    )
+    pairs = zip_longest(turns(first), turns(second))
+    return tuple(step for pair in pairs for run in pair for step in run or ())
 
 
 def _joined(parts: Iterator[Steps]) -> Steps:

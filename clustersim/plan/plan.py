@@ -46,12 +46,12 @@ def make_plan(job: Job, workspace_bytes: int = 0, seed: int = 0) -> Plan:
     uneven = any(routing.shares for routing in transformer.routing.values())
 
     # Ranks of one pipeline rank run the same program, unless their experts get different loads.
-    kinds: list[tuple[int, dict[int, Chunk], list[int | slice]]] = []
+    kinds: list[tuple[int, dict[int, Chunk], list[int | None]]] = []
     for rank, stages in enumerate(held):
-        alike: dict[tuple[tuple[Unit, ...], ...], list[int | slice]] = defaultdict(list)
+        alike: dict[tuple[tuple[Unit, ...], ...], list[int | None]] = defaultdict(list)
         for expert_rank in range(workload.parallel.expert if uneven else 1):
             units = tuple(_units(transformer, job, stage, rank, expert_rank) for stage in stages)
-            alike[units].append(expert_rank if uneven else slice(None))
+            alike[units].append(expert_rank if uneven else None)
         kinds += [(rank, _chunks(job, rank, stages, units), who) for units, who in alike.items()]
 
     last = len(held) - 1
@@ -80,8 +80,8 @@ def make_plan(job: Job, workspace_bytes: int = 0, seed: int = 0) -> Plan:
         layers = sum(len(job.stages[stage].layers) for stage in chunks)
         resident = resident_tensors(setting.sharding, list(chunks.values()), workspace_bytes)
         variants.append(RankPlan(rank, layers, resident, ProgramBuilder(setting, rank, chunks).build()))
-        for expert_rank in expert_ranks:
-            variant_of_rank[grid.ranks_at(rank, expert_rank)] = number
+        for chosen in expert_ranks:
+            variant_of_rank[grid.ranks_at(rank, chosen)] = number
     return Plan(job, grid, transformer, schedule, variants, variant_of_rank)
 
 

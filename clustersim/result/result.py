@@ -16,7 +16,7 @@ SCHEMA_VERSION = 1
 
 @dataclass(frozen=True)
 class StageResult:
-    """A pipeline rank. Memory is that of its fullest GPU, and times are those of `rank`, which computes most."""
+    """A pipeline rank. Memory is its fullest GPU's, and times are those of `rank`, which computes most."""
 
     rank: int
     layers: int
@@ -35,7 +35,7 @@ class StageResult:
 
 @dataclass(frozen=True)
 class Straggler:
-    """A rank that came last to its own stage's collectives, and the longest that a peer waited for it in all."""
+    """A rank that came last to its own stage's collectives, and the most that one peer waited for it."""
 
     rank: int
     waited_for_s: float

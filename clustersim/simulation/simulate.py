@@ -1,5 +1,9 @@
 """`simulate`: the one way to get from a workload and a topology to a result."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 
 from clustersim.engine.run import run
@@ -18,6 +22,19 @@ from clustersim.spec.workload import Workload
 DEFAULT_TOPOLOGY = "dgx-h100"
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A step makes millions of small objects that last. Searching them for cycles would double its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def simulate(
     workload: Workload,
     topology: Topology | None = None,

@@ -159,7 +159,7 @@ def _check_precision(workload: Workload) -> None:
         workload,
         "precision.fp8",
     )
-    fp8_keys = ("fp8_params", "fp8_dispatch", "first_layers_bf16", "last_layers_bf16")
+    fp8_keys = ("fp8_params", "fp8_dispatch", "fp8_activation_input", "first_layers_bf16", "last_layers_bf16")
     _only_with(precision.fp8 != "none", "precision.fp8", workload, *(f"precision.{key}" for key in fp8_keys))
     sharded = workload.data_parallel.zero > 0
     _only_with(sharded, "data_parallel.zero above 0", workload, "precision.fp8_params")

@@ -95,6 +95,7 @@ class Precision(Spec):
     )
     fp8_params: bool = Field(False, description="Keep and gather the layers' weights in FP8")
     fp8_dispatch: bool = Field(False, description="Send tokens to experts in FP8")
+    fp8_activation_input: bool = Field(False, description="Save the MLP activation's input in FP8")
     first_layers_bf16: Whole = Field(0, description="Leading layers that stay out of FP8")
     last_layers_bf16: Whole = Field(0, description="Trailing layers that stay out of FP8")
     router: Annotated[Literal["fp32"], AnyCase] | None = Field(

@@ -1,8 +1,6 @@
 """Chooses a job's orders, and the passes that add communication to them."""
 
-import gc
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 from clustersim.plan.schedules.aligned_collectives import add_gathers, add_reductions
 from clustersim.plan.schedules.blocking_transfers import add_blocking_transfers
@@ -28,19 +26,6 @@ _ALWAYS_OVERLAPPED: dict[ScheduleName, Callable[[Job], list[Order]]] = {
 }
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A schedule is very many small objects and no cycles. Searching them for some would double the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_collector_paused()
 def build_schedule(job: Job) -> Schedule:
     pipeline = job.workload.pipeline
     if pipeline.schedule in _ALWAYS_OVERLAPPED:

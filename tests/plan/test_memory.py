@@ -1,0 +1,129 @@
+import pytest
+from pytest import approx
+
+from tests.jobs import layer, run
+
+GIB = 2**30
+LAYER = 218_112_000  # parameters of a Llama 3 8B layer
+ENDS = 2 * 128256 * 4096 + 4096
+
+
+def memory(result, stage=0):
+    return {kind: gib * GIB for kind, gib in result.stages[stage].memory_gib.items()}
+
+
+@pytest.mark.parametrize(
+    ("changes", "weights", "gradients", "optimizer"),
+    [
+        ({}, 2, 4, 12),
+        ({"data_parallel__zero": 1}, 2, 4, 12 / 8),
+        ({"data_parallel__zero": 1, "data_parallel__optimizer_instances": 2}, 2, 4, 12 / 4),
+        ({"precision__dtype": "fp32"}, 4, 4, 8),
+        ({"optimizer__kind": "sgd"}, 2, 4, 8),
+        ({"offload__optimizer": 0.75}, 2, 4, 3),
+        (
+            {
+                "data_parallel__zero": 1,
+                "optimizer__precision_aware": True,
+                "optimizer__first_moment_dtype": "bf16",
+            },
+            2,
+            4,
+            (2 + 2 + 4) / 8,
+        ),
+    ],
+)
+def test_bytes_per_parameter(changes, weights, gradients, optimizer):
+    held, parameters = memory(run(gpus=8, **changes)), 2 * LAYER + ENDS
+    assert [held[kind] / parameters for kind in ("weights", "gradients", "optimizer")] == approx(
+        [weights, gradients, optimizer]
+    )
+
+
+def test_zero_2_shards_gradients_and_zero_3_weights_too():
+    parameters = 32 * LAYER + ENDS
+    second, third = (
+        run(gpus=8, model__layers=32, data_parallel__zero=zero).stages[0].tensors_gib for zero in (2, 3)
+    )
+    assert (second["weights"], second["gradients"]) == approx(
+        (2 * parameters / GIB, 4 * parameters / 8 / GIB)
+    )
+    assert third["weights"] == approx(2 * parameters / 8 / GIB)
+
+
+def test_a_1f1b_rank_holds_a_microbatch_for_each_stage_from_it_to_the_end():
+    result = run(gpus=4, model__layers=8, parallel__pipeline=4, batch__total=8)
+    assert [memory(result, stage)["activations"] / layer().saved_bytes for stage in (1, 2)] == approx(
+        [6, 4], abs=0.3
+    )
+
+
+@pytest.mark.parametrize(
+    ("recompute", "inputs", "whole_layers"),
+    [
+        ({"method": "uniform", "layers": 1}, 8, 0),
+        ({"layers": 3}, 3, 0),
+        ({"method": "block", "layers": 5}, 5, 3),
+    ],
+)
+def test_full_recompute_keeps_only_inputs(recompute, inputs, whole_layers):
+    # A large vocabulary puts the peak in the loss, where nothing is being recomputed.
+    def activations(**changes):
+        return memory(run(model__layers=8, model__vocab=512_000, **changes))["activations"]
+
+    kept = activations(recompute={"mode": "full", **recompute}) - activations() + 8 * layer().saved_bytes
+    assert kept == approx(inputs * 2 * 4096 * 4096 + whole_layers * layer().saved_bytes)
+
+
+def test_offload_frees_what_it_sends_to_the_host():
+    plain = memory(run(model__layers=8))
+    assert plain["activations"] - memory(run(model__layers=8, offload__activation_layers=3))[
+        "activations"
+    ] == approx(3 * layer().saved_bytes)
+    assert plain["weights"] - memory(run(model__layers=8, offload__weight_layers=3))["weights"] == approx(
+        3 * 2 * LAYER
+    )
+
+
+@pytest.mark.parametrize(("fusion", "bytes_per_logit"), [("none", 6), ("te", 2)])
+def test_the_loss_peaks_at_its_bytes_per_logit(fusion, bytes_per_logit):
+    tensors = (
+        run(fusion__cross_entropy=fusion, batch__sequence=32768, model__hidden=256).stages[0].tensors_gib
+    )
+    logits = sum(size for name, size in tensors.items() if name.startswith(("head output", "softmax")))
+    assert logits * GIB == bytes_per_logit * 32768 * 128256
+
+
+def test_expert_weights_divide_by_expert_and_expert_tensor_parallelism():
+    def expert_weights(**changes):
+        dense = 2 * (2 * 41_984_000 + 2 * 32000 * 4096 + 4096)
+        return memory(run("mixtral-8x7b", gpus=8, **changes))["weights"] - dense
+
+    whole = 2 * 2 * 8 * 3 * 4096 * 14336
+    assert expert_weights() == whole
+    assert expert_weights(parallel__expert=4, parallel__expert_tensor=2) == whole / 8
+
+
+def test_activations_grow_with_top_k():
+    one, two, four = (
+        layer("mixtral-8x7b", parallel__expert=8, model__moe__top_k=k).saved_bytes for k in (1, 2, 4)
+    )
+    assert (two - one, four - two) == (2 * 4096 * (4096 + 3 * 14336), 2 * (two - one))
+
+
+def test_a_hot_expert_can_run_one_gpu_out_of_memory():
+    job = {
+        "gpus": 8,
+        "model__layers": 1,
+        "parallel__expert": 8,
+        "batch__micro": 32,
+        "fusion__cross_entropy": "te",
+    }
+    assert run("mixtral-8x7b", **job).fits
+    assert not run("mixtral-8x7b", **job, routing__imbalance=3).fits
+
+
+def test_the_verdict_allows_for_what_the_allocator_does_not_count():
+    stage = run(gpus=8, parallel__tensor=2).stages[0]
+    assert stage.overhead_gib["allocator_slack"] == approx(0.06 * stage.peak_allocated_gib)
+    assert stage.required_gib == approx(1.06 * stage.peak_allocated_gib + 1 + 3 * 400 / 1024)

@@ -1,0 +1,183 @@
+"""Seeded random small jobs, clusters and faults, over every setting that changes the simulation."""
+
+import random
+
+from clustersim import Faults, InputError, load_topology, simulate
+from clustersim.spec.job import fewest_gpus
+from clustersim.spec.workload import Workload
+
+
+def random_case(seed):
+    """The keyword arguments of a `simulate` call that is accepted, and its folded result."""
+    rng = random.Random(seed)
+    while True:
+        try:
+            case = _draw(rng)
+            return case, simulate(**case)
+        except InputError:
+            continue
+
+
+def _draw(rng):
+    settings = _layout(rng)
+    workload = Workload.from_dict(settings)
+    gpus = fewest_gpus(workload) * rng.choice([1, 1, 2, 3])
+    if gpus > 32:
+        raise InputError("gpus", "too slow for a test")
+    parallel = workload.parallel
+    replicas = gpus // (parallel.tensor * parallel.context * parallel.pipeline)
+    rounds = 2 if "dualpipe" in workload.pipeline.schedule else rng.choice([1, 2])
+    microbatches = parallel.pipeline * rounds if parallel.pipeline > 1 else rng.choice([1, 3])
+    settings["batch"]["total"] = settings["batch"]["micro"] * replicas * microbatches
+
+    # Each option stays only if the rules allow it with those before it, so that most cases have many.
+    for changes in rng.sample(options := _options(rng), len(options) // 3):
+        trial = {section: dict(values) for section, values in settings.items()}
+        for key, value in changes.items():
+            section, name = key.split(".")
+            trial.setdefault(section, {})[name] = value
+        try:
+            Workload.from_dict(trial)
+            settings = trial
+        except InputError:
+            continue
+    slow = {rng.randrange(gpus): rng.uniform(0.5, 1) for _ in range(rng.choice([0, 1, 1, 3]))}
+    return {
+        "workload": Workload.from_dict(settings),
+        "topology": _topology(rng),
+        "gpus": gpus,
+        "faults": Faults(slow_gpus=slow),
+        "seed": rng.randrange(100),
+    }
+
+
+def _layout(rng):
+    ranks = rng.choice([1, 2, 2, 3, 4])
+    schedules = ["1f1b", "1f1b", "interleaved", "interleaved", "gpipe", "zb_h1", "zb_interleaved", "zbv"]
+    schedule = rng.choice([*schedules, "dualpipe", "dualpipev"]) if ranks > 1 else "1f1b"
+    chunks = 2 if schedule in ("interleaved", "zb_interleaved", "zbv", "dualpipev") else 1
+    layers = ranks * chunks * rng.choice([1, 1, 2] if ranks > 1 else [2, 3])
+    model = {"layers": layers, "hidden": rng.choice([256, 2048]), "heads": 16, "vocab": 5000}
+    parallel = {"pipeline": ranks, "tensor": rng.choice([1, 2, 2, 4]), "context": rng.choice([1, 1, 2, 3])}
+    parallel["sequence"] = rng.random() < 0.7
+    if rng.random() < 0.5:
+        model["moe"] = {
+            "experts": 8,
+            "top_k": rng.choice([1, 2, 3]),
+            "ffn_hidden": 1024,
+            "shared_ffn_hidden": rng.choice([None, 512]),
+            "layers": rng.choice(["1", "1", "2"]),
+            "aux_loss": rng.random() < 0.5,
+            "expert_bias": rng.random() < 0.5,
+            **rng.choice([{}, {"groups": 4, "group_top_k": 2}]),
+        }
+        parallel |= {
+            "sequence": True,
+            "expert": rng.choice([1, 2, 4, 4, 8]),
+            "expert_tensor": rng.choice([1, 1, 2]),
+        }
+    return {
+        "model": model,
+        "batch": {"sequence": rng.choice([384, 3072]), "micro": rng.choice([1, 2])},
+        "parallel": parallel,
+        "pipeline": {"schedule": schedule, "chunks": chunks},
+    }
+
+
+def _options(rng):
+    def some(*names):
+        return rng.sample(names, rng.randint(1, min(3, len(names))))
+
+    overlapped = {"data_parallel.overlap_grad_reduce": True}
+    selective = {"recompute.mode": "selective"}
+    fusions = (
+        "softmax",
+        "activation",
+        "norm",
+        "rope",
+        "bias_dropout",
+        "grad_accumulation",
+        "permute",
+        "router",
+    )
+    return [
+        {"model.kv_heads": 4},
+        {"model.activation": rng.choice(["gelu", "squared_relu"]), "model.norm": "layernorm"},
+        {"model.positions": rng.choice(["learned", "none"])},
+        {"model.bias": True},
+        {"model.tied_embeddings": True},
+        {"model.qk_norm": True},
+        {"model.attention_dropout": 0.1, "model.hidden_dropout": 0.1},
+        {"model.sliding_window": 128, "model.window_layers": "2"},
+        {"model.mtp_layers": rng.choice([1, 2])},
+        {"model.mla": {"q_rank": rng.choice([None, 128]), "kv_rank": 64}},
+        {"parallel.context_exchange": rng.choice(["all_to_all", "all_gather"])},
+        {"parallel.order": "tp-cp-ep-pp-dp"},
+        {"pipeline.overlap": rng.random() < 0.5},
+        {"pipeline.overlap_warmup": True},
+        {"data_parallel.zero": rng.randint(1, 3)},
+        {"data_parallel.zero": 1, "data_parallel.optimizer_instances": 2},
+        {**overlapped, "data_parallel.bucket_size": 3_000_000},
+        {**overlapped, "data_parallel.zero": rng.randint(1, 3), "data_parallel.overlap_param_gather": True},
+        {**overlapped, "data_parallel.zero": 1, "data_parallel.overlap_param_gather": True},
+        {"data_parallel.align_grad_reduce": False, "data_parallel.align_param_gather": False},
+        {"precision.dtype": rng.choice(["fp16", "fp32"])},
+        {"precision.fp8": rng.choice(["delayed", "tensorwise", "blockwise", "mxfp8"])},
+        {"precision.fp8": "blockwise", "precision.fp8_dispatch": True, "precision.first_layers_bf16": 1},
+        {"precision.fp8": "delayed", "precision.fp8_params": True, "data_parallel.zero": 1},
+        {"precision.fp8": "tensorwise", "precision.fp8_activation_input": True},
+        {"precision.router": "fp32"},
+        {"optimizer.precision_aware": True, "optimizer.first_moment_dtype": "bf16", "data_parallel.zero": 1},
+        {"optimizer.kind": "sgd", "optimizer.clip": False},
+        {"recompute.mode": "full", "recompute.method": rng.choice(["uniform", "block"])},
+        {"recompute.mode": "full", "recompute.layers": 2, "recompute.distribute_saved": rng.random() < 0.5},
+        {
+            **selective,
+            "recompute.modules": some("core_attn", "mlp", "layernorm"),
+            "recompute.only_ranks": [0],
+        },
+        {**selective, "recompute.modules": some("core_attn", "mla_up_proj", "layernorm", "shared_experts")},
+        {**selective, "recompute.modules": some("moe", "moe_act", "experts", "layernorm")},
+        {
+            **selective,
+            "recompute.modules": some("moe", "moe_act", "experts"),
+            "recompute.token_threshold": 3100,
+        },
+        {f"fusion.{name}": name in ("permute", "router") for name in some(*fusions)},
+        {"fusion.attention": rng.choice(["flash", "unfused"])},
+        {"fusion.cross_entropy": rng.choice(["native", "te"])},
+        {"experts.dispatcher": "allgather", "experts.grouped_gemm": False},
+        {"experts.dispatcher": "deepep"},
+        {"experts.capacity_factor": 1.1, "experts.pad_to_capacity": rng.random() < 0.5},
+        {"routing.imbalance": 1.5, "experts.replicas": rng.choice([0, 1])},
+        {"routing.imbalance": 1.3},
+        {"routing.skew": 0.7},
+        {"overlap.tensor": True},
+        {"overlap.shared_experts": True},
+        {"overlap.experts": True, "overlap.delay_wgrad": rng.random() < 0.5},
+        {"overlap.delay_wgrad": True},
+        {"overlap.defer_embedding_wgrad": True, "overlap.deferral_limit": rng.choice([None, 1])},
+        {"overlap.copy_engine": some("tensor", "context", "expert", "pipeline", "data")},
+        {"offload.activation_layers": rng.choice([1, 2])},
+        {"offload.weight_layers": rng.choice([1, 2])},
+        {"offload.optimizer": 0.5},
+        {"framework.layers": "local", "framework.attention_mask": True},
+        {"framework.nan_check": False},
+    ]
+
+
+def _topology(rng):
+    gpus = rng.choice([2, 4, 4, 8])
+    overrides = {
+        "node.gpus": gpus,
+        "node.nics": rng.choice([gpus, gpus // 2, 1]),
+        "node.nic.bandwidth": rng.choice(["40 Gb/s", "400 Gb/s"]),
+        "node.host.launch": rng.choice([0, 2e-6, 2e-5]),
+        "node.host.library_call": rng.choice([0, 1e-5, 1e-4]),
+        "fabric.wiring": rng.choice(["rail", "top_of_rack"]),
+        "fabric.nodes_per_leaf": rng.choice([1, 2]),
+        "fabric.nodes_per_pod": rng.choice([2, 4, 64]),
+        "fabric.leaf_oversubscription": rng.choice([1, 4]),
+        "fabric.pod_oversubscription": rng.choice([1, 2]),
+    }
+    return load_topology("dgx-h100", overrides)
