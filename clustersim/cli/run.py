@@ -7,13 +7,13 @@ from typer import Option
 from clustersim.cli import options
 from clustersim.cli.errors import in_users_terms
 from clustersim.cli.inputs import job_for, load_inputs
-from clustersim.cli.parsing import parse_faults, parse_ranks, parse_settings
 from clustersim.cli.outputs import check_output, print_json
+from clustersim.cli.parsing import parse_faults, parse_ranks, parse_settings
 from clustersim.report.plot import check_plot_path, plot_result
 from clustersim.report.schedule import check_schedule_path, write_schedule
 from clustersim.report.trace import check_ranks, check_trace_path, write_trace
 from clustersim.simulation.simulate import simulate
-from clustersim.spec.errors import require
+from clustersim.spec.errors import blaming, require
 
 NoFold = Annotated[
     bool, Option("--no-fold", help="Run every rank operation by operation: slower, and the same answer.")
@@ -79,7 +79,8 @@ def run(
         result = simulate(workload, topology, gpus=gpus, faults=faults, seed=seed, fold=not no_fold)
         # The trace can still be refused for its size, so it goes first, while nothing has been written.
         if trace is not None:
-            write_trace(result, trace, ranks)
+            with blaming("--trace"):
+                write_trace(result, trace, ranks)
     if plot is not None:
         plot_result(result, plot)
     if schedule is not None:

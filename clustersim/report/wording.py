@@ -77,8 +77,6 @@ def fullest_stage(result: Result) -> tuple[int, StageResult]:
 def shortfall(result: Result) -> str:
     """Of a job that does not fit, where and by how much."""
     number, stage = fullest_stage(result)
-    excess = stage.required_gib - result.capacity_gib
-    return (
-        f"stage {number} is {figure(excess)} GiB over: it needs {figure(stage.required_gib)} GiB, "
-        f"and a GPU has {figure(result.capacity_gib)}"
-    )
+    needed, capacity = stage.required_gib, result.capacity_gib
+    excess = f"{needed - capacity:,.1f}" if needed - capacity >= 1 else figure(needed - capacity, digits=2)
+    return f"stage {number} needs {needed:,.1f} GiB, {excess} GiB more than a GPU's {capacity:,.1f}"

@@ -28,6 +28,10 @@ def plot_result(result: Result, path: str | Path) -> None:
 
 def draw_timeline(result: Result, axes: "Axes", *, legend: bool = True) -> None:
     """Draw the pipeline's timeline on matplotlib axes: seconds along x, and a row per stage from the top."""
-    from clustersim.report.plot.timeline import draw_passes
+    from clustersim.report.plot.boxes import lay_out
+    from clustersim.report.plot.timeline import draw_boxes, explain_boxes
 
-    draw_passes(result, axes, legend)
+    boxes = lay_out(result)
+    draw_boxes(result, boxes, axes)
+    if legend:
+        explain_boxes(boxes, axes)

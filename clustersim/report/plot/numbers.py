@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
+from statistics import median
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from matplotlib.transforms import Affine2D, IdentityTransform
 _LARGEST_POINTS, _SMALLEST_POINTS = 8.0, 4.5
 _DIGIT_WIDTH, _DIGIT_HEIGHT = 0.64, 0.73  # of DejaVu Sans, as shares of the font's size
 _MARGIN_POINTS = 1.2
+_FEWEST_SHOWN = 0.25  # of the labels; a scattered few are only noise
 
 
 class Label(NamedTuple):
@@ -71,7 +73,11 @@ class Numbers(Artist):
             by_height = (label.height * down - _MARGIN_POINTS) / _DIGIT_HEIGHT
             return float(min(by_width, by_height, _LARGEST_POINTS))
 
-        return [(label, points) for label in self._labels if (points := size(label)) >= _SMALLEST_POINTS]
+        legible = [(label, points) for label in self._labels if (points := size(label)) >= _SMALLEST_POINTS]
+        if len(legible) <= _FEWEST_SHOWN * len(self._labels):
+            return []
+        usual = median(points for _, points in legible)
+        return [(label, min(points, usual)) for label, points in legible]
 
 
 @cache

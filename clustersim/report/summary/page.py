@@ -64,7 +64,7 @@ def _headline(result: Result) -> RenderableType:
         "Tokens/s": figure(result.tokens_per_s),
         "TFLOP/s/GPU": figure(result.tflops_per_gpu),
         "MFU": f"{result.mfu:.1%}",
-        "Memory needed": f"{figure(result.required_gib)} of {figure(result.capacity_gib)} GiB",
+        "Memory needed": f"{result.required_gib:,.1f} of {result.capacity_gib:,.1f} GiB",
     }
     table = Table(*figures, box=None, pad_edge=False, padding=(0, 2), header_style="none")
     table.add_row(*figures.values(), style="bold cyan")

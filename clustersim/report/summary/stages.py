@@ -18,7 +18,7 @@ def stage_table(result: Result) -> RenderableType:
     headings = ("stage", "layers", *_KINDS.values(), "other", "peak", "needs", "compute", "comm", "idle")
     columns = (Column(heading, justify="right", no_wrap=True) for heading in headings)
     table = Table(*columns, box=None, padding=(0, 0, 0, 1), header_style="none")
-    runs = _runs_of_like_stages(result.stages)
+    runs = _runs_of_like_stages(result.stages, result.capacity_gib)
     for run in runs:
         members = [result.stages[number] for number in run]
         stage = max(members, key=lambda member: member.required_gib)
@@ -53,13 +53,13 @@ def _span(numbers: Sequence[int]) -> str:
     return str(low) if low == high else f"{low}-{high}"
 
 
-def _runs_of_like_stages(stages: Sequence[StageResult]) -> list[list[int]]:
+def _runs_of_like_stages(stages: Sequence[StageResult], capacity_gib: float) -> list[list[int]]:
     """Loosen what counts as alike until the table is short, so that the oddest stages keep their own rows."""
     runs, tolerance = [[number] for number in range(len(stages))], 0.02
     while len(runs) > _MOST_ROWS:
         runs = [[0], [1]]  # the ends hold the embedding and the head, and always stand alone
         for number in range(2, len(stages) - 1):
-            if _difference(stages[runs[-1][0]], stages[number]) <= tolerance:
+            if _difference(stages[runs[-1][0]], stages[number], capacity_gib) <= tolerance:
                 runs[-1].append(number)
             else:
                 runs.append([number])
@@ -68,10 +68,14 @@ def _runs_of_like_stages(stages: Sequence[StageResult]) -> list[list[int]]:
     return runs
 
 
-def _difference(one: StageResult, other: StageResult) -> float:
+def _difference(one: StageResult, other: StageResult, capacity_gib: float) -> float:
+    """From 0 for twins to 1, as between a stage that fits and one that does not."""
+
     def relative(a: float, b: float) -> float:
         return abs(a - b) / (max(a, b) or 1)
 
+    if (one.required_gib > capacity_gib) != (other.required_gib > capacity_gib):
+        return 1
     # Memory falls steadily along any pipeline, so it says less about a stage than its work does.
     memory = relative(one.required_gib, other.required_gib) / 5
     return max(relative(one.layers, other.layers), relative(one.compute_s, other.compute_s), memory)
