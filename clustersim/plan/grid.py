@@ -50,5 +50,5 @@ class Grid:
 
     def ranks_at(self, pipeline_rank: int, expert_rank: int | None = None) -> Ranks:
         if expert_rank is None:
-            return self._dense[pipeline_rank].ravel()
+            return self._dense[pipeline_rank, :].ravel()
         return self._expert[pipeline_rank, :, expert_rank].ravel()

@@ -123,11 +123,13 @@ def _overhead_gib(plan: Plan, topology: Topology, variant: RankPlan, peak: int) 
 
 def _stragglers(ranks: Sequence[Rank], results: Sequence[RankResult], step: float) -> tuple[Straggler, ...]:
     longest: dict[int, float] = defaultdict(float)
-    for result in results:
+    compute = [result.compute_s for result in results]
+    for result, own in zip(results, compute, strict=True):
         waited: dict[int, float] = defaultdict(float)
         for _, op, late, _, seconds in result.totals:
             if late is not None and isinstance(op, Collective) and not op.joins_stages:
-                waited[late] += seconds
+                # A rank that is late without having computed for longer was itself held up.
+                waited[late] += seconds if compute[late] > own * (1 + _NOTABLE_WAIT) else 0
         for late, seconds in waited.items():
             longest[late] = max(longest[late], seconds)
     worst = sorted(longest.items(), key=lambda item: -item[1])[:_STRAGGLERS_NAMED]

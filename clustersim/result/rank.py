@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from clustersim.engine.clock import TICKS_PER_SECOND
-from clustersim.engine.timeline import State, Timeline
+from clustersim.engine.timeline import Span, State, Timeline
 from clustersim.ops.collectives import Collective
 from clustersim.ops.kernels import Attention, Gemm, Kernel
 from clustersim.plan.memory import levels_by_kernel
@@ -46,7 +46,7 @@ class RankResult:
             (*key, spans, ticks / TICKS_PER_SECOND) for key, (spans, ticks) in self._timeline.totals().items()
         ]
 
-    @property
+    @cached_property
     def compute_s(self) -> float:
         return self._seconds("compute")
 
@@ -75,6 +75,14 @@ class RankResult:
         """Everything on every stream. The intervals of one stream come in order."""
         for state, op, start, end, _ in self._timeline.spans():
             yield Interval(state, op, start / TICKS_PER_SECOND, end / TICKS_PER_SECOND)
+
+    def stage_waits(self) -> Iterator[Interval]:
+        """The waits for other stages alone. They are never replayed, so this is quick."""
+        for entry in self._timeline.log:
+            if isinstance(entry, Span) and entry.state == "stage":
+                yield Interval(
+                    "stage", entry.op, entry.start / TICKS_PER_SECOND, entry.end / TICKS_PER_SECOND
+                )
 
     def parts(self) -> Iterator[Part]:
         """The program's tasks, which tile the time until this rank is done."""

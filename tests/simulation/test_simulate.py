@@ -88,7 +88,7 @@ def test_a_hot_expert_makes_its_group_wait():
         ({"parallel__tensor": 8, "parallel__sequence": True, "batch__micro": 4}, {"tensor": True}, "tensor"),
         (MOE, {"shared_experts": True}, "expert"),
         (MOE, {"experts": True}, "expert"),
-        (MOE | {"overlap__experts": True, "model__moe__top_k": 24}, {"delay_wgrad": True}, "expert"),
+        (MOE | {"overlap__experts": True, "model__moe__top_k": 12}, {"delay_wgrad": True}, "expert"),
     ],
 )
 def test_an_overlap_hides_communication(job, overlap, axis):
@@ -125,3 +125,9 @@ def test_a_saved_schedule_runs_as_a_custom_one_in_the_same_time():
     built_in = run(**job, pipeline__schedule="zbv")
     custom = run(**job, pipeline={"schedule": "custom", "actions": built_in.schedule()})
     assert custom.step_time_s == built_in.step_time_s
+
+
+def test_ranks_that_a_slow_gpu_holds_up_are_not_blamed():
+    built = workload(model__layers=8, parallel={"tensor": 2, "pipeline": 4}, batch__total=16)
+    result = simulate(built, gpus=16, faults=Faults(slow_gpus={5: 0.7}))
+    assert [straggler.rank for straggler in result.stragglers] == [5]

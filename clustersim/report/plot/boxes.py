@@ -53,14 +53,10 @@ def _row(rank: RankResult) -> Iterator[Box]:
 
 def _waits_in_chores(rank: RankResult) -> list[Stretch]:
     """A stage that drains early waits for the rest inside its optimizer step, which is idle time too."""
-    awaited = {
-        op
-        for state, op, _, _, _ in rank.totals
-        if state == "stage" and isinstance(op, Collective) and op.kind != "send_recv"
-    }
-    if not awaited:  # which saves a walk over every kernel
-        return []
-    return [(start, end) for state, op, start, end in rank.intervals() if state == "stage" and op in awaited]
+    waits = rank.stage_waits()
+    return [
+        (start, end) for _, op, start, end in waits if isinstance(op, Collective) and op.kind != "send_recv"
+    ]
 
 
 def _without(waits: list[Stretch], start: float, end: float) -> Iterator[Stretch]:
