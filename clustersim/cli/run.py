@@ -18,6 +18,9 @@ from clustersim.spec.errors import blaming, require
 NoFold = Annotated[
     bool, Option("--no-fold", help="Run every rank operation by operation: slower, and the same answer.")
 ]
+Operators = Annotated[
+    bool, Option("--operators", help="List the kernels and collectives, and the shapes that waste most.")
+]
 Trace = Annotated[
     str | None,
     Option(
@@ -51,6 +54,7 @@ def run(
     seed: options.Seed = 0,
     no_fold: NoFold = False,
     as_json: options.Json = False,
+    operators: Operators = False,
     plot: Plot = None,
     trace: Trace = None,
     trace_ranks: TraceRanks = None,
@@ -87,8 +91,12 @@ def run(
         write_schedule(result, schedule)
 
     if as_json:
-        print_json(result.to_dict())
+        print_json(result.to_dict() | (result.operators().to_dict() if operators else {}))
     else:
+        from clustersim.report.operators import print_operators
         from clustersim.report.summary import print_summary
 
         print_summary(result)
+        if operators:
+            print()
+            print_operators(result.operators())

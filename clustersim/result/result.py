@@ -6,6 +6,7 @@ from typing import Any
 
 from clustersim.plan.plan import Plan
 from clustersim.plan.schedules import schedule_rows
+from clustersim.result.operators import Operators, tabulate_operators
 from clustersim.result.rank import RankResult
 from clustersim.spec.errors import require
 from clustersim.spec.topology import Topology
@@ -74,6 +75,15 @@ class Result:
         """Any rank's times and timeline, whether it was simulated or folded into another."""
         require(0 <= number < self.gpus, "rank", f"there is no rank {number}; use 0 to {self.gpus - 1}")
         return self._ranks[number]
+
+    def operators(self, stage: int | None = None) -> Operators:
+        """A row per distinct kernel and collective of a stage: by default, the one that computes most."""
+        numbers = range(len(self.stages))
+        if stage is None:
+            stage = max(numbers, key=lambda number: self.stages[number].compute_s)
+        require(stage in numbers, "stage", f"there is no stage {stage}; use 0 to {numbers[-1]}")
+        rank = self.stages[stage].rank
+        return tabulate_operators(self._plan, self.topology, rank, self.rank(rank), self.step_time_s)
 
     def schedule(self) -> list[list[str]]:
         """Each pipeline rank's passes in PyTorch's CSV spelling, as `pipeline.actions` takes them."""

@@ -1,0 +1,161 @@
+"""One rank's step, operator by operator: a row for each distinct kernel and each distinct collective."""
+
+from collections import defaultdict
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from clustersim.hardware.attention import library_of
+from clustersim.hardware.host import issue_seconds
+from clustersim.hardware.kernels import Bound, kernel_time, peak_flops
+from clustersim.ops.collectives import Collective
+from clustersim.ops.kernels import Attention, Gemm, Kernel
+from clustersim.ops.shapes import mask_of, single_call
+from clustersim.plan.plan import Plan
+from clustersim.result.rank import RankResult
+from clustersim.result.waste import ideal_seconds, main_cause
+from clustersim.spec.topology import Device, Topology
+from clustersim.spec.units import GIB
+
+_NOTABLE_WASTE = 0.01  # of a kernel's own time; less than this has no cause worth naming
+
+
+@dataclass(frozen=True)
+class KernelRow:
+    """The shape is one call's. Times are of all calls, as they ran in the step."""
+
+    name: str
+    kind: str  # gemm, attention or elementwise
+    shape: str
+    layout: str | None  # a GEMM's transposes, or attention's mask and library
+    dtype: str | None
+    calls: int
+    time_s: float
+    step_fraction: float
+    tflops: float
+    gb_per_s: float
+    peak_fraction: float  # of the dtype's peak FLOP rate, or for elementwise kernels, of memory bandwidth
+    bound: Bound
+    measured: bool  # or else extrapolated by the kernel model
+    wasted_s: float  # against the same work at the device's sustained large-shape rate
+    waste_cause: str | None
+
+
+@dataclass(frozen=True)
+class CollectiveRow:
+    """`bytes` is one call's, and means what size means in nccl-tests."""
+
+    name: str
+    kind: str
+    group: str  # the family of groups, and for a pipeline, the stages that take part
+    ranks: int
+    bytes: float
+    calls: int
+    time_s: float  # transferring, once every member has arrived
+    step_fraction: float
+    busbw_gb_per_s: float
+    exposed_s: float  # holding up compute, which includes waiting for late members of the stage
+
+
+@dataclass(frozen=True)
+class Operators:
+    """What the rank of a stage that computes most ran in a step, costliest first."""
+
+    stage: int
+    rank: int
+    kernels: tuple[KernelRow, ...]
+    collectives: tuple[CollectiveRow, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--operators` adds to `clustersim run --json`."""
+        rows = [*map(asdict, self.kernels), *map(asdict, self.collectives)]
+        return {"operators_stage": self.stage, "operators_rank": self.rank, "operators": rows}
+
+
+@dataclass
+class _Tally:
+    calls: int = 0
+    running_s: float = 0.0
+    issuing_s: float = 0.0
+    exposed_s: float = 0.0
+
+
+def tabulate_operators(
+    plan: Plan, topology: Topology, rank: int, ran: RankResult, step_s: float
+) -> Operators:
+    kernels: dict[Kernel, _Tally] = defaultdict(_Tally)
+    collectives: dict[Collective, _Tally] = defaultdict(_Tally)
+    for state, op, _, spans, seconds in ran.totals:
+        if isinstance(op, Collective) and state == "transfer":
+            collectives[op].calls += spans
+            collectives[op].running_s += seconds
+        elif isinstance(op, Collective) and state == "exposed":
+            collectives[op].exposed_s += seconds
+        elif isinstance(op, Kernel):
+            tally = kernels[single_call(op)]
+            tally.calls += spans * op.calls
+            tally.running_s += seconds
+            tally.issuing_s += spans * sum(issue_seconds(topology.node.host, op))
+
+    kernel_rows = [_kernel_row(plan, topology.device, *each, step_s) for each in kernels.items()]
+    collective_rows = [_collective_row(plan, *each, step_s) for each in collectives.items()]
+    kernel_rows.sort(key=lambda row: (-row.time_s, row.name, row.shape))
+    collective_rows.sort(key=lambda row: (-row.time_s, row.name, row.group, row.bytes))
+    return Operators(ran.pipeline_rank, rank, tuple(kernel_rows), tuple(collective_rows))
+
+
+def _kernel_row(plan: Plan, device: Device, kernel: Kernel, tally: _Tally, step_s: float) -> KernelRow:
+    calls, seconds = tally.calls, tally.running_s
+    each_s = seconds / calls
+    flop_rate, byte_rate = _rate(kernel.flops, each_s), _rate(kernel.bytes, each_s)
+    shape, layout, dtype = kernel.shape, None, None
+    if isinstance(kernel, Gemm):
+        shape = shape.removesuffix(f" {kernel.layout} {kernel.dtype}")
+        layout, dtype = str(kernel.layout), kernel.dtype
+    elif isinstance(kernel, Attention):
+        layout, dtype = f"{mask_of(kernel)} {library_of(device, kernel)}", plan.job.workload.precision.dtype
+    elif kernel.bytes >= GIB:
+        shape = f"{kernel.bytes / GIB:.4g} GiB"
+
+    alone = kernel_time(device, kernel)
+    wasted_s = max(0.0, seconds - calls * ideal_seconds(device, kernel))
+    return KernelRow(
+        name=kernel.name,
+        kind=type(kernel).__name__.lower(),
+        shape=shape,
+        layout=layout,
+        dtype=dtype,
+        calls=calls,
+        time_s=seconds,
+        step_fraction=seconds / step_s,
+        tflops=flop_rate / 1e12,
+        gb_per_s=byte_rate / 1e9,
+        peak_fraction=flop_rate / peak_flops(device, dtype) if dtype else byte_rate / device.memory_bandwidth,
+        bound="launch" if tally.issuing_s > calls * alone.seconds else alone.bound,
+        measured=alone.measured,
+        wasted_s=wasted_s,
+        waste_cause=main_cause(device, kernel, each_s) if wasted_s > _NOTABLE_WASTE * seconds else None,
+    )
+
+
+def _collective_row(plan: Plan, collective: Collective, tally: _Tally, step_s: float) -> CollectiveRow:
+    ranks = plan.grid.groups(collective.group, collective.peers).shape[1]
+    # The share of its size that a collective puts on each link, from nccl-tests' doc/PERFORMANCE.md.
+    others = (ranks - 1) / ranks
+    on_bus = {"all_reduce": 2 * others, "all_gather": others, "reduce_scatter": others, "all_to_all": others}
+    bus_bytes = tally.calls * collective.bytes * on_bus.get(collective.kind, 1.0)
+    return CollectiveRow(
+        name=collective.name,
+        kind=collective.kind,
+        group=" ".join([collective.group, *map(str, collective.peers)]),
+        ranks=ranks,
+        bytes=collective.bytes,
+        calls=tally.calls,
+        time_s=tally.running_s,
+        step_fraction=tally.running_s / step_s,
+        busbw_gb_per_s=_rate(bus_bytes, tally.running_s) / 1e9,
+        exposed_s=tally.exposed_s,
+    )
+
+
+def _rate(amount: float, seconds: float) -> float:
+    return amount / seconds if seconds else 0.0
