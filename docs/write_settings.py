@@ -13,7 +13,7 @@ Workloads and topologies are YAML files of the keys below, nested by their dots.
 a preset to start from.
 
 - `base: NAME` starts from a preset or another file, and changes only what follows.
-- `--set KEY=VALUE` overrides a workload's key, and `--set topology.KEY=VALUE` a topology's. `null` unsets one.
+- `--set KEY=VALUE` overrides a workload's key, and `--set topology.KEY=VALUE` a topology's. `null` unsets.
 - Quantities carry units: `80 GiB`, `400 Gb/s`, `900 GB/s`, `989 TFLOP/s`, `5 us`. Bare numbers are bytes,
   seconds and FLOPs. Case matters, since `Gb` and `GB` are eight times apart.
 - An unknown key is refused, and so is a setting that would do nothing.

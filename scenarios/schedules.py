@@ -1,7 +1,7 @@
 """The timelines of 1F1B, interleaved 1F1B, zero-bubble and DualPipe, beside their published bubbles.
 
-The formulas are from arXiv:2104.04473 and the README of deepseek-ai/DualPipe. They assume free links and equal
-stages, so the model here has a tiny vocabulary.
+The formulas are from arXiv:2104.04473 and the README of deepseek-ai/DualPipe. They assume free links and
+equal stages, so the model here has a tiny vocabulary.
 """
 
 from collections import defaultdict
@@ -58,7 +58,7 @@ for (name, result), (formula, seconds), axes in zip(results.items(), formulas, p
     axes.set_title(f"{name}: {result.step_time_s:.2f} s")
 panels[0].set_xlim(0, max(result.step_time_s for result in results.values()))
 print_table(
-    f"Llama 3 8B's layers on {RANKS} stages; F = {F * 1e3:.1f} ms, B = {B * 1e3:.1f} ms, W = {W * 1e3:.1f} ms",
+    f"Llama 3 8B's layers on {RANKS} stages; F = {F * 1e3:.1f}, B = {B * 1e3:.1f} and W = {W * 1e3:.1f} ms",
     ["schedule", "step (s)", "bubble (s)", "published (s)", "formula", "peak (GiB)"],
     rows,
 )

@@ -1,7 +1,8 @@
 """The gains over 1F1B that the zero-bubble paper measured on A100s (arXiv:2401.10241, table 4).
 
 Its ZB-1p is a searched schedule with 1F1B's memory, for which the handcrafted ZB-H1 stands here. Its
-interleaved runs are assumed to have used blocking sends.
+interleaved runs are assumed to have used blocking sends. Attention is unfused, as the paper's memory figures
+imply: with a fused kernel the smallest model would need half of its 30 GB.
 """
 
 import sys
@@ -35,6 +36,7 @@ def step_time(shape, microbatches, pipeline):
         "overlap.tensor": False,
         "precision": {"dtype": "fp16", "gradients": None},
         "framework.layers": "local",
+        "fusion.attention": "unfused",
     }
     workload = clustersim.load_workload("gpt3-175b", settings)
     return clustersim.simulate(workload, clustersim.load_topology("dgx-a100"), gpus=ranks).step_time_s

@@ -123,13 +123,15 @@ def _overhead_gib(plan: Plan, topology: Topology, variant: RankPlan, peak: int) 
 
 def _stragglers(ranks: Sequence[Rank], results: Sequence[RankResult], step: float) -> tuple[Straggler, ...]:
     longest: dict[int, float] = defaultdict(float)
-    compute = [result.compute_s for result in results]
-    for result, own in zip(results, compute, strict=True):
+    for rank, result in zip(ranks, results, strict=True):
         waited: dict[int, float] = defaultdict(float)
         for _, op, late, _, seconds in result.totals:
-            if late is not None and isinstance(op, Collective) and not op.joins_stages:
-                # A rank that is late without having computed for longer was itself held up.
-                waited[late] += seconds if compute[late] > own * (1 + _NOTABLE_WAIT) else 0
+            if late is None or not isinstance(op, Collective) or op.joins_stages:
+                continue
+            # A rank that is late without being slower, or having more to do, was itself held up.
+            busier = ranks[late].program is not rank.program and results[late].compute_s > result.compute_s
+            if busier or ranks[late].speed < rank.speed:
+                waited[late] += seconds
         for late, seconds in waited.items():
             longest[late] = max(longest[late], seconds)
     worst = sorted(longest.items(), key=lambda item: -item[1])[:_STRAGGLERS_NAMED]
