@@ -9,6 +9,7 @@ from clustersim.spec.training import DTYPE_BYTES, Dtype
 # The usual CUTLASS thread-block tiles. The library picks the fastest, and may split k to fill the SMs.
 _TILES = ((256, 128), (128, 256), (128, 128), (128, 64), (64, 128), (64, 64))
 _SPLITS = (1, 2, 4, 8)
+_WAVES_WORTH_SPLITTING = 2
 _FULL_AREA = 256 * 128
 _FULL_LOADS = 1 / 256 + 1 / 128  # operand elements loaded per multiply-add
 _PARTIAL_SUM_BYTES = 2 * 4  # a split's fp32 output is written, then read to be added up
@@ -32,7 +33,7 @@ def gemm_seconds(device: Device, gemm: Gemm) -> float:
     for rows, columns in _TILES:
         tiles = math.ceil(gemm.m / rows) * math.ceil(gemm.n / columns) * gemm.batch
         slowdown = 1 + kernels.small_tile_cost * ((1 / rows + 1 / columns) / _FULL_LOADS - 1)
-        for splits in _SPLITS:
+        for splits in _SPLITS if tiles < _WAVES_WORTH_SPLITTING * sms else (1,):
             waves = count_waves(tiles * splits, sms, kernels.partial_wave_cost)
             seconds = waves * rows * columns * (per_output * slowdown / splits + startup)
             if splits > 1:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from clustersim.formats.timings.collectives import bus_factor
 from clustersim.hardware.nccl import Spread, choose_algorithm
 from clustersim.hardware.network import Indices, Network
 from clustersim.hardware.traffic import Pattern, link_loads
@@ -83,13 +84,6 @@ def time_collective(
         rate = size / seconds / 1e9 if seconds else 0.0
         rows.append(CollectiveRow(size, seconds, rate, rate * bus_factor(op, gpus), algorithm.name))
     return CollectiveResult(op, topology.name, gpus, tuple(rows))
-
-
-def bus_factor(op: str, ranks: int) -> float:
-    """Bus bandwidth over algorithm bandwidth, as nccl-tests' doc/PERFORMANCE.md defines it."""
-    if op in ("broadcast", "send_recv"):
-        return 1.0
-    return (2 if op == "all_reduce" else 1) * (ranks - 1) / ranks
 
 
 def _members(topology: Topology, gpus: int, nodes: int | None) -> Indices:
