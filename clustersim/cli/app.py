@@ -7,8 +7,10 @@ from typing import Annotated
 
 import typer
 
+from clustersim.cli.calibrate import calibrate
 from clustersim.cli.command import Command
 from clustersim.cli.list import list_
+from clustersim.cli.measure import measure
 from clustersim.cli.run import run
 from clustersim.cli.show import show
 
@@ -21,6 +23,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("run", cls=Command)(run)
+app.command("measure", cls=Command)(measure)
+app.command("calibrate", cls=Command)(calibrate)
 app.command("list", cls=Command)(list_)
 app.command("show", cls=Command)(show)
 
