@@ -7,6 +7,20 @@ device:
   memory: 39.4 GiB  # an estimate of what the driver shows
   memory_bandwidth: 1.555 TB/s  # NVIDIA's A100 data sheet
 
+# Fitted to the all-reduce logs on 8 and 16 GPUs in NetX-lab/Echo; docs/calibration.md has the command.
 node:
-  scale_up: {efficiency: 0.78}
-  nic: {efficiency: 0.657}
+  scale_up: {efficiency: 0.805, latency: 0.709 us}
+  nic: {efficiency: 0.655, latency: 0.679 us}
+
+collectives:
+  latency: 11.8 us
+  local_step: 0.279
+  pipeline_fill: 3.85 MB
+  tree_efficiency: 1.0
+
+calibration:
+  collectives:
+    data:
+      - collectives in a node (9 in nccl_8.log)
+      - collectives across nodes (25 in nccl_16.log)
+    hardware: 300 GB/s scale-up, 200 Gb/s NICs

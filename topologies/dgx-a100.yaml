@@ -2,6 +2,7 @@ version: 1
 description: 8 A100-80GB SXM on NVSwitch, 8 x 200 Gb/s InfiniBand, non-blocking
 
 # Peaks are dense and link rates one-way, from NVIDIA's data sheets as compiled in stas00/ml-engineering.
+# Efficiencies and latencies without a comment are fitted; docs/calibration.md has the commands.
 device:
   name: A100-80GB SXM
   bf16: 312 TFLOP/s
@@ -9,21 +10,22 @@ device:
   memory: 79.1 GiB  # assumed to show as the 80 GB H100 does
   memory_bandwidth: 2.039 TB/s
   kernels:
-    gemm_efficiency: 0.964
+    gemm_efficiency: 0.948
     sustained_share: 0.88  # an estimate; the PCIe card, with less power, keeps 0.82
-    tile_startup: 4.3 us
-    small_tile_cost: 0.262
-    partial_wave_cost: 1.0
-    latency: 3.1 us
-    flash: {efficiency: 0.688, backward_rate: 0.939, startup_keys: 245}
-    cudnn: {efficiency: 0.688, backward_rate: 0.939, startup_keys: 245}  # an estimate: as flash
+    tile_startup: 4.92 us
+    small_tile_cost: 0.255
+    partial_wave_cost: 0.709
+    exposed_output: 0.27  # an estimate, from the PCIe card's weight gradients
+    latency: 3.07 us
+    flash: {efficiency: 0.688, backward_rate: 0.937, startup_keys: 243}
+    cudnn: {efficiency: 0.688, backward_rate: 0.937, startup_keys: 243}  # an estimate: as flash
     workspace: 4 MiB
 
 node:
   gpus: 8
-  scale_up: {bandwidth: 300 GB/s, efficiency: 0.705, latency: 0.392 us}
+  scale_up: {bandwidth: 300 GB/s, efficiency: 0.702, latency: 0.392 us}
   nics: 8
-  nic: {bandwidth: 200 Gb/s, efficiency: 0.92, latency: 0.6 us}
+  nic: {bandwidth: 200 Gb/s, efficiency: 0.92, latency: 0.6 us}  # efficiency and latency are estimates
   host: {bandwidth: 25 GB/s}  # an estimate: 80% of PCIe 4 x16
 
 # 40-port switches, so 20 nodes to a leaf.
@@ -34,7 +36,21 @@ fabric:
 
 collectives:
   latency: 10.8 us
-  local_step: 0.29
-  pipeline_fill: 4.13 MB
-  ll_bandwidth: 91 GB/s
+  local_step: 0.281
+  pipeline_fill: 4.09 MB
+  ll_bandwidth: 90.9 GB/s
   send_efficiency: 0.943
+
+calibration:
+  gemm:
+    data:
+      - GEMM bursts (1,800 of A100-SXM4-80GB in gemm-bursts.csv)
+    hardware: 312 TFLOP/s, 108 SMs, 2.039 TB/s
+  attention:
+    data:
+      - FlashAttention-2 (12 of A100-80GB in attention.csv)
+    hardware: 312 TFLOP/s, 108 SMs, 2.039 TB/s
+  collectives:
+    data:
+      - collectives in a node (252 of A100-SXM4-80GB in nccl-one-node.csv)
+    hardware: 300 GB/s scale-up, 200 Gb/s NICs

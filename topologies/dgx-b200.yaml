@@ -2,6 +2,7 @@ version: 1
 description: 8 B200 on NVSwitch, 8 x 400 Gb/s, rail-optimised non-blocking fat tree
 
 # Peaks are dense and link rates one-way, from NVIDIA's data sheets as compiled in stas00/ml-engineering.
+# Efficiencies and latencies without a comment are fitted; docs/calibration.md has the commands.
 device:
   name: B200
   bf16: 2250 TFLOP/s
@@ -10,24 +11,24 @@ device:
   memory: 178 GiB  # an estimate of what the driver shows of the nominal 180
   memory_bandwidth: 8 TB/s
   kernels:
-    gemm_efficiency: 0.74
-    sustained_share: 0.684
+    gemm_efficiency: 0.742
+    sustained_share: 0.681
     fp8_efficiency: 0.98  # best GEMMs of 3,433 FP8 and 1,745 BF16 TFLOP/s (stas00/ml-engineering)
-    grouped_efficiency: 0.9
-    tile_startup: 0.287 us
-    small_tile_cost: 0.274
-    partial_wave_cost: 0.026
-    exposed_output: 0.534
-    latency: 2.38 us
+    grouped_efficiency: 0.898
+    tile_startup: 0.0717 us
+    small_tile_cost: 0.276
+    partial_wave_cost: 0.0322
+    exposed_output: 0.569
+    latency: 2.37 us
     attention: cudnn
     flash: {efficiency: 0.2}  # an estimate: FlashAttention-2 uses only Ampere's instructions
-    cudnn: {efficiency: 0.741, backward_rate: 0.877, wide_head_rate: 0.811, startup_keys: 27}
+    cudnn: {efficiency: 0.751, backward_rate: 0.882, wide_head_rate: 0.814, startup_keys: 71.8}
 
 node:
   gpus: 8
-  scale_up: {bandwidth: 900 GB/s, efficiency: 0.774, latency: 0.608 us}
+  scale_up: {bandwidth: 900 GB/s, efficiency: 0.773, latency: 0.608 us}
   nics: 8
-  nic: {bandwidth: 400 Gb/s, efficiency: 0.92, latency: 0.6 us}
+  nic: {bandwidth: 400 Gb/s, efficiency: 0.92, latency: 0.6 us}  # efficiency and latency are estimates
   host: {bandwidth: 50 GB/s}  # an estimate: 80% of PCIe 5 x16
 
 fabric:
@@ -36,9 +37,24 @@ fabric:
   nodes_per_pod: 256
 
 collectives:
-  latency: 8.72 us
+  latency: 8.71 us
   local_step: 0.5
-  pipeline_fill: 4.2 MB
+  pipeline_fill: 4.19 MB
   ll_bandwidth: 280 GB/s
-  send_efficiency: 0.75
+  send_efficiency: 0.751
   in_switch_efficiency: 0.497
+
+calibration:
+  gemm:
+    data:
+      - GEMM bursts (2,394 of B200 in gemm-bursts.csv)
+      - sustained GEMMs (603 of b200 in training-kernels.csv)
+    hardware: 4500 FP8 and 2250 TFLOP/s, 148 SMs, 8 TB/s
+  attention:
+    data:
+      - cuDNN attention (46 of b200 in training-kernels.csv)
+    hardware: 4500 FP8 and 2250 TFLOP/s, 148 SMs, 8 TB/s
+  collectives:
+    data:
+      - collectives in a node (252 of B200 in nccl-one-node.csv)
+    hardware: 900 GB/s scale-up, 400 Gb/s NICs

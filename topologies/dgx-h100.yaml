@@ -2,6 +2,7 @@ version: 1
 description: 8 H100 SXM on NVSwitch, 8 x 400 Gb/s, rail-optimised non-blocking fat tree
 
 # Peaks are dense and link rates one-way, from NVIDIA's data sheets as compiled in stas00/ml-engineering.
+# Efficiencies and latencies without a comment are fitted; docs/calibration.md has the commands.
 device:
   name: H100 SXM
   bf16: 989 TFLOP/s
@@ -10,23 +11,23 @@ device:
   memory: 79.1 GiB  # as the driver shows it (deepseek-ai/profile-data)
   memory_bandwidth: 3.35 TB/s
   kernels:
-    gemm_efficiency: 0.834
+    gemm_efficiency: 0.829
     sustained_share: 0.82  # an estimate
     fp8_efficiency: 0.88  # best GEMMs of 1,403 FP8 and 795 BF16 TFLOP/s (stas00/ml-engineering)
-    tile_startup: 0.526 us
-    small_tile_cost: 0.026
-    partial_wave_cost: 0.548
-    latency: 2.7 us
+    tile_startup: 0.644 us
+    small_tile_cost: 0.219
+    partial_wave_cost: 0.01
+    latency: 2.5 us
     attention: cudnn
     flash: {efficiency: 0.392, backward_rate: 0.848, startup_keys: 240}
     # Heads of 192 run at full rate, and backward at 0.85 of forward, in deepseek-ai/profile-data.
-    cudnn: {efficiency: 0.604, backward_rate: 0.85, wide_head_rate: 1.0, startup_keys: 181}
+    cudnn: {efficiency: 0.604, backward_rate: 0.85, wide_head_rate: 1.0, startup_keys: 185}
 
 node:
   gpus: 8
-  scale_up: {bandwidth: 450 GB/s, efficiency: 0.829, latency: 0.352 us}
+  scale_up: {bandwidth: 450 GB/s, efficiency: 0.821, latency: 0.352 us}
   nics: 8
-  nic: {bandwidth: 400 Gb/s, efficiency: 0.92, latency: 0.6 us}
+  nic: {bandwidth: 400 Gb/s, efficiency: 0.92, latency: 0.6 us}  # efficiency and latency are estimates
   host: {bandwidth: 50 GB/s}  # an estimate: 80% of PCIe 5 x16
 
 # The DGX SuperPOD: 64-port switches, so 32 nodes to a leaf and 2,048 GPUs in two tiers.
@@ -37,8 +38,23 @@ fabric:
 
 collectives:
   latency: 5.79 us
-  local_step: 0.457
-  pipeline_fill: 4.86 MB
+  local_step: 0.474
+  pipeline_fill: 3.55 MB
   ll_bandwidth: 153 GB/s
-  send_efficiency: 0.867
+  send_efficiency: 0.869
   in_switch_efficiency: 0.598
+
+calibration:
+  gemm:
+    data:
+      - GEMM bursts (2,394 of H100 80GB HBM3 in gemm-bursts.csv)
+    hardware: 1979 FP8 and 989 TFLOP/s, 132 SMs, 3.35 TB/s
+  attention:
+    data:
+      - cuDNN attention (6 of H100-SXM in attention.csv)
+      - FlashAttention-2 (18 of H100-SXM in attention.csv)
+    hardware: 1979 FP8 and 989 TFLOP/s, 132 SMs, 3.35 TB/s
+  collectives:
+    data:
+      - collectives in a node (252 of H100 80GB HBM3 in nccl-one-node.csv)
+    hardware: 450 GB/s scale-up, 400 Gb/s NICs

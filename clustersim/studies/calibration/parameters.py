@@ -24,18 +24,17 @@ class Parameter(NamedTuple):
         return value_of(topology, self.key) or math.sqrt(self.low * self.high)
 
 
-def _share(key: str, firmness: float = 1.0) -> Parameter:
-    return Parameter(key, 0.01, 1.0, firmness)
+def _share(key: str) -> Parameter:
+    return Parameter(key, 0.01, 1.0)
 
 
 LATENCY = Parameter("device.kernels.latency", 0.5e-6, 50e-6)
 MEMORY_EFFICIENCY = _share("device.kernels.memory_efficiency")
+GEMM_EFFICIENCY = _share("device.kernels.gemm_efficiency")
 SUSTAINED_SHARE = _share("device.kernels.sustained_share")
 FP8_EFFICIENCY = _share("device.kernels.fp8_efficiency")
 
 GEMM_CURVE = (
-    # Sustained timings show only its product with the sustained share. Being firm, it lets that one move.
-    _share("device.kernels.gemm_efficiency", firmness=3),
     Parameter("device.kernels.tile_startup", 0.02e-6, 50e-6),
     Parameter("device.kernels.small_tile_cost", 0.01, 2.0),
     _share("device.kernels.partial_wave_cost"),

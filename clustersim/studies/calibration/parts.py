@@ -51,8 +51,11 @@ def stages(topology: Topology, timings: Timings) -> list[Stage[Any]]:
         return Stage(name, "attention", known.attention_parameters(library), chosen, kernel_errors)
 
     of_memory = (known.MEMORY_EFFICIENCY, known.LATENCY)
-    of_bursts = (*known.GEMM_CURVE, *known.GEMM_VARIANTS)
-    of_sustained = (known.SUSTAINED_SHARE, known.EXPOSED_OUTPUT, *of_bursts)
+    of_any_gemm = (*known.GEMM_CURVE, *known.GEMM_VARIANTS)
+    of_bursts = (known.GEMM_EFFICIENCY, *of_any_gemm)
+    # Sustained timings show only the product of the burst rate and the share, so the share moves if it can.
+    too_fast = sustained and _outrun_bursts(topology, sustained)
+    of_sustained = (known.SUSTAINED_SHARE, known.EXPOSED_OUTPUT, *(of_bursts if too_fast else of_any_gemm))
     every: list[Stage[Any]] = [
         Stage("memory-bound kernels", "elementwise", of_memory, elementwise, kernel_errors),
         Stage("GEMM bursts", "gemm", of_bursts, bursts, kernel_errors),
@@ -87,6 +90,11 @@ def fit_stage(topology: Topology, stage: Stage[_Timing], settled: set[str]) -> F
         unseen=tuple(each.key for each in free if each.key not in values),
         at_limit=space.at_limit(point),
     )
+
+
+def _outrun_bursts(topology: Topology, gemms: Sequence[KernelTiming]) -> bool:
+    as_bursts = [timing._replace(sustained=False) for timing in gemms]
+    return bool(np.average(kernel_errors(topology, as_bursts), weights=[each.seconds for each in gemms]) > 0)
 
 
 def _is_seen(alone: Space, stage: Stage[_Timing]) -> bool:
