@@ -2,6 +2,8 @@
 
 import random
 
+import networkx as nx
+
 from clustersim import Faults, InputError, load_topology, simulate
 from clustersim.spec.job import fewest_gpus
 from clustersim.spec.workload import Workload
@@ -42,11 +44,12 @@ def _draw(rng):
         except InputError:
             continue
     slow = {rng.randrange(gpus): rng.uniform(0.5, 1) for _ in range(rng.choice([0, 1, 1, 3]))}
+    slow_nics = {rng.randrange(gpus): 0.4} if rng.random() < 0.15 else {}
     return {
         "workload": Workload.from_dict(settings),
-        "topology": _topology(rng),
+        "topology": _topology(rng, gpus),
         "gpus": gpus,
-        "faults": Faults(slow_gpus=slow),
+        "faults": Faults(slow_gpus=slow, slow_nics=slow_nics),
         "seed": rng.randrange(100),
     }
 
@@ -166,18 +169,63 @@ def _options(rng):
     ]
 
 
-def _topology(rng):
-    gpus = rng.choice([2, 4, 4, 8])
-    overrides = {
-        "node.gpus": gpus,
-        "node.nics": rng.choice([gpus, gpus // 2, 1]),
-        "node.nic.bandwidth": rng.choice(["40 Gb/s", "400 Gb/s"]),
+def _topology(rng, ranks):
+    settings = {
         "node.host.launch": rng.choice([0, 2e-6, 2e-5]),
         "node.host.library_call": rng.choice([0, 1e-5, 1e-4]),
-        "fabric.wiring": rng.choice(["rail", "top_of_rack"]),
-        "fabric.nodes_per_leaf": rng.choice([1, 2]),
-        "fabric.nodes_per_pod": rng.choice([2, 4, 64]),
-        "fabric.leaf_oversubscription": rng.choice([1, 4]),
-        "fabric.pod_oversubscription": rng.choice([1, 2]),
+        "fabric.routing": rng.choice(["spread", "spread", "minimal", "ecmp"]),
+        "collectives.algorithm": rng.choice(
+            ["auto", "auto", "auto", "ring", "tree", "hierarchical", "direct"]
+        ),
     }
-    return load_topology("dgx-h100", overrides)
+    placements = [
+        {},
+        {},
+        {"order": "dp-tp-cp-pp"},
+        {"scatter": "gpus"},
+        {"gpus": rng.sample(range(ranks + 2), ranks)},
+    ]
+    if rng.random() < 0.15:
+        return load_topology(
+            "dgx-h100", settings | {"graph": _graph(rng, ranks + 2), "placement": rng.choice(placements)}
+        )
+
+    gpus = rng.choice([2, 4, 4, 8])
+    settings["placement"] = rng.choice([*placements, {"scatter": "nodes"}, {"gpus_per_node": gpus - 1}])
+    settings["node"] = {"gpus": gpus, "nics": rng.choice([gpus, gpus // 2, 1])}
+    settings["node.nic.bandwidth"] = rng.choice(["40 Gb/s", "400 Gb/s"])
+    if kind := rng.choice([None, None, "mesh", "pcie_tree", "torus"]):
+        settings |= {"node.scale_up.kind": kind, "collectives.in_switch_efficiency": None}
+    tree = {
+        "nodes_per_pod": rng.choice([2, 4, 64]),
+        "leaf_oversubscription": rng.choice([1, 4]),
+        "pod_oversubscription": rng.choice([1, 2]),
+    }
+    wiring = {"wiring": rng.choice(["rail", "top_of_rack"])}
+    dragonfly = {
+        "kind": "dragonfly",
+        "nodes_per_pod": None,
+        "leaves_per_group": 3,
+        "local_links": 2,
+        "global_links": 1,
+    }
+    fabrics = [tree | wiring, tree | wiring, tree | {"kind": "rail_only"}, dragonfly | wiring]
+    return load_topology(
+        "dgx-h100", settings | {"fabric": rng.choice(fabrics) | {"nodes_per_leaf": rng.choice([1, 2])}}
+    )
+
+
+def _graph(rng, gpus):
+    """Unequal nodes of mixed devices, on a ring of switches."""
+    graph = nx.MultiGraph()
+    graph.add_nodes_from(range(gpus), kind="gpu")
+    graph.nodes[rng.randrange(gpus)]["device"] = "dgx-b200"
+    node = 0
+    for gpu in range(gpus):
+        node += rng.random() < 0.3
+        graph.add_edge(gpu, f"node{node}", bandwidth="200 GB/s", tier="scale_up")
+        graph.add_edge(gpu, f"switch{node % 4}", bandwidth="25 GB/s")
+    nx.add_cycle(
+        graph, [f"switch{number}" for number in range(4)], bandwidth="25 GB/s", cables=2, tier="ring"
+    )
+    return graph

@@ -7,8 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from clustersim.ops.hashing import mix
+
 Indices = NDArray[np.int64]
 Colours = NDArray[np.uint64]
+ClassLoads = dict[int, tuple[float, list[tuple[int, float]]]]
 
 _LOAD_BITS = 40  # loads that agree this far are the same sum in another order
 
@@ -50,9 +53,7 @@ class Folding:
     links: Classes
     groups: list[Classes]  # by family
 
-    def class_loads(
-        self, family: int, pattern: LinkLoads
-    ) -> dict[int, tuple[float, list[tuple[int, float]]]]:
+    def class_loads(self, family: int, pattern: LinkLoads) -> ClassLoads:
         """For each class of group: one group's largest load, and what the whole class puts on one link of
         each class."""
         groups = self.groups[family]
@@ -83,20 +84,20 @@ def fold(rank_kinds: Indices, links: int, families: Sequence[Family]) -> Folding
     A colour is a 64-bit hash, and a multiset of colours is the sum of their hashes. Loads are relative to a
     link's capacity, so links need no colour to start from.
     """
-    ranks = _mix(rank_kinds.astype(np.uint64))
+    ranks = mix(rank_kinds.astype(np.uint64))
     link_colours = np.zeros(links, np.uint64)
-    groups = [_mix(_mix(family.kind.astype(np.uint64)) + np.uint64(n)) for n, family in enumerate(families)]
+    groups = [mix(mix(family.kind.astype(np.uint64)) + np.uint64(n)) for n, family in enumerate(families)]
     labels = [[_label(p.load, n) for n, p in enumerate(family.patterns)] for family in families]
     distinct = 0
     while True:
-        ranks, new_links = _mix(ranks), _mix(link_colours)
+        ranks, new_links = mix(ranks), mix(link_colours)
         for number, family in enumerate(families):
-            colours = _mix(groups[number]) + _mix(ranks[family.groups]).sum(axis=1, dtype=np.uint64)
+            colours = mix(groups[number]) + mix(ranks[family.groups]).sum(axis=1, dtype=np.uint64)
             for pattern, label in zip(family.patterns, labels[number], strict=True):
-                np.add.at(colours, pattern.group, _mix(link_colours[pattern.link] ^ label))
+                np.add.at(colours, pattern.group, mix(link_colours[pattern.link] ^ label))
             for pattern, label in zip(family.patterns, labels[number], strict=True):
-                np.add.at(new_links, pattern.link, _mix(colours[pattern.group] ^ label))
-            ranks[family.groups] += _mix(colours)[:, None]
+                np.add.at(new_links, pattern.link, mix(colours[pattern.group] ^ label))
+            ranks[family.groups] += mix(colours)[:, None]
             groups[number] = colours
         link_colours = new_links
         before, distinct = distinct, sum(_count(colours) for colours in (ranks, link_colours, *groups))
@@ -112,13 +113,4 @@ def _count(colours: Colours) -> int:
 def _label(loads: NDArray[np.float64], pattern: int) -> Colours:
     dropped = np.uint64(52 - _LOAD_BITS)
     rounded = (loads.view(np.uint64) + (np.uint64(1) << dropped - np.uint64(1))) >> dropped
-    return _mix(_mix(rounded) + np.uint64(pattern))
-
-
-def _mix(values: Colours) -> Colours:
-    """The SplitMix64 finaliser."""
-    mixed: Colours = values + np.uint64(0x9E3779B97F4A7C15)
-    mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    mixed ^= mixed >> np.uint64(31)
-    return mixed
+    return mix(mix(rounded) + np.uint64(pattern))

@@ -1,7 +1,7 @@
 """What each GPU did, and when. Replayed stretches are stored once and expanded on demand."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -52,11 +52,40 @@ class Replayed(NamedTuple):
     member: int
     origin: int
 
+    def outcomes(self) -> Iterator[tuple[Outcome, int]]:
+        """Each segment's outcome, with the time from which its spans count."""
+        for outcome, entries in zip(self.course.outcomes[: self.segments], self.course.entries, strict=False):
+            yield outcome, self.origin + min(entries)
+
 
 @dataclass
 class Timeline:
     log: list[Span | Replayed] = field(default_factory=list)
     task_ends: list[int] = field(default_factory=list)
+
+    def transfers(self, wanted: Collection[Collective], repeats: bool) -> Iterator[Span]:
+        """The transfers of some collectives. Without `repeats`, a replayed segment shows only once."""
+        within: dict[Outcome, list[Span]] = {}
+        empty: set[tuple[Course, int]] = set()
+        for entry in self.log:
+            if isinstance(entry, Span):
+                if entry.state == "transfer" and entry.op in wanted:
+                    yield entry
+            elif (entry.course, entry.segments) not in empty:
+                found = False
+                for outcome, origin in entry.outcomes():
+                    if outcome not in within:
+                        own = outcome.spans[entry.member]
+                        within[outcome] = [
+                            span for span in own if span.state == "transfer" and span.op in wanted
+                        ]
+                    elif not repeats:
+                        continue
+                    for span in within[outcome]:
+                        found = True
+                        yield span._replace(start=span.start + origin, end=span.end + origin)
+                if not found:
+                    empty.add((entry.course, entry.segments))
 
     def spans(self) -> Iterator[Span]:
         """Every span. Those of one stream come in order."""
@@ -64,10 +93,7 @@ class Timeline:
             if isinstance(entry, Span):
                 yield entry
                 continue
-            for outcome, entries in zip(
-                entry.course.outcomes[: entry.segments], entry.course.entries, strict=False
-            ):
-                origin = entry.origin + min(entries)
+            for outcome, origin in entry.outcomes():
                 for state, op, start, end, late in outcome.spans[entry.member]:
                     yield Span(state, op, start + origin, end + origin, late)
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TypeVar
 
+from clustersim.formats.graphs import with_networkx_read, without_wiring
 from clustersim.formats.megatron import read_workload_overrides, workload_from_args
 from clustersim.formats.presets import Kind, preset_files
 from clustersim.formats.settings import Settings, merged, read_overrides, value_at, with_keys
@@ -40,13 +41,23 @@ def load_workload(source: str | Path, overrides: Mapping[str, object] | None = N
 
 
 def load_topology(source: str | Path, overrides: Mapping[str, object] | None = None) -> Topology:
-    """A cluster from a preset's name or a YAML file, with overrides such as `{"node.nics": 4}`."""
+    """A cluster from a preset's name or a YAML file, with overrides such as `{"node.nics": 4}`.
+
+    The override `graph` may be a NetworkX graph, which takes the place of the source's wiring.
+    """
     path = _locate(source, "topologies", Path())
-    return _load(Topology, "topologies", path, str(source), read_overrides(overrides, Topology))
+    return _load(
+        Topology,
+        "topologies",
+        path,
+        str(source),
+        read_overrides(with_networkx_read(overrides or {}), Topology),
+    )
 
 
 def _load(spec: type[_Spec], kind: Kind, path: Path, label: str, overrides: Settings) -> _Spec:
-    settings = with_keys({"name": path.stem} | _read_settings(path, kind, ()), overrides)
+    changes = _with_devices_read(with_keys({}, overrides), Path(), ())
+    settings = _laid_over({"name": path.stem} | _read_settings(path, kind, ()), changes)
     try:
         return spec.from_dict(with_tables_read(settings, Path()))
     except InputError as error:
@@ -83,11 +94,29 @@ def _read_settings(path: Path, kind: Kind, derived: tuple[Path, ...]) -> Setting
             return workload_from_args(read_text(path)).model_dump(exclude_unset=True)
         settings = _checked_document(read_text(path), kind)
         settings = _with_topology_located(with_tables_read(settings, path.parent), path.parent)
+        chain = (*derived, path)
+        settings = _with_devices_read(settings, path.parent, chain)
         if (base := settings.pop("base", None)) is None:
             return settings
-        chain = (*derived, path)
-        inherited = _read_settings(_base_file(base, kind, chain), kind, chain)
-        return merged({key: inherited[key] for key in inherited if key not in _NOT_INHERITED}, settings)
+        inherited = _read_settings(_linked_file("base", base, kind, path.parent, chain), kind, chain)
+        return _laid_over({key: inherited[key] for key in inherited if key not in _NOT_INHERITED}, settings)
+
+
+def _laid_over(under: Settings, over: Settings) -> Settings:
+    return merged(without_wiring(under) if over.get("graph") else under, over)
+
+
+def _with_devices_read(settings: Settings, folder: Path, chain: tuple[Path, ...]) -> Settings:
+    """Each of `other_devices` may name the topology whose device it is."""
+
+    def read(other: object) -> object:
+        if not (isinstance(other, dict) and isinstance(other.get("device"), str)):
+            return other
+        path = _linked_file("other_devices", other["device"], "topologies", folder, chain)
+        return other | {"device": _read_settings(path, "topologies", chain).get("device")}
+
+    others = settings.get("other_devices")
+    return settings | {"other_devices": list(map(read, others))} if isinstance(others, list) else settings
 
 
 def _checked_document(text: str, kind: Kind) -> Settings:
@@ -108,16 +137,16 @@ def _checked_document(text: str, kind: Kind) -> Settings:
     return document
 
 
-def _base_file(base: object, kind: Kind, chain: tuple[Path, ...]) -> Path:
-    require(isinstance(base, str), "base", "must be one preset's name, or one file")
+def _linked_file(key: str, name: object, kind: Kind, folder: Path, chain: tuple[Path, ...]) -> Path:
+    require(isinstance(name, str), key, "must be one preset's name, or one file")
     try:
-        path = _locate(str(base), kind, chain[-1].parent)
+        path = _locate(str(name), kind, folder)
     except InputError as error:
-        raise InputError("base", str(error)) from None
+        raise InputError(key, str(error)) from None
     if any(path.samefile(file) for file in chain):
         cycle = " -> ".join(file.name for file in (*chain, path))
-        raise InputError("base", f"makes a cycle ({cycle}); remove one base")
-    require(len(chain) < limits.YAML_DEPTH, "base", f"is nested past the limit of {limits.YAML_DEPTH} files")
+        raise InputError(key, f"makes a cycle ({cycle}); remove one {key}")
+    require(len(chain) < limits.YAML_DEPTH, key, f"is nested past the limit of {limits.YAML_DEPTH} files")
     return path
 
 

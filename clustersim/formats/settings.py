@@ -28,6 +28,13 @@ def with_keys(settings: Settings, dotted: Mapping[str, Any]) -> Settings:
     return settings
 
 
+def without_key(settings: Settings, key: str) -> Settings:
+    name, _, rest = key.partition(".")
+    if rest and isinstance(settings.get(name), dict):
+        return settings | {name: without_key(settings[name], rest)}
+    return {each: value for each, value in settings.items() if each != key}
+
+
 def value_at(settings: Settings, key: str) -> Any:
     value: Any = settings
     for name in key.split("."):

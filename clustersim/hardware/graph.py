@@ -4,59 +4,136 @@ Interchangeable switches (a node's NVSwitches, a pod's spines) are one vertex an
 traffic spread in proportion to capacity that is exact, and it keeps a route to a handful of links.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from itertools import combinations
 
 import networkx as nx
 
-from clustersim.spec.topology import Link, Topology
+from clustersim.hardware.torus import Torus
+from clustersim.spec.fabric import SCALE_UP, Fabric, Graph, Link
+from clustersim.spec.topology import Topology
 
-Part = Literal["gpu", "switch", "nic", "leaf", "spine", "core"]
-Vertex = tuple[Part, int]
-Tier = Literal["scale_up", "nic", "leaf", "spine", "core"]
-
-HEIGHT: dict[Part, int] = {"gpu": 0, "switch": 1, "nic": 1, "leaf": 2, "spine": 3, "core": 4}
+NIC = "nic"  # the tier of a GPU's way to its NIC, which is no cable
 
 
 @dataclass(frozen=True, eq=False)
 class Trunk:
     """The cables between two vertices, kept on the edge as `trunk`."""
 
-    tier: Tier
+    tier: str
     bandwidth: float  # of payload, over all cables, each way
     latency: float
-    cables: float
+    cables: float = 1
+
+    @classmethod
+    def of(cls, tier: str, link: Link, cables: float = 1) -> "Trunk":
+        return cls(tier, link.payload * cables, link.latency, cables)
 
 
-def build_graph(topology: Topology, gpus: int) -> "nx.Graph[Vertex]":
-    node, fabric = topology.node, topology.fabric
-    graph: nx.Graph[Vertex] = nx.Graph()
-    graph.add_nodes_from(("gpu", gpu) for gpu in range(gpus))
+def installed_gpus(topology: Topology, needed: int) -> int:
+    """A job gets whole nodes, except that a torus is cut to its size."""
+    node = topology.node
+    if topology.graph:
+        return len(topology.graph.gpus)
+    if node.scale_up.kind == "torus" and node.scale_up.shape is None and needed <= node.gpus:
+        return needed
+    return -(-needed // node.gpus) * node.gpus
 
-    def connect(lower: Part, upper: Part, parents: list[int], trunk: Trunk) -> int:
-        graph.add_edges_from((((lower, child), (upper, up)) for child, up in enumerate(parents)), trunk=trunk)
-        return max(parents) + 1
 
-    def cables(tier: Tier, link: Link, count: float = 1) -> Trunk:
-        return Trunk(tier, link.bandwidth * link.efficiency * count, link.latency, count)
+def build_graph(topology: Topology, gpus: int) -> "nx.Graph[str]":
+    """The GPUs are the first vertices, in order."""
+    if topology.graph:
+        return _users_graph(topology.graph)
+    graph: nx.Graph[str] = nx.empty_graph(f"gpu{gpu}" for gpu in range(gpus))
+    _add_scale_up(graph, topology, gpus)
+    if gpus > topology.node.gpus:
+        _add_fabric(graph, topology, gpus)
+    return graph
 
-    nodes = connect(
-        "gpu", "switch", [gpu // node.gpus for gpu in range(gpus)], cables("scale_up", node.scale_up)
+
+def _connect(graph: "nx.Graph[str]", lower: str, upper: str, parents: list[int], trunk: Trunk) -> int:
+    """Join each vertex of one kind to its parent, and return the number of parents."""
+    graph.add_edges_from(
+        ((f"{lower}{child}", f"{upper}{up}") for child, up in enumerate(parents)), trunk=trunk
     )
-    if nodes == 1:
-        return graph
-    gpus_per_nic = node.gpus // node.nics
-    nics = connect("gpu", "nic", [gpu // gpus_per_nic for gpu in range(gpus)], cables("nic", node.nic))
+    return max(parents) + 1
 
+
+def _pair(graph: "nx.Graph[str]", kind: str, pairs: Iterable[tuple[int, int]], trunk: Trunk) -> None:
+    graph.add_edges_from(((f"{kind}{one}", f"{kind}{other}") for one, other in pairs), trunk=trunk)
+
+
+def _add_scale_up(graph: "nx.Graph[str]", topology: Topology, gpus: int) -> None:
+    scale_up, size = topology.node.scale_up, min(gpus, topology.node.gpus)
+    trunk = Trunk.of(SCALE_UP, scale_up)
+    if scale_up.kind == "switch":
+        _connect(graph, "gpu", "switch", [gpu // size for gpu in range(gpus)], trunk)
+    elif scale_up.kind == "pcie_tree":
+        per_node = -(-size // scale_up.gpus_per_switch)
+        parents = [gpu // size * per_node + gpu % size // scale_up.gpus_per_switch for gpu in range(gpus)]
+        switches = _connect(graph, "gpu", "switch", parents, trunk)
+        _connect(graph, "switch", "root", [switch // per_node for switch in range(switches)], trunk)
+    else:
+        within = list(
+            Torus.of(scale_up, size).neighbours()
+            if scale_up.kind == "torus"
+            else combinations(range(size), 2)
+        )
+        _pair(
+            graph, "gpu", ((first + a, first + b) for first in range(0, gpus, size) for a, b in within), trunk
+        )
+
+
+def _add_fabric(graph: "nx.Graph[str]", topology: Topology, gpus: int) -> None:
+    node, fabric = topology.node, topology.fabric
+    gpus_per_nic = node.gpus // node.nics
+    nics = _connect(
+        graph, "gpu", "nic", [gpu // gpus_per_nic for gpu in range(gpus)], Trunk.of(NIC, node.nic)
+    )
     rails = node.nics if fabric.wiring == "rail" else 1
     leaf_of_nic = [nic // node.nics // fabric.nodes_per_leaf * rails + nic % rails for nic in range(nics)]
-    leaves = connect("nic", "leaf", leaf_of_nic, cables("leaf", node.nic))
+    leaves = _connect(graph, "nic", "leaf", leaf_of_nic, Trunk.of("leaf", node.nic))
+    if fabric.kind == "dragonfly":
+        _add_dragonfly(graph, fabric, node.nic, leaves)
+        return
 
+    planes = 1 if fabric.kind == "fat_tree" else rails
+    if leaves == planes:
+        return
     uplinks = fabric.nodes_per_leaf * node.nics / rails / fabric.leaf_oversubscription
     leaves_per_pod = fabric.nodes_per_pod // fabric.nodes_per_leaf * rails if fabric.nodes_per_pod else leaves
-    pod_of_leaf = [leaf // leaves_per_pod for leaf in range(leaves)]
-    pods = connect("leaf", "spine", pod_of_leaf, cables("spine", node.nic, uplinks))
-    if pods > 1:
-        pod_uplinks = uplinks * leaves_per_pod / fabric.pod_oversubscription
-        connect("spine", "core", [0] * pods, cables("core", node.nic, pod_uplinks))
+    spine_of_leaf = [leaf // leaves_per_pod * planes + leaf % planes for leaf in range(leaves)]
+    spines = _connect(graph, "leaf", "spine", spine_of_leaf, Trunk.of("spine", node.nic, uplinks))
+    if spines > planes:
+        trunk = Trunk.of("core", node.nic, uplinks * leaves_per_pod / planes / fabric.pod_oversubscription)
+        _connect(graph, "spine", "core", [spine % planes for spine in range(spines)], trunk)
+
+
+def _add_dragonfly(graph: "nx.Graph[str]", fabric: Fabric, link: Link, leaves: int) -> None:
+    """A group is a full mesh, and a switch shares its global cables among its counterparts in the others."""
+    size = fabric.leaves_per_group
+    while -(-leaves // size) > size * fabric.global_links + 1:
+        size *= 2
+    groups = -(-leaves // size)
+    for tier, cables, cliques, peers in (
+        ("local", fabric.local_links, [range(g * size, (g + 1) * size) for g in range(groups)], size - 1),
+        ("global", fabric.global_links, [range(s, groups * size, size) for s in range(size)], groups - 1),
+    ):
+        pairs = (pair for clique in cliques for pair in combinations(clique, 2))
+        _pair(graph, "leaf", pairs, Trunk.of(tier, link, cables / max(peers, 1)))
+
+
+def _users_graph(given: Graph) -> "nx.Graph[str]":
+    graph: nx.Graph[str] = nx.empty_graph(given.gpus + given.switches)
+    for link in given.links:
+        for name in link.connect:
+            trunk = Trunk.of(link.tier, link, link.cables)
+            if graph.has_edge(name, link.to):  # parallel links are loaded in proportion to capacity
+                other = graph.edges[name, link.to]["trunk"]
+                latency = max(trunk.latency, other.latency)
+                trunk = Trunk(
+                    other.tier, trunk.bandwidth + other.bandwidth, latency, trunk.cables + other.cables
+                )
+            graph.add_edge(name, link.to, trunk=trunk)
     return graph

@@ -13,6 +13,7 @@ from clustersim.spec.topology import Topology
 
 NEGLIGIBLE_BYTES = 1024  # a message this small is all latency, and loads no link
 _BYTES_PER_CHANNEL = 32 * 1024  # small messages use fewer channels, and so fewer SMs
+_MOST_SENT_TO_DIRECTLY = 1024  # there is a flow for every pair
 _RING = Pattern("ring")
 
 
@@ -35,18 +36,24 @@ _IN_SWITCH_TRIPS = 25 / 0.6
 
 
 class Spread(NamedTuple):
-    """How a group lies on the cluster."""
+    """How a group lies on the cluster. Near is within a node, and far is between nodes."""
 
     ranks: int
     nodes: int
-    fewest_per_node: int
-    fabric_latency: float
+    even: bool  # every node has as many members
+    near_latency: float
+    far_latency: float
+    near_rate: float  # of one member
+    far_rate: float  # of a node's members together
+    structure: str  # of a node: a kind of scale-up domain, or "graph"
+    grid: tuple[int, ...]  # the sides of the part of a torus that the group fills, if it does
 
 
 class Algorithm(NamedTuple):
     name: str
     pattern: Pattern | None
-    volume: float  # bytes that the pattern moves, flags included
+    moved: float  # bytes of data that the pattern moves
+    volume: float  # what they cost links, in bytes: flags and inefficiency included
     latency: float  # all the time in which it does not load links
     sms: int
     in_memory: float  # seconds of each member's memory bandwidth
@@ -63,29 +70,36 @@ class _Candidate(NamedTuple):
     pattern: Pattern
     moved: float
     latency: float
+    efficiency: float = 1.0  # against a ring's rate on the same link
+    links: int = 1  # that a member sends on at once, for each that a ring uses
+    automatic: bool = True  # False: only if the user asks for it
 
 
 def choose_algorithm(collective: Collective, spread: Spread, topology: Topology) -> Algorithm:
-    library, node = topology.collectives, topology.node
-    rate = node.scale_up.payload
-    if spread.nodes > 1:
-        rate = min(rate, node.nic.payload * min(spread.fewest_per_node, node.nics))
+    library = topology.collectives
+    rate = min(spread.near_rate, spread.far_rate if spread.nodes > 1 else math.inf)
     ll_limit = min(library.ll_bandwidth, _LL_FABRIC_BANDWIDTH if spread.nodes > 1 else math.inf)
 
     def polling(each: _Candidate) -> float:
-        return each.moved / ll_limit if each.protocol is _LL else 0.0
+        return each.moved / each.efficiency / ll_limit if each.protocol is _LL else 0.0
+
+    def volume(each: _Candidate) -> float:
+        return each.moved / each.efficiency / each.protocol.payload
 
     def estimate(each: _Candidate) -> float:
-        return each.latency + max(each.moved / each.protocol.payload / rate, polling(each))
+        return each.latency + max(volume(each) / each.links / rate, polling(each))
 
-    best = min(_candidates(collective, spread, topology), key=estimate)
+    candidates = list(_candidates(collective, spread, topology))
+    asked_for = [each for each in candidates if each.name == library.algorithm]
+    best = min(asked_for or [each for each in candidates if each.automatic], key=estimate)
     sms = library.send_sms if collective.kind in ("send_recv", "shift") else library.sms
     sms = min(sms, math.ceil(collective.bytes / spread.ranks / _BYTES_PER_CHANNEL))
     memory_passes = {"on_host": 0, "to_host": 1, "from_host": 1, "send_recv": 1}.get(collective.kind, 2)
     return Algorithm(
-        best.name if best.name in ("copy", "in-switch") else f"{best.name} {best.protocol.name}",
+        best.name if best.name in ("copy", "in_switch") else f"{best.name} {best.protocol.name}",
         best.pattern if collective.bytes > NEGLIGIBLE_BYTES else None,
-        best.moved / best.protocol.payload,
+        best.moved,
+        volume(best),
         library.latency + best.latency,
         0 if collective.group == "self" else sms if collective.sms is None else collective.sms,
         memory_passes * best.moved / topology.device.achieved_bandwidth,
@@ -100,56 +114,84 @@ def _candidates(collective: Collective, spread: Spread, topology: Topology) -> I
         return
     for protocol in (_LL, _LL128, _SIMPLE):
         if kind not in ("send_recv", "shift", "all_to_all"):
-            yield _ring(collective, spread, topology, protocol)
+            yield from _ring_and_its_kin(collective, spread, topology, protocol)
         elif protocol is not _LL128:  # sends and receives do not have it
             yield _direct(collective, spread, topology, protocol)
         if kind == "all_reduce" and spread.nodes > 1:
             yield _tree(collective, spread, topology, protocol)
     if kind == "all_reduce" and spread.nodes == 1 and (share := topology.collectives.in_switch_efficiency):
         # Each GPU sends its whole buffer to be summed, and then its own slice of the sum to be copied to all.
-        sent = collective.bytes * (1 + 1 / spread.ranks)
-        volume = sent * topology.node.scale_up.efficiency / share
-        yield _Candidate("in-switch", _SIMPLE, _RING, volume, _IN_SWITCH_TRIPS * _near(topology))
+        sent, efficiency = (
+            collective.bytes * (1 + 1 / spread.ranks),
+            share / topology.node.scale_up.efficiency,
+        )
+        yield _Candidate(
+            "in_switch", _SIMPLE, _RING, sent, _IN_SWITCH_TRIPS * spread.near_latency, efficiency
+        )
 
 
-def _ring(collective: Collective, spread: Spread, topology: Topology, protocol: _Protocol) -> _Candidate:
+def _ring_and_its_kin(
+    collective: Collective, spread: Spread, topology: Topology, protocol: _Protocol
+) -> Iterator[_Candidate]:
+    """Each member sends all but its own slice, once to gather or scatter and twice to all-reduce."""
     ranks, nodes = spread.ranks, spread.nodes
     laps = 2 if collective.kind == "all_reduce" else 1
-    moved = collective.bytes * (1 if collective.kind == "broadcast" else laps * (ranks - 1) / ranks)
-    lap = (ranks - nodes) * protocol.ring_near * _near(topology)
-    lap += (nodes - 1) * protocol.ring_far * spread.fabric_latency
-    latency = laps * lap + _staging(collective.bytes / ranks, topology, protocol)
-    return _Candidate("ring", protocol, _RING, moved, latency)
+    whole = laps * collective.bytes
+    moved = whole if collective.kind == "broadcast" else whole * (ranks - 1) / ranks
+    near, far = protocol.ring_near * spread.near_latency, protocol.ring_far * spread.far_latency
+    staging = _staging(collective.bytes / ranks, spread, topology, protocol)
+
+    def latency(near_hops: float, far_hops: float) -> float:
+        return laps * (near_hops * near + far_hops * far) + staging
+
+    yield _Candidate("ring", protocol, _RING, moved, latency(ranks - nodes, nodes - 1))
+    if spread.grid:
+        hops, pattern = sum(side - 1 for side in spread.grid), Pattern("grid", sides=spread.grid)
+        yield _Candidate(
+            "by_dimension", protocol, pattern, moved, latency(hops, 0), links=2 * len(spread.grid)
+        )
+    if collective.kind == "broadcast":
+        return
+    if ranks <= _MOST_SENT_TO_DIRECTLY:
+        on_mesh = spread.structure == "mesh" and nodes == 1
+        yield _Candidate(
+            "direct",
+            protocol,
+            Pattern("all_to_all"),
+            whole,
+            latency(nodes == 1, nodes > 1),
+            automatic=on_mesh,
+        )
+    if spread.even and 1 < nodes < ranks:
+        hierarchy = Pattern("hierarchy")
+        yield _Candidate(
+            "hierarchical", protocol, hierarchy, whole, latency(ranks / nodes - 1, nodes - 1), automatic=False
+        )
 
 
 def _tree(collective: Collective, spread: Spread, topology: Topology, protocol: _Protocol) -> _Candidate:
     """Up and down a chain within each node and a binary tree between nodes. It loads links as a ring does."""
-    chain = (spread.ranks / spread.nodes - 1) * protocol.tree_near * _near(topology)
-    climb = math.log2(spread.nodes) * protocol.tree_far * spread.fabric_latency
-    moved = 2 * collective.bytes / topology.collectives.tree_efficiency
-    return _Candidate("tree", protocol, _RING, moved, 2 * (chain + climb))
+    chain = (spread.ranks / spread.nodes - 1) * protocol.tree_near * spread.near_latency
+    climb = math.log2(spread.nodes) * protocol.tree_far * spread.far_latency
+    efficiency = topology.collectives.tree_efficiency
+    return _Candidate("tree", protocol, _RING, 2 * collective.bytes, 2 * (chain + climb), efficiency)
 
 
 def _direct(collective: Collective, spread: Spread, topology: Topology, protocol: _Protocol) -> _Candidate:
-    moved, latency = collective.bytes, protocol.ring_far * spread.fabric_latency
+    latency, efficiency = protocol.ring_far * spread.far_latency, 1.0
     if spread.nodes == 1:
-        latency = protocol.ring_near * _near(topology)
+        latency = protocol.ring_near * spread.near_latency
         if not collective.fanout:  # DeepEP has kernels of its own
-            moved /= topology.collectives.send_efficiency
+            efficiency = topology.collectives.send_efficiency
     pattern = Pattern("pair" if collective.kind == "send_recv" else "shift")
     if collective.kind == "all_to_all":
         pattern = Pattern("all_to_all", collective.shares, collective.fanout, collective.homeward)
-        latency += _staging(collective.bytes / spread.ranks, topology, protocol)
-    return _Candidate("direct", protocol, pattern, moved, latency)
+        latency += _staging(collective.bytes / spread.ranks, spread, topology, protocol)
+    return _Candidate("direct", protocol, pattern, collective.bytes, latency, efficiency)
 
 
-def _staging(own_slice: float, topology: Topology, protocol: _Protocol) -> float:
+def _staging(own_slice: float, spread: Spread, topology: Topology, protocol: _Protocol) -> float:
     """Time off the links: a rank copies its own slice, and buffers fill before they drain. LL's are tiny."""
     library = topology.collectives
     fill = min(own_slice, library.pipeline_fill) if protocol is not _LL else 0.0
-    return (library.local_step * own_slice + fill) / topology.node.scale_up.payload
-
-
-def _near(topology: Topology) -> float:
-    """From a GPU to the scale-up switch, and on to another."""
-    return 2 * topology.node.scale_up.latency
+    return (library.local_step * own_slice + fill) / spread.near_rate

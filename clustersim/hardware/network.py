@@ -1,102 +1,193 @@
-"""Routes between GPUs, found for many pairs at once."""
+"""A cluster's links as arrays, and the way that a flow takes from one GPU to another."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
 
+import networkx as nx
 import numpy as np
 from numpy.typing import NDArray
 
-from clustersim.hardware.graph import HEIGHT, build_graph
+from clustersim.hardware.graph import NIC, Trunk, build_graph, installed_gpus
+from clustersim.hardware.routing import Floats, Hops, Indices, Router, TorusRouter
+from clustersim.hardware.torus import Torus
+from clustersim.ops.hashing import mix
+from clustersim.spec.errors import did_you_mean, require
+from clustersim.spec.fabric import SCALE_UP
 from clustersim.spec.topology import Topology
 
-Indices = NDArray[np.int64]
-Floats = NDArray[np.float64]
+__all__ = ["HOST", "Floats", "Indices", "Network"]
 
-
-class Hops(NamedTuple):
-    """An entry for each link that each flow crosses."""
-
-    flow: Indices
-    link: Indices
+HOST = "host"
+_DETOURS = {"local": 1, "global": 2}  # a dragonfly's adaptive routing
+_BUILT_TIERS = (SCALE_UP, NIC, "leaf", "spine", "core", "local", "global")
 
 
 class Network:
-    """A cluster's links, numbered: edge e of the graph is link 2e going up and 2e + 1 coming down.
+    """A lane is a trunk, or under ECMP one of its cables. Lane n is link 2n one way, and 2n + 1 back.
 
     After those come each GPU's two links to and from its host, and each host's memory.
     """
 
-    def __init__(self, topology: Topology, gpus: int) -> None:
-        self.topology, self.gpus = topology, gpus
-        self.graph = build_graph(topology, gpus)
-        self.node_of = np.arange(gpus) // topology.node.gpus
-
-        number = {vertex: index for index, vertex in enumerate(self.graph)}  # GPUs come first
-        edges = [
-            (number[low], number[high], data["trunk"])
-            for low, neighbours in self.graph.adjacency()
-            for high, data in neighbours.items()
-            if HEIGHT[low[0]] < HEIGHT[high[0]]
-        ]
-        lower = np.array([edge[0] for edge in edges])
-        self._upper = np.array([edge[1] for edge in edges])
-        bandwidth = np.array([edge[2].bandwidth for edge in edges])
-        self._latency = np.array([edge[2].latency for edge in edges])
-        # The scale-up domains and the fabric are each a forest, so a vertex has one edge up in each.
-        in_fabric = np.array([edge[2].tier != "scale_up" for edge in edges], dtype=np.int64)
-        self._edge_up = np.full((2, len(number)), -1)
-        self._edge_up[in_fabric, lower] = np.arange(len(edges))
-
-        host = topology.node.host
-        self._host_links = 2 * len(edges)
-        self.bandwidth: Floats = np.concatenate(
-            [
-                bandwidth.repeat(2),
-                np.full(2 * gpus, host.bandwidth),
-                np.full(self.node_of[-1] + 1, host.memory_bandwidth),
-            ]
+    def __init__(
+        self,
+        topology: Topology,
+        gpus: int,
+        seed: int = 0,
+        slow_links: Mapping[str, float] | None = None,
+        slow_nics: Mapping[int, float] | None = None,
+    ) -> None:
+        """`gpus` are needed, and more may be installed. `slow_nics` are those of the GPUs so numbered."""
+        self.topology, self.gpus, self._seed = topology, installed_gpus(topology, gpus), seed
+        self.graph = build_graph(topology, self.gpus)
+        self.vertices = list(self.graph)
+        number = {vertex: index for index, vertex in enumerate(self.vertices)}
+        edges: list[tuple[str, str, Trunk]] = list(self.graph.edges(data="trunk"))
+        self.trunks: list[Trunk] = [trunk for _, _, trunk in edges]
+        self.ends = np.array([(number[one], number[other]) for one, other, _ in edges], np.int64).reshape(
+            -1, 2
         )
-        # A trunk as wide as all that feeds it can never be the bottleneck, so nothing contends for it.
-        fed = np.bincount(self._upper, bandwidth, len(number))[lower]
-        self.can_saturate = np.ones(len(self.bandwidth), dtype=bool)
-        self.can_saturate[: self._host_links] = ((lower < gpus) | (bandwidth < fed * (1 - 1e-12))).repeat(2)
+
+        kinds = {trunk: index for index, trunk in enumerate(dict.fromkeys(self.trunks))}
+        kind = np.array([kinds[trunk] for trunk in self.trunks], np.int64)
+        named = [link.tier for link in topology.graph.links] if topology.graph else _BUILT_TIERS
+        self.tiers = [tier for tier in dict.fromkeys(named) if any(trunk.tier == tier for trunk in kinds)]
+        self.tier_of_edge = np.array([self.tiers.index(trunk.tier) for trunk in kinds], np.int64)[kind]
+        self.cables: Floats = np.array([float(trunk.cables) for trunk in kinds])[kind]
+        self._latency = np.array([trunk.latency for trunk in kinds])[kind]
+        width = np.array([trunk.bandwidth for trunk in kinds])[kind] * self._speeds(
+            slow_links or {}, slow_nics or {}
+        )
+
+        in_node = np.array([trunk.tier == SCALE_UP for trunk in kinds], bool)[kind]
+        adaptive = topology.fabric.routing == "spread" and not topology.graph
+        detours = np.array([_DETOURS.get(trunk.tier, 0) * adaptive for trunk in kinds], np.int64)[kind]
+        self.node_of = self._find_nodes(in_node)
+        self.torus, self._inner = self._inner_router(np.flatnonzero(in_node), width, detours)
+        # A graph of the user's may lead from one node to another through any link.
+        outer = np.flatnonzero(~in_node | bool(topology.graph))
+        self._outer = Router(len(number), outer, self.ends, width, detours)
+        self._lay_out_links(width)
 
     def route(self, source: Indices, target: Indices) -> Hops:
+        fabric, hashes = self.topology.fabric, None
+        copies = fabric.flows_per_pair
+        source, target = source.repeat(copies), target.repeat(copies)
         flows = np.arange(len(source))
+        if fabric.routing == "ecmp":
+            hashes = _hashed((source * self.gpus + target) * copies + flows % copies, self._seed)
         relay = np.where(
             self.node_of[source] == self.node_of[target], target, self._on_rail_of(source, target)
         )
-        legs = [*self._climb(0, flows, source, relay), *self._climb(1, flows, relay, target)]
-        empty = np.zeros(0, np.int64)
-        return Hops(*(np.concatenate([empty, *(leg[column] for leg in legs)]) for column in (0, 1)))
+        hops = Hops.joined(
+            self._inner.route(flows, source, relay, hashes) + self._outer.route(flows, relay, target, hashes)
+        )
+        if hashes is None:
+            return hops
+        edge = hops.link // 2
+        lane = self._first_lane[edge] + _hashed(hashes[hops.flow], hops.link) % self._lanes[edge]
+        return Hops(hops.flow // copies, 2 * lane + hops.link % 2, hops.share / copies)
 
     def latency(self, source: Indices, target: Indices) -> float:
         """The longest time that a message takes between any of these pairs."""
         hops = self.route(source, target)
-        return float(np.bincount(hops.flow, self._latency[hops.link // 2], minlength=1).max())
+        return float(
+            np.bincount(
+                hops.flow, hops.share * self._latency[self.edge_of_link[hops.link]], minlength=1
+            ).max()
+        )
 
     def host_link(self, gpus: Indices, to_host: bool) -> Indices:
-        return self._host_links + 2 * gpus + (0 if to_host else 1)
+        return len(self.edge_of_link) + 2 * gpus + (0 if to_host else 1)
 
     def host_memory(self, gpus: Indices) -> Indices:
-        return self._host_links + 2 * self.gpus + self.node_of[gpus]
+        return len(self.edge_of_link) + 2 * self.gpus + self.node_of[gpus]
+
+    def name(self, link: int) -> str:
+        if link < len(self.edge_of_link):
+            edge = self.edge_of_link[link]
+            tail, head = (self.vertices[end] for end in self.ends[edge, :: -1 if link % 2 else 1])
+            cable = f" cable {link // 2 - self._first_lane[edge]}" if self._lanes[edge] > 1 else ""
+            return f"{tail} > {head}{cable}"
+        gpu, from_host = divmod(link - len(self.edge_of_link), 2)
+        if gpu >= self.gpus:
+            return f"memory of host {link - len(self.edge_of_link) - 2 * self.gpus}"
+        return f"host > {self.vertices[gpu]}" if from_host else f"{self.vertices[gpu]} > host"
+
+    def _speeds(self, slow_links: Mapping[str, float], slow_nics: Mapping[int, float]) -> Floats:
+        speeds = np.ones(len(self.ends))
+        if slow_links:
+            pairs = [(self.vertices[one], self.vertices[other]) for one, other in self.ends.tolist()]
+            edge_named = {f"{a}-{b}": edge for edge, pair in enumerate(pairs) for a, b in (pair, pair[::-1])}
+            for name, speed in slow_links.items():
+                if name not in edge_named:
+                    near = [each for each in edge_named if each.startswith(name.partition("-")[0] + "-")]
+                    hint = did_you_mean(name, (near or list(edge_named))[-6:])
+                    require(False, "slow_links", f"there is no link {name!r}; {hint}")
+                speeds[edge_named[name]] *= speed
+        for gpu, speed in slow_nics.items():
+            outward = np.array([self.trunks[edge].tier != SCALE_UP for edge in range(len(speeds))], bool)
+            slowed = outward & (self.ends == gpu).any(axis=1)
+            require(
+                slowed.any(), "slow_nics", f"GPU {gpu} has no NIC in this job; it needs more than one node"
+            )
+            if not self.topology.graph:  # the NIC's own cable, which neighbouring GPUs may share
+                slowed = (self.ends[:, 0] == self.ends[slowed, 1]) & outward
+            speeds[slowed] *= speed
+        return speeds
+
+    def _find_nodes(self, in_node: NDArray[np.bool_]) -> Indices:
+        if not self.topology.graph:
+            return np.arange(self.gpus) // self.topology.node.gpus
+        joined: nx.Graph[int] = nx.empty_graph(self.gpus)
+        joined.add_edges_from(self.ends[in_node].tolist())
+        node_of = np.zeros(self.gpus, np.int64)
+        for node, members in enumerate(nx.connected_components(joined)):
+            node_of[[member for member in members if member < self.gpus]] = node
+        return node_of
+
+    def _inner_router(
+        self, edges: Indices, width: Floats, detours: Indices
+    ) -> tuple[Torus | None, Router | TorusRouter]:
+        node = self.topology.node
+        if node.scale_up.kind != "torus":
+            return None, Router(len(self.vertices), edges, self.ends, width, detours)
+        torus = Torus.of(node.scale_up, min(self.gpus, node.gpus))
+        return torus, TorusRouter(torus, self.gpus, edges, self.ends)
+
+    def _lay_out_links(self, width: Floats) -> None:
+        hashed = self.topology.fabric.routing == "ecmp"
+        self._lanes = np.maximum(1, np.round(self.cables * hashed)).astype(np.int64)
+        self._first_lane = np.cumsum(self._lanes) - self._lanes
+        self.edge_of_link = np.arange(len(width)).repeat(2 * self._lanes)
+        host = self.topology.node.host
+        at_hosts = [
+            np.full(2 * self.gpus, host.bandwidth),
+            np.full(self.node_of.max() + 1, host.memory_bandwidth),
+        ]
+        self.bandwidth: Floats = np.concatenate([(width / self._lanes)[self.edge_of_link], *at_hosts])
+        self.tier_of_link = np.full(len(self.bandwidth), len(self.tiers))
+        self.tier_of_link[: len(self.edge_of_link)] = self.tier_of_edge[self.edge_of_link]
+        self.tiers.append(HOST)
+
+        # A switch's uplink that is as wide as all that feeds it can never be the bottleneck.
+        children = np.flatnonzero(self._outer.link_up >= 0)
+        up = self._outer.link_up[children]
+        fed = np.bincount(self.ends.ravel()[up ^ 1], width[up // 2], len(self.vertices))
+        ample = np.zeros(len(width), bool)
+        ample[up // 2] = (children >= self.gpus) & (width[up // 2] >= fed[children] * (1 - 1e-12))
+        self.can_saturate = np.ones(len(self.bandwidth), bool)
+        self.can_saturate[: len(self.edge_of_link)] = ~(ample & (self._lanes == 1))[self.edge_of_link]
 
     def _on_rail_of(self, source: Indices, target: Indices) -> Indices:
         """The GPU that a flow leaves its node from: NCCL's PXN first moves it to the target's rail."""
         node = self.topology.node
-        if self.topology.fabric.wiring != "rail":
+        if self.topology.graph or self.topology.fabric.wiring != "rail":
             return source
         gpus_per_nic = node.gpus // node.nics
         relay = source - source % node.gpus + target % node.gpus
-        return np.where(
-            (relay // gpus_per_nic == source // gpus_per_nic) | (relay >= self.gpus), source, relay
-        )
+        return np.where(relay // gpus_per_nic == source // gpus_per_nic, source, relay)
 
-    def _climb(self, forest: int, flows: Indices, source: Indices, target: Indices) -> list[Hops]:
-        """Both ends of each flow go up a tree, level by level, until they meet."""
-        hops = []
-        while (apart := source != target).any():
-            flows = flows[apart]
-            up, down = self._edge_up[forest, source[apart]], self._edge_up[forest, target[apart]]
-            hops += [Hops(flows, 2 * up), Hops(flows, 2 * down + 1)]
-            source, target = self._upper[up], self._upper[down]
-        return hops
+
+def _hashed(values: Indices, salt: Indices | int) -> Indices:
+    """Non-negative numbers that look random and depend only on their arguments."""
+    salted = mix(mix(values.astype(np.uint64)) + np.asarray(salt).astype(np.uint64))
+    return (salted >> np.uint64(1)).astype(np.int64)

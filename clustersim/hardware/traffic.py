@@ -1,21 +1,24 @@
-"""Who sends how much to whom in each pattern of traffic, and the load that this puts on links."""
+"""Who sends how much to whom within a group, in each pattern of traffic."""
 
 import math
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from clustersim.hardware.network import Floats, Indices, Network
+from clustersim.hardware.network import Floats, Indices
 from clustersim.ops.collectives import Fanout
 
 
 class Pattern(NamedTuple):
     """Traffic within a group, per byte that an algorithm moves."""
 
-    name: Literal["ring", "shift", "pair", "all_to_all", "to_host", "from_host", "on_host"]
+    name: Literal[
+        "ring", "hierarchy", "grid", "shift", "pair", "all_to_all", "to_host", "from_host", "on_host"
+    ]
     shares: tuple[float, ...] | None = None
     fanout: Fanout | None = None
     homeward: bool = False
+    sides: tuple[int, ...] = ()  # of a grid
 
 
 class Flows(NamedTuple):
@@ -26,80 +29,73 @@ class Flows(NamedTuple):
     share: Floats
 
 
-def placements(network: Network, groups: Indices) -> tuple[Indices, Indices]:
-    """The distinct ways in which groups lie on nodes, as each member's node from 0, and each group's way."""
-    nodes = network.node_of[groups]
-    relative = np.cumsum(np.diff(nodes, axis=1, prepend=nodes[:, :1]) != 0, axis=1)
-    if (relative == relative[0]).all():
-        return relative[:1], np.zeros(len(groups), np.int64)
-    ways, way_of_group = np.unique(relative, axis=0, return_inverse=True)
-    return ways, way_of_group.ravel()
-
-
-def link_loads(network: Network, groups: Indices, pattern: Pattern) -> tuple[Indices, Indices, Floats]:
-    """Each group's seconds per byte on each link that could hold it back: group, link and load."""
-    if pattern.name in ("to_host", "from_host", "on_host"):
-        gpus = groups[:, 0]
-        used = [network.host_memory(gpus)]
-        if pattern.name != "on_host":
-            used.append(network.host_link(gpus, to_host=pattern.name == "to_host"))
-        link = np.concatenate(used)
-        return np.tile(np.arange(len(groups)), len(used)), link, 1 / network.bandwidth[link]
-
-    ways, way_of_group = placements(network, groups)
-    links = len(network.bandwidth)
-    keys, shares = [], []
-    for way, nodes in enumerate(ways):
-        chosen, flows = np.flatnonzero(way_of_group == way), _flows(pattern, nodes)
-        source, target = groups[chosen][:, flows.source].ravel(), groups[chosen][:, flows.target].ravel()
-        hops = network.route(source, target)
-        kept = network.can_saturate[hops.link]
-        group, flow = np.divmod(hops.flow[kept], max(len(flows.share), 1))
-        # The way back retraces the way out, relays included.
-        keys.append(chosen[group] * links + (hops.link[kept] ^ pattern.homeward))
-        shares.append(flows.share[flow])
-    pairs, entry = np.unique(np.concatenate(keys), return_inverse=True)
-    group, link = np.divmod(pairs, links)
-    return group, link, np.bincount(entry, np.concatenate(shares), len(pairs)) / network.bandwidth[link]
-
-
-def _flows(pattern: Pattern, nodes: Indices) -> Flows:
-    members = np.arange(len(nodes))
+def flows_within(pattern: Pattern, nodes: Indices, mesh: bool) -> Flows:
+    """`nodes` is each member's node, numbered in order of appearance."""
+    size, members = len(nodes), np.arange(len(nodes))
     if pattern.name == "pair":
-        return Flows(members[:1], members[1:], np.ones(1))
-    if pattern.name == "shift" or (pattern.name == "ring" and nodes[-1] in (0, len(nodes) - 1)):
-        return Flows(members, np.roll(members, -1), np.ones(len(nodes)))
-    if pattern.name == "ring":
-        return _rings(np.split(members, np.flatnonzero(np.diff(nodes)) + 1))
-    shares = np.array(pattern.shares) if pattern.shares else np.full(len(nodes), 1 / len(nodes))
-    matrix = (
-        _deduplicated(shares, nodes, pattern.fanout) if pattern.fanout else np.tile(shares, (len(nodes), 1))
-    )
+        return _evenly(members[:1], members[1:], 1)
+    if pattern.name == "shift" or (pattern.name == "ring" and nodes.max() == size - 1):
+        return _evenly(members, np.roll(members, -1), 1)
+    if pattern.name == "grid":
+        return _grid(pattern.sides)
+    if pattern.name in ("ring", "hierarchy"):
+        count = int(nodes.max()) + 1
+        return _rings(_by_node(nodes), 1 if pattern.name == "ring" else (count - 1) / count, mesh)
+    shares = np.array(pattern.shares) if pattern.shares else np.full(size, 1 / size)
+    matrix = _deduplicated(shares, nodes, pattern.fanout) if pattern.fanout else np.tile(shares, (size, 1))
     np.fill_diagonal(matrix, 0)
     source, target = np.nonzero(matrix)
     return Flows(source, target, matrix[source, target])
 
 
-def _rings(on_node: list[Indices]) -> Flows:
-    """NCCL's rings: with k members on a node there are k of them, and each leaves through another member."""
+def _evenly(source: Indices, target: Indices, share: float) -> Flows:
+    return Flows(source, target, np.full(len(source), float(share)))
+
+
+def _together(parts: list[Flows]) -> Flows:
+    return Flows(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+
+
+def _by_node(nodes: Indices) -> list[Indices]:
+    return np.split(np.argsort(nodes, kind="stable"), np.cumsum(np.bincount(nodes))[:-1])
+
+
+def _rings(on_node: list[Indices], crossing: float, mesh: bool) -> Flows:
+    """NCCL's rings: with k members on a node there are k of them, and each leaves through another member.
+
+    On a mesh each ring visits the members in another order, so that every link is used.
+    """
     parts = []
     for here, following in zip(on_node, on_node[1:] + on_node[:1], strict=True):
         count = len(here)
-        if count > 1:
-            parts.append(Flows(here, np.roll(here, -1), np.full(count, 1 - 1 / count)))
-        lanes = np.arange(math.lcm(count, len(following)))
-        parts.append(
-            Flows(here[lanes % count], following[lanes % len(following)], np.full(len(lanes), 1 / len(lanes)))
-        )
-    return Flows(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+        inside = 1 if len(on_node) == 1 else 1 - 1 / count
+        turns = range(1, count if mesh else min(count, 2))
+        parts += [_evenly(here, np.roll(here, -turn), inside / len(turns)) for turn in turns]
+        if len(on_node) > 1:
+            lanes = np.arange(math.lcm(count, len(following)))
+            parts.append(
+                _evenly(here[lanes % count], following[lanes % len(following)], crossing / len(lanes))
+            )
+    return _together(parts)
+
+
+def _grid(sides: tuple[int, ...]) -> Flows:
+    """Rings both ways along every dimension at once, each with its own part of the data."""
+    members = np.arange(math.prod(sides)).reshape(sides[::-1])
+    share = 1 / (2 * len(sides))
+    turns = [(axis, sign) for axis in range(len(sides)) for sign in (1, -1)]
+    return _together(
+        [_evenly(members.ravel(), np.roll(members, sign, axis).ravel(), share) for axis, sign in turns]
+    )
 
 
 def _deduplicated(shares: Floats, nodes: Indices, fanout: Fanout) -> Floats:
     """DeepEP's two hops: once to the sender's counterpart on each node that wants an item, then within it."""
     size = len(nodes)
     matrix = np.zeros((size, size))
-    on_node = np.split(np.arange(size), np.flatnonzero(np.diff(nodes)) + 1)
-    slot = np.concatenate([np.arange(len(members)) for members in on_node])
+    on_node, slot = _by_node(nodes), np.zeros(size, np.int64)
+    for members in on_node:
+        slot[members] = np.arange(len(members))
     wanted = np.array([_reached(share * fanout.width, fanout.width / size, fanout) for share in shares])
     for node, members in enumerate(on_node):
         counterpart = members[slot % len(members)]

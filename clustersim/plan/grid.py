@@ -48,7 +48,14 @@ class Grid:
     def size(self, family: Group) -> int:
         return int(self.groups(family).shape[1])
 
+    def turns(self, order: str | None) -> Ranks:
+        """Where each rank comes when ranks are listed along the axes of `order`, fastest first."""
+        if order is None:
+            return np.arange(self._dense.size)
+        axes = [_DENSE_AXES[name][0] for name in reversed(order.split("-"))]
+        return np.argsort(self._dense.transpose(axes).ravel())
+
     def ranks_at(self, pipeline_rank: int, expert_rank: int | None = None) -> Ranks:
         if expert_rank is None:
-            return self._dense[pipeline_rank, :].ravel()
+            return np.ravel(self._dense[pipeline_rank])
         return self._expert[pipeline_rank, :, expert_rank].ravel()

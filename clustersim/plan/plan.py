@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from clustersim.model.transformer import Transformer
 from clustersim.model.unit import Unit
-from clustersim.ops.steps import Allocate, Program
+from clustersim.ops.collectives import Collective
+from clustersim.ops.steps import Allocate, Program, collectives_of
 from clustersim.plan.chunk import Chunk, build_chunk
 from clustersim.plan.grid import Grid, Ranks
 from clustersim.plan.program import ProgramBuilder, Setting
@@ -25,6 +27,10 @@ class RankPlan:
     resident: list[Allocate]
     program: Program
 
+    @cached_property
+    def collectives(self) -> list[Collective]:
+        return collectives_of(self.program)
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -34,6 +40,9 @@ class Plan:
     schedule: Schedule
     variants: list[RankPlan]
     variant_of_rank: Ranks
+
+    def of_rank(self, rank: int) -> RankPlan:
+        return self.variants[int(self.variant_of_rank[rank])]
 
 
 def make_plan(job: Job, workspace_bytes: int = 0, seed: int = 0) -> Plan:

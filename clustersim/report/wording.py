@@ -71,7 +71,9 @@ def layout(result: Result) -> str:
 
 
 def fullest_stage(result: Result) -> tuple[int, StageResult]:
-    return max(enumerate(result.stages), key=lambda numbered: numbered[1].required_gib)
+    return max(
+        enumerate(result.stages), key=lambda numbered: numbered[1].required_gib - numbered[1].capacity_gib
+    )
 
 
 def shortfall(result: Result) -> str:

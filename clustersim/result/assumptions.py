@@ -1,17 +1,17 @@
 """Names every factor between the hardware's nominal figures and a result, and what each rests on."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import get_args
 
-from clustersim.engine.inputs import Rank
+from clustersim.spec.faults import Faults
 from clustersim.spec.measured import Evidence, Part
 from clustersim.spec.topology import Topology
 
 ESTIMATE = "data-sheet estimate"
-_SLOW_RANKS_NAMED = 8
+_SLOW_PARTS_NAMED = 8
 
 
-def name_assumptions(topology: Topology, ranks: Sequence[Rank]) -> tuple[str, ...]:
+def name_assumptions(topology: Topology, faults: Faults) -> tuple[str, ...]:
     host = topology.node.host
     lines = [
         *_kernel_factors(topology),
@@ -20,9 +20,12 @@ def name_assumptions(topology: Topology, ranks: Sequence[Rank]) -> tuple[str, ..
         f"{_us(host.library_call)} to issue a GEMM or collective",
         f"the allocator reserves {topology.device.allocator_slack:.0%} more than its peak",
     ]
-    if slow := [f"rank {rank.number} at {rank.speed:g}" for rank in ranks if rank.speed != 1]:
-        more = ", ..." if len(slow) > _SLOW_RANKS_NAMED else ""
-        lines.append(f"slow GPUs: {', '.join(slow[:_SLOW_RANKS_NAMED])}{more}")
+    for what, slow in (("GPUs", faults.slow_gpus), ("NICs", faults.slow_nics), ("links", faults.slow_links)):
+        if named := [
+            f"{'' if what == 'links' else 'rank '}{key} at {speed:g}" for key, speed in slow.items()
+        ]:
+            more = ", ..." if len(named) > _SLOW_PARTS_NAMED else ""
+            lines.append(f"slow {what}: {', '.join(named[:_SLOW_PARTS_NAMED])}{more}")
     return tuple(lines)
 
 
@@ -70,7 +73,12 @@ def _kernel_factors(topology: Topology) -> Iterator[str]:
 
 def _collective_factors(topology: Topology) -> Iterator[str]:
     node, library = topology.node, topology.collectives
-    yield f"payload gets {node.scale_up.efficiency:.0%} of scale-up links, {node.nic.efficiency:.0%} of NICs"
+    if topology.graph:
+        shares = sorted({f"{link.efficiency:.0%}" for link in topology.graph.links})
+        yield f"payload gets {' or '.join(shares)} of the graph's links"
+    else:
+        near, far = node.scale_up.efficiency, node.nic.efficiency
+        yield f"payload gets {near:.0%} of scale-up links, {far:.0%} of NICs"
     in_switch = library.in_switch_efficiency
     yield (
         f"sends within a node get {library.send_efficiency:.0%} of a ring's rate, trees "

@@ -2,53 +2,72 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import get_args
+from functools import cache
+from typing import NamedTuple, get_args
 
 from clustersim.engine.clock import TICKS_PER_SECOND
 from clustersim.engine.folding import Classes
 from clustersim.engine.inputs import Rank
 from clustersim.engine.timeline import Timeline
+from clustersim.hardware.network import Network
 from clustersim.model.counts import count_parameters, flops_per_token
 from clustersim.ops.collectives import Collective
-from clustersim.ops.steps import MemoryKind, collectives_of
+from clustersim.ops.steps import MemoryKind
 from clustersim.plan.memory import MemoryReplay
 from clustersim.plan.plan import Plan, RankPlan
 from clustersim.plan.resident import registered_bytes
-from clustersim.result.assumptions import name_assumptions
+from clustersim.result.assumptions import describe_trust, name_assumptions
+from clustersim.result.network_use import NetworkUse, Routed
 from clustersim.result.rank import RankResult
-from clustersim.result.result import Result, StageResult, Straggler
-from clustersim.spec.topology import Topology
+from clustersim.result.result import Internals, Result, StageResult, Straggler
+from clustersim.spec.faults import Faults
+from clustersim.spec.topology import Device, Topology
 from clustersim.spec.units import GIB
+from clustersim.spec.workload import Workload
 
 _STRAGGLERS_NAMED = 5
 _NOTABLE_WAIT = 1e-3  # of the step
 _SAME_TIME = 1e-9  # ranks whose times differ by less are tied, and the lowest stands for them
 
 
-def gather_result(
-    plan: Plan,
-    topology: Topology,
-    ranks: Sequence[Rank],
-    classes: Classes,
-    timelines: Sequence[Timeline],
-    warnings: list[str],
-) -> Result:
+class Run(NamedTuple):
+    """A finished simulation. The last three have an item for each class of ranks."""
+
+    plan: Plan
+    network: Network
+    faults: Faults
+    families: Sequence[Routed]
+    classes: Classes
+    ranks: Sequence[Rank]
+    devices: Sequence[Device]
+    timelines: Sequence[Timeline]
+
+
+def gather_result(run: Run, warnings: list[str]) -> Result:
+    plan, topology = run.plan, run.network.topology
     job, workload = plan.job, plan.job.workload
-    step_ticks = max(timeline.task_ends[-1] for timeline in timelines)
+    step_ticks = max(timeline.task_ends[-1] for timeline in run.timelines)
     step = step_ticks / TICKS_PER_SECOND
     simulated = {
-        rank.number: RankResult(plan.variants[plan.variant_of_rank[rank.number]], timeline, step_ticks)
-        for rank, timeline in zip(ranks, timelines, strict=True)
+        rank.number: RankResult(plan.of_rank(rank.number), device, timeline, step_ticks)
+        for rank, device, timeline in zip(run.ranks, run.devices, run.timelines, strict=True)
     }
     by_class, replay = list(simulated.values()), MemoryReplay()
-    stages = tuple(
-        _stage(plan, topology, number, simulated, replay) for number in range(workload.parallel.pipeline)
-    )
+    by_stage: list[dict[int, RankResult]] = [{} for _ in range(workload.parallel.pipeline)]
+    for number, result in simulated.items():
+        by_stage[result.pipeline_rank][number] = result
+    stages = tuple(_stage(workload, topology, ranks, replay) for ranks in by_stage)
+    tightest = max(stages, key=lambda stage: stage.required_gib - stage.capacity_gib)
+
     tokens = job.global_batch * workload.batch.sequence
-    flops_per_gpu = flops_per_token(workload) * tokens / step / job.gpus
+    flops = flops_per_token(workload) * tokens / step
+    peak_flops = sum(
+        device.bf16 * size for device, size in zip(run.devices, run.classes.size.tolist(), strict=True)
+    )
     parameters, active_parameters = count_parameters(plan.transformer)
     dropped = [routing.dropped for routing in plan.transformer.routing.values()]
-    required, capacity = max(stage.required_gib for stage in stages), topology.device.memory / GIB
+    every_rank = [by_class[index] for index in run.classes.of.tolist()]
+    use = NetworkUse(run.network, run.families, every_rank, step)
     return Result(
         gpus=job.gpus,
         data_parallel=job.replicas,
@@ -58,47 +77,53 @@ def gather_result(
         active_parameters=active_parameters,
         step_time_s=step,
         tokens_per_s=tokens / step,
-        tflops_per_gpu=flops_per_gpu / 1e12,
-        mfu=flops_per_gpu / topology.device.bf16,
-        fits=required <= capacity,
+        tflops_per_gpu=flops / job.gpus / 1e12,
+        mfu=flops / peak_flops,
+        fits=tightest.required_gib <= tightest.capacity_gib,
         peak_allocated_gib=max(stage.peak_allocated_gib for stage in stages),
-        required_gib=required,
-        capacity_gib=capacity,
+        required_gib=tightest.required_gib,
+        capacity_gib=tightest.capacity_gib,
         dropped_token_fraction=sum(dropped) / max(len(dropped), 1),
-        simulated_ranks=len(ranks),
+        simulated_ranks=len(simulated),
         stages=stages,
-        stragglers=_stragglers(ranks, by_class, step),
-        assumptions=name_assumptions(topology, ranks),
-        warnings=tuple(warnings),
+        stragglers=_stragglers(run.ranks, by_class, step),
+        tiers=use.tiers,
+        busiest_links=use.busiest_links,
+        groups=use.groups,
+        unused_gpus=run.network.gpus - job.gpus,
+        trust=describe_trust(topology),
+        assumptions=name_assumptions(topology, run.faults),
+        warnings=(*warnings, *_unused_algorithm(topology, run.families)),
         workload=workload,
         topology=topology,
-        _plan=plan,
-        _ranks=[by_class[index] for index in classes.of.tolist()],
+        internals=Internals(plan, every_rank, use),
     )
 
 
 def _stage(
-    plan: Plan, topology: Topology, number: int, simulated: dict[int, RankResult], replay: MemoryReplay
+    workload: Workload, topology: Topology, ranks: dict[int, RankResult], replay: MemoryReplay
 ) -> StageResult:
-    compute = {rank: result.compute_s for rank, result in simulated.items() if result.pipeline_rank == number}
-    most = max(compute.values())
-    rank = min(rank for rank, seconds in compute.items() if seconds >= most * (1 - _SAME_TIME))
-    busiest = simulated[rank]
+    most = max(result.compute_s for result in ranks.values())
+    rank = min(rank for rank, result in ranks.items() if result.compute_s >= most * (1 - _SAME_TIME))
+    busiest = ranks[rank]
 
-    variants = (variant for variant in plan.variants if variant.pipeline_rank == number)
-    fullest = max(variants, key=lambda variant: replay.peak(variant.resident, variant.program))
-    memory = replay.profile(fullest.resident, fullest.program)
+    peak = cache(lambda plan: replay.peak(plan.resident, plan.program))
+    fullest_rank = max(ranks, key=lambda rank: peak(ranks[rank].plan) - ranks[rank].device.memory)
+    fullest = ranks[fullest_rank]
+    memory = replay.profile(fullest.plan.resident, fullest.plan.program)
     by_kind: dict[str, float] = dict.fromkeys(get_args(MemoryKind), 0.0)
     by_name: dict[str, float] = defaultdict(float)
     for (kind, name), size in memory.at_peak.items():
         by_kind[kind] += size / GIB
         by_name[name] += size / GIB
-    overhead = _overhead_gib(plan, topology, fullest, memory.peak)
+    overhead = overhead_gib(workload, topology, fullest.device, fullest.plan, memory.peak)
     return StageResult(
         rank=rank,
-        layers=fullest.layers,
+        fullest_rank=fullest_rank,
+        layers=fullest.plan.layers,
         peak_allocated_gib=memory.peak / GIB,
         required_gib=memory.peak / GIB + sum(overhead.values()),
+        capacity_gib=fullest.device.memory / GIB,
         memory_gib=by_kind,
         overhead_gib=overhead,
         tensors_gib=dict(sorted(by_name.items(), key=lambda item: -item[1])),
@@ -111,14 +136,25 @@ def _stage(
     )
 
 
-def _overhead_gib(plan: Plan, topology: Topology, variant: RankPlan, peak: int) -> dict[str, float]:
-    communicators = {collective.group for collective in collectives_of(variant.program)} - {"self"}
+def overhead_gib(
+    workload: Workload, topology: Topology, device: Device, plan: RankPlan, peak: int
+) -> dict[str, float]:
+    """What a GPU needs beyond the peak that PyTorch's allocator counts."""
+    communicators = {collective.group for collective in plan.collectives} - {"self"}
     communication = len(communicators) * topology.collectives.memory_per_communicator
     return {
-        "allocator_slack": peak * topology.device.allocator_slack / GIB,
-        "context": topology.device.context_memory / GIB,
-        "communication": (communication + registered_bytes(plan.job.workload)) / GIB,
+        "allocator_slack": peak * device.allocator_slack / GIB,
+        "context": device.context_memory / GIB,
+        "communication": (communication + registered_bytes(workload)) / GIB,
     }
+
+
+def _unused_algorithm(topology: Topology, families: Sequence[Routed]) -> list[str]:
+    asked = topology.collectives.algorithm
+    ran = (algorithm.name for family in families for each in family.algorithms.values() for algorithm in each)
+    if asked == "auto" or any(name.startswith(asked) for name in ran):
+        return []
+    return [f"collectives.algorithm {asked} suits none of this job's collectives, so it had no effect"]
 
 
 def _stragglers(ranks: Sequence[Rank], results: Sequence[RankResult], step: float) -> tuple[Straggler, ...]:
@@ -130,7 +166,7 @@ def _stragglers(ranks: Sequence[Rank], results: Sequence[RankResult], step: floa
                 continue
             # A rank that is late without being slower, or having more to do, was itself held up.
             busier = ranks[late].program is not rank.program and results[late].compute_s > result.compute_s
-            if busier or ranks[late].speed < rank.speed:
+            if busier or ranks[late].speed < rank.speed or results[late].device.bf16 < result.device.bf16:
                 waited[late] += seconds
         for late, seconds in waited.items():
             longest[late] = max(longest[late], seconds)

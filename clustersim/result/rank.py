@@ -1,7 +1,7 @@
 """What one rank did during the step, in seconds and bytes."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from clustersim.ops.kernels import Attention, Gemm, Kernel
 from clustersim.plan.memory import levels_by_kernel
 from clustersim.plan.plan import RankPlan
 from clustersim.spec.actions import Action, Overlapped
+from clustersim.spec.topology import Device
 
 
 class Interval(NamedTuple):
@@ -34,8 +35,8 @@ class Part(NamedTuple):
 class RankResult:
     """Ranks that folding found to be alike share one of these."""
 
-    def __init__(self, plan: RankPlan, timeline: Timeline, step_ticks: int) -> None:
-        self._plan, self._timeline = plan, timeline
+    def __init__(self, plan: RankPlan, device: Device, timeline: Timeline, step_ticks: int) -> None:
+        self.plan, self.device, self._timeline = plan, device, timeline
         self._finished_early_s = (step_ticks - timeline.task_ends[-1]) / TICKS_PER_SECOND
         self.pipeline_rank = plan.pipeline_rank
 
@@ -76,6 +77,22 @@ class RankResult:
         for state, op, start, end, _ in self._timeline.spans():
             yield Interval(state, op, start / TICKS_PER_SECOND, end / TICKS_PER_SECOND)
 
+    @cached_property
+    def transfer_counts(self) -> Counter[Collective]:
+        counts: Counter[Collective] = Counter()
+        for state, op, _, spans, _ in self.totals:
+            if state == "transfer" and isinstance(op, Collective):
+                counts[op] += spans
+        return counts
+
+    def transfers(
+        self, wanted: Collection[Collective], repeats: bool
+    ) -> Iterator[tuple[Collective, float, float]]:
+        """When some collectives were under way. Without `repeats`, each replayed one shows only once."""
+        for _, op, start, end, _ in self._timeline.transfers(wanted, repeats):
+            if isinstance(op, Collective) and end > start:
+                yield op, start / TICKS_PER_SECOND, end / TICKS_PER_SECOND
+
     def stage_waits(self) -> Iterator[Interval]:
         """The waits for other stages alone. They are never replayed, so this is quick."""
         for entry in self._timeline.log:
@@ -87,18 +104,16 @@ class RankResult:
     def parts(self) -> Iterator[Part]:
         """The program's tasks, which tile the time until this rank is done."""
         start = 0
-        for task, end in zip(self._plan.program, self._timeline.task_ends, strict=True):
+        for task, end in zip(self.plan.program, self._timeline.task_ends, strict=True):
             yield Part(task.label, start / TICKS_PER_SECOND, end / TICKS_PER_SECOND)
             start = end
 
     def memory_curve(self) -> Iterator[tuple[float, int]]:
         """Bytes allocated at the start of each kernel, and at the end."""
         starts = (span.start for span in self._timeline.spans() if span.state == "compute")
-        for start, level in zip(
-            starts, levels_by_kernel(self._plan.resident, self._plan.program), strict=True
-        ):
+        for start, level in zip(starts, levels_by_kernel(self.plan.resident, self.plan.program), strict=True):
             yield start / TICKS_PER_SECOND, level
-        yield self._timeline.task_ends[-1] / TICKS_PER_SECOND, sum(each.bytes for each in self._plan.resident)
+        yield self._timeline.task_ends[-1] / TICKS_PER_SECOND, sum(each.bytes for each in self.plan.resident)
 
     def _seconds(self, wanted: State) -> float:
         return sum(seconds for state, _, _, _, seconds in self.totals if state == wanted)

@@ -6,6 +6,7 @@ from typing import Any
 
 from clustersim.plan.plan import Plan
 from clustersim.plan.schedules import schedule_rows
+from clustersim.result.network_use import GroupUse, LinkUse, NetworkUse, TierUse
 from clustersim.result.operators import Operators, tabulate_operators
 from clustersim.result.rank import RankResult
 from clustersim.spec.errors import require
@@ -17,12 +18,14 @@ SCHEMA_VERSION = 1
 
 @dataclass(frozen=True)
 class StageResult:
-    """A pipeline rank. Memory is its fullest GPU's, and times are those of `rank`, which computes most."""
+    """A pipeline rank. Memory is that of `fullest_rank`; times are those of `rank`, which computes most."""
 
     rank: int
+    fullest_rank: int
     layers: int
     peak_allocated_gib: float
     required_gib: float  # the peak and its overheads, which is what must fit
+    capacity_gib: float
     memory_gib: dict[str, float]  # at the peak, by kind
     overhead_gib: dict[str, float]  # allocator_slack, context and communication
     tensors_gib: dict[str, float]  # at the peak, by name, largest first
@@ -40,6 +43,15 @@ class Straggler:
 
     rank: int
     waited_for_s: float
+
+
+@dataclass(frozen=True)
+class Internals:
+    """For clustersim's own reports and studies. It may change in any release."""
+
+    plan: Plan
+    ranks: Sequence[RankResult]
+    network_use: NetworkUse
 
 
 @dataclass(frozen=True)
@@ -64,17 +76,21 @@ class Result:
     simulated_ranks: int
     stages: tuple[StageResult, ...]
     stragglers: tuple[Straggler, ...]
+    tiers: tuple[TierUse, ...]
+    busiest_links: tuple[LinkUse, ...]  # one of each set of like links, busiest first
+    groups: tuple[GroupUse, ...]
+    unused_gpus: int  # in the job's nodes
+    trust: dict[str, str]  # what each part's times rest on
     assumptions: tuple[str, ...]  # every factor applied to the hardware's nominal figures
     warnings: tuple[str, ...]
     workload: Workload = field(repr=False)
     topology: Topology = field(repr=False)
-    _plan: Plan = field(repr=False, compare=False)
-    _ranks: Sequence[RankResult] = field(repr=False, compare=False)
+    internals: Internals = field(repr=False, compare=False)
 
     def rank(self, number: int) -> RankResult:
         """Any rank's times and timeline, whether it was simulated or folded into another."""
         require(0 <= number < self.gpus, "rank", f"there is no rank {number}; use 0 to {self.gpus - 1}")
-        return self._ranks[number]
+        return self.internals.ranks[number]
 
     def operators(self, stage: int | None = None) -> Operators:
         """A row per distinct kernel and collective of a stage: by default, the one that computes most."""
@@ -83,11 +99,12 @@ class Result:
             stage = max(numbers, key=lambda number: self.stages[number].compute_s)
         require(stage in numbers, "stage", f"there is no stage {stage}; use 0 to {numbers[-1]}")
         rank = self.stages[stage].rank
-        return tabulate_operators(self._plan, self.topology, rank, self.rank(rank), self.step_time_s)
+        topology = self.topology.model_copy(update={"device": self.rank(rank).device})
+        return tabulate_operators(self.internals.plan, topology, rank, self.rank(rank), self.step_time_s)
 
     def schedule(self) -> list[list[str]]:
         """Each pipeline rank's passes in PyTorch's CSV spelling, as `pipeline.actions` takes them."""
-        return schedule_rows(self._plan.schedule)
+        return schedule_rows(self.internals.plan.schedule)
 
     def to_dict(self) -> dict[str, Any]:
         figures = {each.name: getattr(self, each.name) for each in fields(self) if each.repr}

@@ -8,11 +8,12 @@ import numpy as np
 
 from clustersim.engine.run import run
 from clustersim.formats import load_topology
-from clustersim.hardware.network import Floats, Network
+from clustersim.hardware.network import Indices, Network
+from clustersim.hardware.placement import place
 from clustersim.plan.plan import make_plan
-from clustersim.result.gather import gather_result
+from clustersim.result.gather import Run, gather_result
 from clustersim.result.result import Result
-from clustersim.simulation.pricing import price
+from clustersim.simulation.pricing import Gpus, price, route
 from clustersim.spec.errors import require
 from clustersim.spec.faults import Faults
 from clustersim.spec.job import Job, fewest_gpus
@@ -56,25 +57,37 @@ def simulate(
         warnings.append(f"no GPU count was given, so this is the fewest that the layout allows: {gpus}")
     job = Job(workload, gpus)
     require(seed >= 0, "seed", "must not be negative; try 0")
-    _check_hardware_can_run(workload, topology)
-    speeds = _speeds(faults or Faults(), gpus)
+    faults = faults or Faults()
+    for key in ("slow_gpus", "slow_nics"):
+        last = max(getattr(faults, key), default=0)
+        require(last < gpus, key, f"there is no rank {last} among {gpus} GPUs; use 0 to {gpus - 1}")
 
     plan = make_plan(job, int(topology.device.kernels.workspace), seed)
-    ranks, classes = price(plan, Network(topology, gpus), speeds, fold)
-    return gather_result(plan, topology, ranks, classes, run(ranks, replay=fold), warnings)
-
-
-def _check_hardware_can_run(workload: Workload, topology: Topology) -> None:
-    require(
-        workload.precision.fp8 == "none" or topology.device.fp8,
-        "precision.fp8",
-        f"the {topology.device.name} has no FP8; set it to none",
+    placed = _gpus(topology, place(topology, plan.grid.turns(topology.placement.order), seed), faults)
+    for device in placed.devices:
+        require(
+            workload.precision.fp8 == "none" or device.fp8,
+            "precision.fp8",
+            f"the {device.name} has no FP8; set it to none",
+        )
+    slow_nics = {int(placed.number[rank]): speed for rank, speed in faults.slow_nics.items()}
+    network = Network(topology, int(placed.number.max()) + 1, seed, faults.slow_links, slow_nics)
+    families = route(plan, network, placed.number)
+    ranks, classes = price(plan, network, families, placed, fold)
+    devices = [placed.devices[placed.device[rank.number]] for rank in ranks]
+    return gather_result(
+        Run(plan, network, faults, families, classes, ranks, devices, run(ranks, replay=fold)), warnings
     )
 
 
-def _speeds(faults: Faults, gpus: int) -> Floats:
-    speeds = np.ones(gpus)
-    for rank, speed in faults.slow_gpus.items():
-        require(rank < gpus, "slow_gpus", f"there is no rank {rank} among {gpus} GPUs; use 0 to {gpus - 1}")
-        speeds[rank] = speed
-    return speeds
+def _gpus(topology: Topology, gpu_of_rank: Indices, faults: Faults) -> Gpus:
+    speeds = np.ones(len(gpu_of_rank))
+    speeds[list(faults.slow_gpus)] = list(faults.slow_gpus.values())
+    devices = [topology.device, *(other.device for other in topology.other_devices)]
+    if not topology.graph:
+        return Gpus(gpu_of_rank, speeds, np.zeros_like(gpu_of_rank), devices)
+    others = {name: number for number, other in enumerate(topology.other_devices, 1) for name in other.gpus}
+    used, kinds = np.unique(
+        [others.get(topology.graph.gpus[gpu], 0) for gpu in gpu_of_rank], return_inverse=True
+    )
+    return Gpus(gpu_of_rank, speeds, kinds, [devices[number] for number in used])

@@ -15,3 +15,9 @@ class Faults(Spec):
     slow_gpus: dict[Whole, Speed] = Field(
         default_factory=dict, description="Each slow rank's fraction of healthy kernel speed"
     )
+    slow_nics: dict[Whole, Speed] = Field(
+        default_factory=dict, description="For each rank, the fraction of its NIC's healthy bandwidth"
+    )
+    slow_links: dict[str, Speed] = Field(
+        default_factory=dict, description="For each link, named as in leaf0-spine0, the same"
+    )

@@ -3,9 +3,9 @@
 import math
 
 from clustersim.spec.arithmetic import require_divides, require_divides_all, require_multiple
-from clustersim.spec.errors import UnusedSettingError, require
-from clustersim.spec.fields import Spec
+from clustersim.spec.errors import require
 from clustersim.spec.stages import INTERLEAVED, V_SHAPED, even_chunk_counts, even_rank_counts, split_layers
+from clustersim.spec.unused import only_with
 from clustersim.spec.workload import Workload
 
 
@@ -18,18 +18,6 @@ def check_workload(workload: Workload) -> None:
     _check_recompute(workload)
     _check_overlap(workload)
     _check_experts(workload)
-
-
-def _only_with(condition: object, needs: str, workload: Workload, *keys: str) -> None:
-    """Refuse each of `keys` that is set but would do nothing, because `condition` does not hold."""
-    for key in () if condition else keys:
-        section_name, name = key.split(".")
-        section: Spec = getattr(workload, section_name)
-        default = type(section).model_fields[name].default
-        if getattr(section, name) != default:
-            spelt = f"[{', '.join(default)}]" if isinstance(default, tuple) else str(default).lower()
-            spelt = "null" if default is None else spelt
-            raise UnusedSettingError(key, f"needs {needs}; change that, or set this to {spelt}", needs)
 
 
 def _check_shapes(workload: Workload) -> None:
@@ -50,9 +38,9 @@ def _check_shapes(workload: Workload) -> None:
         "batch.sequence",
         f"{sequence} exceeds model.max_positions ({model.max_positions}); raise that to {sequence}",
     )
-    _only_with(model.mla is None, "a model without MLA", workload, "model.kv_heads", "model.qkv_bias")
-    _only_with(model.positions != "learned", "model.positions rope or none", workload, "model.mtp_layers")
-    _only_with(model.sliding_window, "model.sliding_window", workload, "model.window_layers")
+    only_with(model.mla is None, "a model without MLA", workload, "model.kv_heads", "model.qkv_bias")
+    only_with(model.positions != "learned", "model.positions rope or none", workload, "model.mtp_layers")
+    only_with(model.sliding_window, "model.sliding_window", workload, "model.window_layers")
     model.windows()
 
 
@@ -83,8 +71,8 @@ def _check_context(workload: Workload) -> None:
 def _check_pipeline(workload: Workload) -> None:
     pipeline, ranks = workload.pipeline, workload.parallel.pipeline
     schedule = pipeline.schedule
-    _only_with(schedule == "custom", "pipeline.schedule custom", workload, "pipeline.actions")
-    _only_with(
+    only_with(schedule == "custom", "pipeline.schedule custom", workload, "pipeline.actions")
+    only_with(
         pipeline.actions is not None or schedule != "custom",
         "pipeline.actions",
         workload,
@@ -110,9 +98,9 @@ def _check_pipeline(workload: Workload) -> None:
             "parallel.pipeline", ranks, "DualPipe's directions", 2, even_rank_counts(workload, 1)
         )
     interleaved = schedule in ("1f1b", "interleaved") and chunks > 1
-    _only_with(interleaved, "interleaved 1F1B", workload, "pipeline.group_size", "pipeline.overlap_warmup")
+    only_with(interleaved, "interleaved 1F1B", workload, "pipeline.group_size", "pipeline.overlap_warmup")
     if pipeline.overlap is False:
-        _only_with(False, "pipeline.overlap", workload, "pipeline.overlap_warmup")
+        only_with(False, "pipeline.overlap", workload, "pipeline.overlap_warmup")
         require(
             schedule in ("1f1b", "interleaved", "gpipe"),
             "pipeline.overlap",
@@ -127,23 +115,23 @@ def _check_pipeline(workload: Workload) -> None:
 
 def _check_data_parallel(workload: Workload) -> None:
     data = workload.data_parallel
-    _only_with(data.zero > 0, "data_parallel.zero above 0", workload, "data_parallel.overlap_param_gather")
-    _only_with(data.zero == 1, "data_parallel.zero 1", workload, "data_parallel.optimizer_instances")
-    _only_with(
+    only_with(data.zero > 0, "data_parallel.zero above 0", workload, "data_parallel.overlap_param_gather")
+    only_with(data.zero == 1, "data_parallel.zero 1", workload, "data_parallel.optimizer_instances")
+    only_with(
         data.overlap_grad_reduce,
         "data_parallel.overlap_grad_reduce",
         workload,
         "data_parallel.overlap_param_gather",
     )
-    _only_with(
+    only_with(
         data.overlap_grad_reduce and data.zero < 2,
         "data_parallel.overlap_grad_reduce and zero 0 or 1",
         workload,
         "data_parallel.bucket_size",
         "data_parallel.buckets",
     )
-    _only_with(data.bucket_size is None, "no data_parallel.bucket_size", workload, "data_parallel.buckets")
-    _only_with(data.zero < 3, "data_parallel.zero below 3", workload, "offload.weight_layers")
+    only_with(data.bucket_size is None, "no data_parallel.bucket_size", workload, "data_parallel.buckets")
+    only_with(data.zero < 3, "data_parallel.zero below 3", workload, "offload.weight_layers")
 
 
 def _check_precision(workload: Workload) -> None:
@@ -153,24 +141,24 @@ def _check_precision(workload: Workload) -> None:
         "precision.gradients",
         f"must be fp32 or the weights' type; try {precision.dtype}",
     )
-    _only_with(
+    only_with(
         precision.dtype != "fp32" and workload.framework.layers == "transformer_engine",
         "16-bit weights and framework.layers transformer_engine",
         workload,
         "precision.fp8",
     )
     fp8_keys = ("fp8_params", "fp8_dispatch", "fp8_activation_input", "first_layers_bf16", "last_layers_bf16")
-    _only_with(precision.fp8 != "none", "precision.fp8", workload, *(f"precision.{key}" for key in fp8_keys))
+    only_with(precision.fp8 != "none", "precision.fp8", workload, *(f"precision.{key}" for key in fp8_keys))
     sharded = workload.data_parallel.zero > 0
-    _only_with(sharded, "data_parallel.zero above 0", workload, "precision.fp8_params")
-    _only_with(
+    only_with(sharded, "data_parallel.zero above 0", workload, "precision.fp8_params")
+    only_with(
         sharded and optimizer.kind == "adam" and precision.dtype != "fp32",
         "Adam, 16-bit weights and data_parallel.zero above 0",
         workload,
         "optimizer.precision_aware",
     )
     dtypes = ("optimizer.master_dtype", "optimizer.first_moment_dtype", "optimizer.second_moment_dtype")
-    _only_with(optimizer.precision_aware, "optimizer.precision_aware", workload, *dtypes)
+    only_with(optimizer.precision_aware, "optimizer.precision_aware", workload, *dtypes)
     require(
         precision.dtype != "fp32" or workload.fusion.attention in ("auto", "unfused"),
         "fusion.attention",
@@ -187,10 +175,10 @@ def _check_recompute(workload: Workload) -> None:
     recompute, model = workload.recompute, workload.model
     full = ("recompute.method", "recompute.layers", "recompute.distribute_saved")
     selective = ("recompute.modules", "recompute.only_layers", "recompute.token_threshold")
-    _only_with(recompute.mode == "full", "recompute.mode full", workload, *full)
-    _only_with(recompute.mode == "selective", "recompute.mode selective", workload, *selective)
-    _only_with(recompute.mode != "none", "a recompute.mode", workload, "recompute.only_ranks")
-    _only_with(
+    only_with(recompute.mode == "full", "recompute.mode full", workload, *full)
+    only_with(recompute.mode == "selective", "recompute.mode selective", workload, *selective)
+    only_with(recompute.mode != "none", "a recompute.mode", workload, "recompute.only_ranks")
+    only_with(
         workload.parallel.tensor > 1 and not workload.sequence_parallel,
         "parallel.tensor above 1 without parallel.sequence",
         workload,
@@ -210,7 +198,7 @@ def _check_recompute(workload: Workload) -> None:
     } | dict.fromkeys(("moe", "moe_act", "experts"), (model.moe, "an MoE model"))
     for module in sorted(needs.keys() & recompute.modules):
         require(needs[module][0], "recompute.modules", f"{module} needs {needs[module][1]}; remove it")
-    _only_with(
+    only_with(
         {"moe", "moe_act", "experts"} & set(recompute.modules),
         "moe, experts or moe_act in recompute.modules",
         workload,
@@ -221,44 +209,44 @@ def _check_recompute(workload: Workload) -> None:
 def _check_overlap(workload: Workload) -> None:
     overlap, parallel, moe = workload.overlap, workload.parallel, workload.model.moe
     schedule, dispatcher = workload.pipeline.schedule, workload.experts.dispatcher
-    _only_with(
+    only_with(
         workload.sequence_parallel and workload.framework.layers == "transformer_engine",
         "parallel.sequence, parallel.tensor above 1 and Transformer Engine's layers",
         workload,
         "overlap.tensor",
     )
-    _only_with(
+    only_with(
         moe and moe.shared_ffn_hidden and dispatcher != "allgather" and not overlap.experts,
         "shared experts, the alltoall or deepep dispatcher and no overlap.experts",
         workload,
         "overlap.shared_experts",
     )
     one_f_one_b = schedule in ("1f1b", "interleaved")
-    _only_with(
+    only_with(
         parallel.expert > 1 and dispatcher != "allgather" and workload.recompute.mode != "full",
         "parallel.expert above 1, the alltoall or deepep dispatcher and no full recompute",
         workload,
         "overlap.experts",
     )
-    _only_with(
+    only_with(
         one_f_one_b and (parallel.pipeline == 1 or len(split_layers(workload)) > parallel.pipeline),
         "interleaved 1F1B or no pipeline (DualPipe combines passes by itself)",
         workload,
         "overlap.experts",
     )
-    _only_with(
+    only_with(
         overlap.experts or schedule in ("dualpipe", "dualpipev", "custom"),
         "overlap.experts, or a schedule with combined passes",
         workload,
         "overlap.delay_wgrad",
     )
-    _only_with(
+    only_with(
         parallel.pipeline > 1 and (one_f_one_b or schedule == "gpipe") and workload.data_parallel.zero < 2,
         "parallel.pipeline above 1, a 1f1b or gpipe schedule and data_parallel.zero 0 or 1",
         workload,
         "overlap.defer_embedding_wgrad",
     )
-    _only_with(
+    only_with(
         overlap.defer_embedding_wgrad, "overlap.defer_embedding_wgrad", workload, "overlap.deferral_limit"
     )
 
@@ -268,7 +256,7 @@ def _check_experts(workload: Workload) -> None:
     if (moe := model.moe) is None:
         keys = [f"{name}.{key}" for name in ("experts", "routing") for key, _ in getattr(workload, name)]
         keys += ["parallel.expert", "parallel.expert_tensor", "precision.fp8_dispatch", "precision.router"]
-        _only_with(False, "an MoE model (model.moe)", workload, *keys)
+        only_with(False, "an MoE model (model.moe)", workload, *keys)
         return
     require_divides("model.moe.groups", moe.groups, "model.moe.experts", moe.experts)
     groups = moe.group_top_k or moe.groups
@@ -294,19 +282,19 @@ def _check_experts(workload: Workload) -> None:
         "experts.dispatcher",
         "deepep needs experts on more than one GPU; try alltoall",
     )
-    _only_with(experts.dispatcher == "deepep", "experts.dispatcher deepep", workload, "experts.deepep_sms")
-    _only_with(
+    only_with(experts.dispatcher == "deepep", "experts.dispatcher deepep", workload, "experts.deepep_sms")
+    only_with(
         experts.capacity_factor and experts.dispatcher != "deepep",
         "experts.capacity_factor, and a dispatcher other than deepep",
         workload,
         "experts.pad_to_capacity",
     )
-    _only_with(
+    only_with(
         parallel.expert > 1, "parallel.expert above 1", workload, "routing.imbalance", "experts.replicas"
     )
-    _only_with(not experts.pad_to_capacity, "no experts.pad_to_capacity", workload, "experts.replicas")
-    _only_with(routing.counts is None, "no routing.counts", workload, "routing.imbalance", "routing.skew")
-    _only_with(not routing.skew, "no routing.skew", workload, "routing.imbalance")
+    only_with(not experts.pad_to_capacity, "no experts.pad_to_capacity", workload, "experts.replicas")
+    only_with(routing.counts is None, "no routing.counts", workload, "routing.imbalance", "routing.skew")
+    only_with(not routing.skew, "no routing.skew", workload, "routing.imbalance")
     ceiling = parallel.expert * min(1, moe.experts // parallel.expert / moe.top_k)
     require(
         routing.imbalance <= ceiling,

@@ -4,8 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from clustersim.spec.arithmetic import require_divides
-from clustersim.spec.errors import require
+from clustersim.spec.fabric import Fabric, Graph, Link, Names, Placement, ScaleUp
 from clustersim.spec.fields import (
     AnyCase,
     Bandwidth,
@@ -19,6 +18,8 @@ from clustersim.spec.fields import (
     Spec,
 )
 from clustersim.spec.measured import Calibration, Measured, Part
+
+_UNWIRED = 1e9  # a graph takes the place of a node's links; without one, they must be given
 
 
 class AttentionLibrary(Spec):
@@ -86,14 +87,9 @@ class Device(Spec):
         return self.memory_bandwidth * self.kernels.memory_efficiency
 
 
-class Link(Spec):
-    bandwidth: Bandwidth = Field(description="Nominal rate in each direction, such as 400 Gb/s")
-    efficiency: Efficiency = Field(0.9, description="Share of that rate left for payload")
-    latency: Seconds = Field(1e-6, description="Time to cross one such link")
-
-    @property
-    def payload(self) -> float:
-        return self.bandwidth * self.efficiency
+class OtherDevice(Spec):
+    gpus: Names = Field(description="GPUs of the graph that are not of the topology's own device")
+    device: Device
 
 
 class Host(Spec):
@@ -104,28 +100,21 @@ class Host(Spec):
 
 
 class Node(Spec):
-    gpus: Count = Field(8, le=4096, description="GPUs in one scale-up domain")
-    scale_up: Link
+    gpus: Count = Field(8, le=16_384, description="GPUs in one scale-up domain")
+    scale_up: ScaleUp = Field(default_factory=lambda: ScaleUp(bandwidth=_UNWIRED))
     nics: Count = Field(8, description="NICs per node. Neighbouring GPUs share one if there are fewer")
-    nic: Link
+    nic: Link = Field(default_factory=lambda: Link(bandwidth=_UNWIRED))
     host: Host = Field(default_factory=Host)
-
-
-class Fabric(Spec):
-    wiring: Annotated[Literal["rail", "top_of_rack"], AnyCase] = Field(
-        "rail", description="A leaf switch takes one NIC from each of its nodes, or all of them"
-    )
-    nodes_per_leaf: Count = Field(32, description="Nodes under one leaf switch")
-    nodes_per_pod: Count | None = Field(None, description="Nodes under one set of spines. Unset: two tiers")
-    leaf_oversubscription: Number = Field(
-        1.0, ge=1, le=1024, description="A leaf's downlinks over its uplinks"
-    )
-    pod_oversubscription: Number = Field(1.0, ge=1, le=1024, description="The same for a pod's spines")
 
 
 class Collectives(Spec):
     """The collective library."""
 
+    algorithm: Annotated[
+        Literal["auto", "ring", "tree", "hierarchical", "in_switch", "direct", "by_dimension"], AnyCase
+    ] = Field(
+        "auto", description="Used wherever it applies; elsewhere, and with auto, the fastest that suits"
+    )
     latency: Seconds = Field(7e-6, description="Time of a collective that crosses no link")
     local_step: Fraction = Field(
         0.0, description="Time of the copy of a rank's own slice, over that of sending one to a neighbour"
@@ -152,8 +141,11 @@ class Topology(Spec):
     name: str = Field("topology", description="Shown in reports")
     description: str = Field("", description="One line, shown by `clustersim list`")
     device: Device
-    node: Node
+    node: Node = Field(default_factory=Node)
     fabric: Fabric = Field(default_factory=Fabric)
+    graph: Graph | None = None
+    other_devices: tuple[OtherDevice, ...] = ()
+    placement: Placement = Field(default_factory=Placement)
     collectives: Collectives = Field(default_factory=Collectives)
     calibration: Calibration = Field(default_factory=Calibration)
 
@@ -168,27 +160,7 @@ class Topology(Spec):
 
     @model_validator(mode="after")
     def _obeys_rules(self) -> Self:
-        fabric = self.fabric
-        require_divides("node.nics", self.node.nics, "node.gpus", self.node.gpus)
-        if fabric.nodes_per_pod is None:
-            require(
-                fabric.pod_oversubscription == 1,
-                "fabric.pod_oversubscription",
-                "needs fabric.nodes_per_pod; set that, or set this to 1",
-            )
-        else:
-            require_divides(
-                "fabric.nodes_per_leaf", fabric.nodes_per_leaf, "fabric.nodes_per_pod", fabric.nodes_per_pod
-            )
-        require(
-            self.collectives.max_sms < self.device.sms,
-            "collectives.max_sms",
-            f"must leave some of the device's {self.device.sms} SMs for compute; try {self.device.sms // 4}",
-        )
-        if (measured := self.device.measured) and measured.hardware:
-            require(
-                measured.hardware == self.hardware("gemm"),
-                "device.measured",
-                f"holds times for {measured.hardware}, not {self.hardware('gemm')}; set it to null",
-            )
+        from clustersim.spec.topology_rules import check_topology  # the rules are written against this class
+
+        check_topology(self)
         return self

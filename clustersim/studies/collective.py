@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from clustersim.formats.timings.collectives import bus_factor
-from clustersim.hardware.nccl import Spread, choose_algorithm
+from clustersim.hardware.communicators import Communicators
 from clustersim.hardware.network import Indices, Network
-from clustersim.hardware.traffic import Pattern, link_loads
+from clustersim.hardware.placement import place
+from clustersim.hardware.traffic import Pattern
 from clustersim.ops.collectives import Collective, Kind
 from clustersim.result.result import SCHEMA_VERSION
 from clustersim.spec import limits
@@ -60,36 +61,37 @@ def time_collective(
     sizes: Sequence[float] = DEFAULT_SIZES,
     *,
     nodes: int | None = None,
+    seed: int = 0,
 ) -> CollectiveResult:
     """Time `op` at each size, which means what it means in nccl-tests.
 
-    The GPUs fill nodes in order, unless they are to be shared evenly among a number of `nodes`.
+    The GPUs are placed as the topology says, unless they are to be shared evenly among a number of `nodes`.
     """
     require(op in OPERATIONS, "op", f"{op!r} is not a collective; {did_you_mean(op, OPERATIONS)}")
     most = _MOST_IN_ALL_TO_ALL if op == "all_to_all" else limits.GPUS
     require(2 <= gpus <= most, "gpus", f"must be from 2 to {most} for {op}, not {gpus}")
     require(all(size >= 0 for size in sizes), "bytes", "must not be negative; try 1GiB")
-    members = _members(topology, gpus, nodes)
-    network = Network(topology, int(members[-1]) + 1)
-    per_node = np.bincount(network.node_of[members])
-    spread = Spread(gpus, len(per_node), int(per_node.min()), network.latency(members[:1], members[-1:]))
+    members = _members(topology, gpus, nodes, seed)
+    network = Network(topology, int(members.max()) + 1, seed)
+    communicators = Communicators(network, members[np.newaxis])
 
     slowest_link: dict[Pattern | None, float] = {None: 0.0}
     rows = []
     for size in sizes:
-        algorithm = choose_algorithm(Collective(op, OPERATIONS[op], "world", size), spread, topology)
+        (algorithm,) = communicators.algorithms(Collective(op, OPERATIONS[op], "world", size))
         if (pattern := algorithm.pattern) and pattern not in slowest_link:
-            slowest_link[pattern] = float(link_loads(network, members[np.newaxis], pattern)[2].max())
+            _, link, share = communicators.traffic(pattern, np.zeros(1, np.int64))
+            slowest_link[pattern] = float((share / network.bandwidth[link]).max())
         seconds = algorithm.seconds(slowest_link[pattern])
         rate = size / seconds / 1e9 if seconds else 0.0
         rows.append(CollectiveRow(size, seconds, rate, rate * bus_factor(op, gpus), algorithm.name))
     return CollectiveResult(op, topology.name, gpus, tuple(rows))
 
 
-def _members(topology: Topology, gpus: int, nodes: int | None) -> Indices:
+def _members(topology: Topology, gpus: int, nodes: int | None, seed: int) -> Indices:
     ranks, width = np.arange(gpus), topology.node.gpus
     if nodes is None:
-        return ranks
+        return place(topology, ranks, seed)
     require(
         nodes >= 1 and gpus % nodes == 0 and gpus // nodes <= width,
         "nodes",

@@ -3,8 +3,9 @@ import pytest
 from pytest import approx
 
 from clustersim import load_topology
+from clustersim.hardware.communicators import Communicators
 from clustersim.hardware.network import Network
-from clustersim.hardware.traffic import Pattern, link_loads
+from clustersim.hardware.traffic import Pattern
 from clustersim.ops.collectives import Fanout
 
 NVLINK, NIC = 100e9, 10e9
@@ -16,7 +17,8 @@ def seconds_per_byte(pattern, ranks, gpus=32, **overrides):
     network = Network(
         load_topology("dgx-h100", links | {k.replace("__", "."): v for k, v in overrides.items()}), gpus
     )
-    return link_loads(network, np.array([list(ranks)]), pattern)[2].max()
+    _, link, share = Communicators(network, np.array([list(ranks)])).traffic(pattern, np.array([0]))
+    return (share / network.bandwidth[link]).max()
 
 
 @pytest.mark.parametrize(

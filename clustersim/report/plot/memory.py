@@ -6,7 +6,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from clustersim.report.memory_curve import thinned_memory_curve
-from clustersim.report.plot.style import ALARM, INK, RULE, add_legend, style_axes
+from clustersim.report.plot.style import ALARM, RULE, add_legend, style_axes
 from clustersim.report.wording import figure, fullest_stage
 from clustersim.result.result import Result
 from clustersim.spec.units import GIB
@@ -19,23 +19,18 @@ _LIGHTEST = 0.85  # of the colour map, whose far end is too pale to read
 def draw_memory(result: Result, axes: Axes) -> None:
     shown = _stages_shown(result)
     curves: list[Artist] = []
-    highest = 0.0
     for order, number in enumerate(shown):
-        rank = result.rank(result.stages[number].rank)
+        rank = result.rank(result.stages[number].fullest_rank)
         seconds, allocated = np.array(thinned_memory_curve(rank, result.step_time_s, _WINDOWS)).T
         seconds, gib = np.append(seconds, result.step_time_s), np.append(allocated, allocated[-1]) / GIB
         colour = colormaps["viridis"](0.1 + (_LIGHTEST - 0.1) * order / max(len(shown) - 1, 1))
         curves += axes.plot(
             seconds, gib, drawstyle="steps-post", color=colour, lw=0.9, label=f"stage {number}"
         )
-        highest = max(highest, gib.max())
 
     limits = _draw_limits(result, axes)
-    # With uneven routing, a stage's fullest GPU need not be the one whose timeline is drawn.
-    if (peak := result.peak_allocated_gib) > highest * 1.005:
-        limits.append(axes.axhline(peak, color=INK, lw=0.9, ls=":", label=f"fullest GPU, {figure(peak)} GiB"))
     axes.margins(x=0)
-    axes.set_ylim(0, 1.08 * max(result.capacity_gib, peak))
+    axes.set_ylim(0, 1.08 * max(result.capacity_gib, result.peak_allocated_gib))
     axes.grid(axis="y", color=RULE, lw=0.4)
     axes.set_axisbelow(True)
     style_axes(axes, "time (s)", "allocated memory (GiB)")

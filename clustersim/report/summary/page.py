@@ -29,7 +29,7 @@ def print_summary(result: Result) -> None:
 
 
 def _does_not_fit(result: Result) -> RenderableType:
-    over = sum(stage.required_gib > result.capacity_gib for stage in result.stages)
+    over = sum(stage.required_gib > stage.capacity_gib for stage in result.stages)
     extent = f"{over} of {len(result.stages)} stages are over. " if over > 1 else ""
     return Group(
         Text.assemble(("DOES NOT FIT", "bold white on red"), (f": {shortfall(result)}", "bold red")),

@@ -1,0 +1,97 @@
+"""A family of groups on a network: how each collective runs on them, and what that puts on each link."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from clustersim.hardware.nccl import Algorithm, Spread, choose_algorithm
+from clustersim.hardware.network import Floats, Indices, Network
+from clustersim.hardware.traffic import Pattern, flows_within
+from clustersim.ops.collectives import Collective
+from clustersim.spec.fabric import SCALE_UP
+
+
+class Traffic(NamedTuple):
+    """An entry for each group and each link that it uses."""
+
+    group: Indices
+    link: Indices
+    share: Floats  # bytes on the link, per byte that the algorithm moves
+
+
+class Communicators:
+    def __init__(self, network: Network, groups: Indices) -> None:
+        """`groups` has a row of GPUs for each group."""
+        self.network, self.groups = network, groups
+        self._ways, self.way_of_group = _ways_on_nodes(network.node_of[groups])
+        self._spreads = [self._spread(way) for way in range(len(self._ways))]
+
+    def algorithms(self, collective: Collective) -> list[Algorithm]:
+        """One for each way in which groups lie on nodes."""
+        return [choose_algorithm(collective, spread, self.network.topology) for spread in self._spreads]
+
+    def traffic(self, pattern: Pattern, chosen: Indices) -> Traffic:
+        network = self.network
+        if pattern.name in ("to_host", "from_host", "on_host"):
+            gpus = self.groups[chosen, 0]
+            used = [network.host_memory(gpus)]
+            if pattern.name != "on_host":
+                used.append(network.host_link(gpus, to_host=pattern.name == "to_host"))
+            return Traffic(np.tile(chosen, len(used)), np.concatenate(used), np.ones(len(used) * len(gpus)))
+
+        links, mesh = len(network.bandwidth), network.topology.node.scale_up.kind == "mesh"
+        keys, shares = [], []
+        for way in np.unique(self.way_of_group[chosen]).tolist():
+            alike, flows = (
+                chosen[self.way_of_group[chosen] == way],
+                flows_within(pattern, self._ways[way], mesh),
+            )
+            members = self.groups[alike]
+            hops = network.route(members[:, flows.source].ravel(), members[:, flows.target].ravel())
+            group, flow = np.divmod(hops.flow, max(len(flows.share), 1))
+            # The way back retraces the way out, relays included.
+            keys.append(alike[group] * links + (hops.link ^ pattern.homeward))
+            shares.append(flows.share[flow] * hops.share)
+        pairs, entry = np.unique(np.concatenate(keys), return_inverse=True)
+        summed = np.bincount(entry, np.concatenate(shares), len(pairs)).astype(float)
+        return Traffic(pairs // links, pairs % links, summed)
+
+    def _spread(self, way: int) -> Spread:
+        network, nodes = self.network, self._ways[way]
+        groups, per_node = self.groups[self.way_of_group == way], np.bincount(nodes)
+        crowded = np.flatnonzero(nodes == per_node.argmax())
+        near = network.latency(groups[:1, crowded[0]], groups[:1, crowded[min(1, len(crowded) - 1)]])
+        far = network.latency(groups[:, 0], groups[:, nodes.argmax()])
+        near_rate, far_rate = self._rates(int(per_node.min()), int(per_node.max()))
+        structure = "graph" if network.topology.graph else network.topology.node.scale_up.kind
+        grid = network.torus.grid_of(groups) if network.torus and len(per_node) == 1 else ()
+        even = bool(per_node.min() == per_node.max())
+        return Spread(len(nodes), len(per_node), even, near, far, near_rate, far_rate, structure, grid)
+
+    def _rates(self, fewest: int, most: int) -> tuple[float, float]:
+        """What a member can send within its node, and what a node's members can send out of it together."""
+        network, node = self.network, self.network.topology.node
+        if not network.topology.graph:
+            peers = max(most - 1, 1) if node.scale_up.kind == "mesh" else 1
+            return node.scale_up.payload * peers, node.nic.payload * min(fewest, node.nics)
+        at_gpus = [
+            trunk for trunk, end in zip(network.trunks, network.ends[:, 0], strict=True) if end < network.gpus
+        ]
+        near, far = (
+            [t.bandwidth for t in at_gpus if (t.tier == SCALE_UP) == inside] for inside in (True, False)
+        )
+        return min(near or far or [1.0]), min(far or near or [1.0]) * fewest
+
+
+def _ways_on_nodes(nodes: Indices) -> tuple[Indices, Indices]:
+    """The distinct rows, with nodes renumbered in order of appearance, and which of them each group is."""
+    steps = np.diff(nodes, axis=1, prepend=nodes[:, :1])
+    relative = np.cumsum(steps != 0, axis=1)
+    distinct = np.count_nonzero(np.diff(np.sort(nodes, axis=1), axis=1), axis=1)
+    for row in np.flatnonzero(relative[:, -1] != distinct):  # it comes back to a node that it had left
+        _, first, inverse = np.unique(nodes[row], return_index=True, return_inverse=True)
+        relative[row] = np.argsort(np.argsort(first))[inverse]
+    if (relative == relative[0]).all():
+        return relative[:1], np.zeros(len(nodes), np.int64)
+    ways, way_of_group = np.unique(relative, axis=0, return_inverse=True)
+    return ways, way_of_group.ravel()

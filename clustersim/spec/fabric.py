@@ -1,0 +1,151 @@
+"""How GPUs are wired: within a node, between nodes, or as a graph of the user's. And where ranks are put."""
+
+from collections import Counter
+from typing import Annotated, Literal, Self
+
+import networkx as nx
+from pydantic import BeforeValidator, Field, model_validator
+
+from clustersim.spec import limits
+from clustersim.spec.errors import did_you_mean, require
+from clustersim.spec.fields import (
+    AnyCase,
+    Bandwidth,
+    Count,
+    Efficiency,
+    Number,
+    OneOrMore,
+    Seconds,
+    Spec,
+    Whole,
+)
+
+SCALE_UP = "scale_up"
+
+Ratio = Annotated[Number, Field(ge=1, le=1024)]
+Names = Annotated[
+    tuple[str, ...], BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+]
+
+
+class Link(Spec):
+    bandwidth: Bandwidth = Field(description="Nominal rate of one link in each direction, such as 400 Gb/s")
+    efficiency: Efficiency = Field(0.9, description="Share of that rate left for payload")
+    latency: Seconds = Field(1e-6, description="Time to cross one such link")
+
+    @property
+    def payload(self) -> float:
+        return self.bandwidth * self.efficiency
+
+
+class ScaleUp(Link):
+    """A GPU has one link to a switch, one to each peer of a mesh, or one to each neighbour in a torus."""
+
+    kind: Annotated[Literal["switch", "mesh", "pcie_tree", "torus"], AnyCase] = Field(
+        "switch", description="How a node's GPUs are joined"
+    )
+    gpus_per_switch: Count = Field(2, description="GPUs under each PCIe switch, whose uplink they share")
+    dimensions: Count = Field(3, le=3, description="Dimensions of a torus, which is as near a cube as fits")
+    shape: Annotated[tuple[Count, ...], OneOrMore] | None = Field(
+        None, min_length=1, max_length=3, description="A torus's sides, fastest first, instead of dimensions"
+    )
+    wrap_multiple: Count = Field(
+        1, description="A torus wraps around only if its sides are multiples of this"
+    )
+
+
+class Fabric(Spec):
+    kind: Annotated[Literal["fat_tree", "rail_only", "multi_plane", "dragonfly"], AnyCase] = Field(
+        "fat_tree", description="rail_only and multi_plane both give each rail a fat tree of its own"
+    )
+    wiring: Annotated[Literal["rail", "top_of_rack"], AnyCase] = Field(
+        "rail", description="A leaf switch takes one NIC from each of its nodes, or all of them"
+    )
+    nodes_per_leaf: Count = Field(32, le=limits.GPUS, description="Nodes under one leaf switch")
+    nodes_per_pod: Count | None = Field(None, description="Nodes under one set of spines. Unset: two tiers")
+    leaf_oversubscription: Ratio = Field(1.0, description="A leaf's downlinks over its uplinks")
+    pod_oversubscription: Ratio = Field(1.0, description="The same for a pod's spines")
+    leaves_per_group: Count = Field(
+        8, le=256, description="Switches in a dragonfly group, doubled until there are ports for all groups"
+    )
+    local_links: Count = Field(32, description="Cables from a dragonfly switch to the rest of its group")
+    global_links: Count = Field(16, description="Cables from a dragonfly switch to other groups")
+    routing: Annotated[Literal["spread", "minimal", "ecmp"], AnyCase] = Field(
+        "spread", description="By capacity; the same without a dragonfly's detours; or by a hash of each flow"
+    )
+    flows_per_pair: Count = Field(1, le=64, description="Flows that ECMP hashes for each pair of GPUs")
+    switch_ports: Count = Field(64, description="Ports of a switch, for counting switches")
+
+
+class GraphLink(Link):
+    connect: Names = Field(
+        min_length=1, description="One or more GPUs or switches, each of which gets a link"
+    )
+    to: str = Field(description="The GPU or switch at the other end")
+    cables: Count = Field(1, le=4096, description="Parallel links of this bandwidth")
+    tier: str = Field("fabric", description="A label for reports. GPUs joined by scale_up links are a node")
+
+
+def _numbered(value: object) -> object:
+    if isinstance(value, int) and 0 < value <= limits.GRAPH_VERTICES:
+        return [f"gpu{number}" for number in range(value)]
+    return value
+
+
+class Graph(Spec):
+    gpus: Annotated[tuple[str, ...], BeforeValidator(_numbered)] = Field(
+        min_length=1, description="The GPUs' names in rank order, or a count for gpu0, gpu1..."
+    )
+    switches: Names = Field((), description="The names of everything else that links join")
+    links: tuple[GraphLink, ...] = ()
+
+    @model_validator(mode="after")
+    def _is_one_network(self) -> Self:
+        names = Counter(self.gpus + self.switches)
+        most = limits.GRAPH_VERTICES
+        require(len(names) <= most, "graph.gpus", f"with the switches, is past the limit of {most}")
+        repeated, times = names.most_common(1)[0]
+        require(times == 1, "graph.gpus", f"{repeated!r} is named {times} times; give each its own name")
+        graph: nx.Graph[str] = nx.empty_graph(names)
+        for number, link in enumerate(self.links):
+            key = f"graph.links.{number}"
+            for name in (*link.connect, link.to):
+                if name not in names:
+                    hint = did_you_mean(name, list(names)[:200])
+                    require(False, key, f"{name!r} is in neither graph.gpus nor graph.switches; {hint}")
+            require(link.to not in link.connect, key, f"joins {link.to!r} to itself; remove it from connect")
+            graph.add_edges_from((name, link.to) for name in link.connect)
+        reached = nx.node_connected_component(graph, self.gpus[0])
+        apart = [name for name in names if name not in reached]
+        require(
+            not apart,
+            "graph.links",
+            f"the graph is disconnected: nothing leads from {self.gpus[0]!r} "
+            f"to {', '.join(apart[:5])}; add a link",
+        )
+        return self
+
+
+class Placement(Spec):
+    order: str | None = Field(
+        None, description="Axes that fill GPUs, fastest first, such as tp-cp-pp-dp. Unset: by rank"
+    )
+    scatter: Annotated[Literal["none", "nodes", "gpus"], AnyCase] = Field(
+        "none", description="Then shuffle whole nodes, or single GPUs, as the seed decides"
+    )
+    gpus_per_node: Count | None = Field(None, description="GPUs used in each node. Unset: all")
+    gpus: Annotated[tuple[Annotated[Whole, Field(lt=limits.GPUS)], ...], OneOrMore] | None = Field(
+        None, description="Each rank's GPU, instead of all the above"
+    )
+
+    @model_validator(mode="after")
+    def _is_possible(self) -> Self:
+        require(
+            self.order is None or sorted(self.order.split("-")) == ["cp", "dp", "pp", "tp"],
+            "placement.order",
+            "must name tp, cp, dp and pp once each, as in tp-cp-pp-dp",
+        )
+        if self.gpus:
+            gpu, times = Counter(self.gpus).most_common(1)[0]
+            require(times == 1, "placement.gpus", f"puts {times} ranks on GPU {gpu}; list each GPU once")
+        return self

@@ -1,0 +1,19 @@
+"""Refuses settings that would do nothing."""
+
+from functools import reduce
+
+from clustersim.spec.errors import UnusedSettingError
+from clustersim.spec.fields import Spec
+
+
+def only_with(condition: object, needs: str, spec: Spec, *keys: str) -> None:
+    """Refuse each of `keys` that is not at its default, unless `condition` holds."""
+    for key in () if condition else keys:
+        *sections, name = key.split(".")
+        section: Spec = reduce(getattr, sections, spec)
+        default = type(section).model_fields[name].get_default(call_default_factory=True)
+        if getattr(section, name) != default:
+            spelt = f"[{', '.join(default)}]" if isinstance(default, tuple) else str(default).lower()
+            spelt = "null" if default is None else spelt
+            remedy = "leave this out" if isinstance(default, Spec) else f"set this to {spelt}"
+            raise UnusedSettingError(key, f"needs {needs}; change that, or {remedy}", needs)
