@@ -14,7 +14,7 @@ from clustersim.spec.topology import Topology
 
 _UNITS = {
     units.SIZE.name: ("GiB", "MiB", "GB", "MB"),
-    units.TIME.name: ("s", "ms", "us", "ns"),
+    units.TIME.name: ("s", "ms", "us"),
     units.BANDWIDTH.name: ("TB/s", "GB/s"),
     units.FLOP_RATE.name: ("TFLOP/s",),
 }
@@ -62,7 +62,8 @@ def _with_unit(value: Any, field: Any) -> Any:
     for dimension in _dimensions([*field.metadata, field.annotation]):
         for unit in _UNITS[dimension.name]:
             number = value / dimension.units[unit]
-            if number >= 1 and math.isclose(float(f"{number:.6g}"), number, rel_tol=1e-14):
+            is_large = number >= 1 or unit == _UNITS[dimension.name][-1]
+            if is_large and math.isclose(float(f"{number:.6g}"), number, rel_tol=1e-14):
                 return f"{number:.6g} {unit}"
     return value
 

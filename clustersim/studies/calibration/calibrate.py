@@ -16,7 +16,8 @@ from clustersim.studies.calibration.outcome import CalibrationResult, Change, Fi
 from clustersim.studies.calibration.parameters import value_of, with_values
 from clustersim.studies.calibration.parts import fit_stage, stages
 from clustersim.studies.calibration.record import with_evidence, with_shapes
-from clustersim.studies.calibration.steps import Progress, choose_parameters, fit_steps
+from clustersim.studies.calibration.simulator import Progress
+from clustersim.studies.calibration.steps import choose_parameters, fit_steps
 
 _STEPS = "whole steps"
 _POOR_FIT = 0.2
