@@ -35,3 +35,9 @@ ExpertImbalance = Annotated[
 ]
 Seed = Annotated[int, Option("--seed", metavar="N", help="Fixes whatever is drawn at random.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
+Jobs = Annotated[
+    int | None, Option("--jobs", metavar="N", help="Simulations to run at once. Default: one per core.")
+]
+Scheduler = Annotated[
+    str | None, Option("--scheduler", metavar="ADDRESS", help="Run the simulations on this Dask cluster.")
+]

@@ -1,0 +1,118 @@
+"""Runs many calls of one function: in this process, on local cores, or on a Dask cluster."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from itertools import islice
+from operator import length_hint
+from typing import TYPE_CHECKING, Self, TypeVar
+
+from clustersim.spec.errors import require
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+    from clustersim.studies.pools import Pool
+
+_Item = TypeVar("_Item")
+_Answer = TypeVar("_Answer")
+
+Progress = Callable[[int, int], object]  # calls finished, and calls in all (0 if that is not known)
+
+_MOST_JOBS = 1024
+_ATTEMPTS = 3  # pools lost in a row with nothing finished, after which the calls themselves are to blame
+
+
+class Workers:
+    """Use it in a `with` block, which stops every worker when it ends, however it ends.
+
+    `jobs` is the number of local processes: all cores by default, and with 1, this process alone. `scheduler`
+    is the address of a Dask scheduler to use instead. No more processes start than there are `calls`.
+    The function must be importable, or a `partial` of one that is, and its items and answers must pickle.
+    """
+
+    def __init__(
+        self, jobs: int | None = None, scheduler: str | None = None, calls: int = _MOST_JOBS
+    ) -> None:
+        if jobs is not None:
+            require(1 <= jobs <= _MOST_JOBS, "jobs", f"must be from 1 to {_MOST_JOBS}, not {jobs}")
+            require(scheduler is None, "jobs", "counts local processes, so it does nothing with a scheduler")
+        self._jobs, self._scheduler = min(jobs or _cores(), calls), scheduler
+        self._pool: Pool | None = None
+        self._cleanup = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop()
+
+    def map(
+        self, function: Callable[[_Item], _Answer], items: Sequence[_Item], progress: Progress | None = None
+    ) -> list[_Answer]:
+        """The answers, in the order of the items."""
+        answers = dict(self.as_completed(function, items, progress))
+        return [answers[number] for number in range(len(items))]
+
+    def as_completed(
+        self, function: Callable[[_Item], _Answer], items: Iterable[_Item], progress: Progress | None = None
+    ) -> Iterator[tuple[int, _Answer]]:
+        """Each item's number and answer, as it finishes. A call's exception is raised here.
+
+        Items are drawn only as workers fall free, so a generator can choose them from the answers so far.
+        """
+        total = length_hint(items)
+        if self._jobs <= 1 and self._scheduler is None:
+            answers: Iterator[tuple[int, _Answer]] = enumerate(map(function, items))
+        else:
+            answers = self._from_pool(function, enumerate(items))
+        if progress:
+            progress(0, total)
+        for done, answer in enumerate(answers, 1):
+            if progress:
+                progress(done, total)
+            yield answer
+
+    def _from_pool(
+        self, function: Callable[[_Item], _Answer], waiting: Iterator[tuple[int, _Item]]
+    ) -> Iterator[tuple[int, _Answer]]:
+        from concurrent.futures import FIRST_COMPLETED, wait
+
+        unfinished: dict[int, _Item] = {}
+        running: dict[Future[_Answer], int] = {}
+        losses = 0
+        while True:
+            pool = self._started()
+            unfinished.update(islice(waiting, max(pool.room - len(unfinished), 0)))
+            if not unfinished:
+                return
+            try:
+                for number in sorted(unfinished.keys() - running.values()):
+                    running[pool.executor.submit(function, unfinished[number])] = number
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    answer, number = future.result(), running.pop(future)
+                    del unfinished[number]
+                    losses = 0
+                    yield number, answer
+            except pool.losses:
+                losses += 1
+                require(losses < _ATTEMPTS, *pool.complaint)
+                running.clear()
+                self._stop()
+
+    def _started(self) -> "Pool":
+        from clustersim.studies.pools import dask_pool, local_pool
+
+        if self._pool is None:
+            opening = local_pool(self._jobs) if self._scheduler is None else dask_pool(self._scheduler)
+            self._pool = self._cleanup.enter_context(opening)
+        return self._pool
+
+    def _stop(self) -> None:
+        self._pool = None
+        self._cleanup.close()
+
+
+def _cores() -> int:
+    """Those that this process may use, which under a batch scheduler are not all of the machine's."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
