@@ -5,7 +5,7 @@ traffic spread in proportion to capacity that is exact, and it keeps a route to 
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import networkx as nx
@@ -73,7 +73,8 @@ def _add_scale_up(graph: "nx.Graph[str]", topology: Topology, gpus: int) -> None
         per_node = -(-size // scale_up.gpus_per_switch)
         parents = [gpu // size * per_node + gpu % size // scale_up.gpus_per_switch for gpu in range(gpus)]
         switches = _connect(graph, "gpu", "switch", parents, trunk)
-        _connect(graph, "switch", "root", [switch // per_node for switch in range(switches)], trunk)
+        uplink = replace(trunk, bandwidth=trunk.bandwidth * scale_up.uplink_share)
+        _connect(graph, "switch", "root", [switch // per_node for switch in range(switches)], uplink)
     else:
         within = list(
             Torus.of(scale_up, size).neighbours()

@@ -45,6 +45,7 @@ class ScaleUp(Link):
         "switch", description="How a node's GPUs are joined"
     )
     gpus_per_switch: Count = Field(2, description="GPUs under each PCIe switch, whose uplink they share")
+    uplink_share: Efficiency = Field(1.0, description="Rate of that uplink, over a GPU's own link")
     dimensions: Count = Field(3, le=3, description="Dimensions of a torus, which is as near a cube as fits")
     shape: Annotated[tuple[Count, ...], OneOrMore] | None = Field(
         None, min_length=1, max_length=3, description="A torus's sides, fastest first, instead of dimensions"

@@ -57,12 +57,8 @@ def _check_node(topology: Topology) -> None:
     torus = [f"node.scale_up.{name}" for name in ("dimensions", "shape", "wrap_multiple")]
     only_with(scale_up.kind == "torus", "node.scale_up.kind torus", topology, *torus)
     only_with(scale_up.shape is None, "no node.scale_up.shape", topology, "node.scale_up.dimensions")
-    only_with(
-        scale_up.kind == "pcie_tree",
-        "node.scale_up.kind pcie_tree",
-        topology,
-        "node.scale_up.gpus_per_switch",
-    )
+    tree = [f"node.scale_up.{name}" for name in ("gpus_per_switch", "uplink_share")]
+    only_with(scale_up.kind == "pcie_tree", "node.scale_up.kind pcie_tree", topology, *tree)
     only_with(
         scale_up.kind == "switch", "node.scale_up.kind switch", topology, "collectives.in_switch_efficiency"
     )

@@ -1,0 +1,66 @@
+"""What a cluster's fabric is made of: its switches, NICs and cables."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clustersim.hardware.graph import NIC
+from clustersim.hardware.network import Floats, Network
+from clustersim.spec.fabric import SCALE_UP
+
+
+@dataclass(frozen=True)
+class Parts:
+    """By tier, innermost first. Scale-up links and switches come with the node, and are not counted."""
+
+    nics: int
+    switches_by_tier: dict[str, int]
+    cables_by_tier: dict[str, int]
+
+    @property
+    def switches(self) -> int:
+        return sum(self.switches_by_tier.values())
+
+    @property
+    def cables(self) -> int:
+        return sum(self.cables_by_tier.values())
+
+
+def count_parts(network: Network) -> Parts:
+    """A switch belongs to the innermost tier that it has a cable in."""
+    topology, vertices = network.topology, len(network.vertices)
+    cabled = {tier: network.tier_of_edge == number for number, tier in enumerate(network.tiers)}
+    inner = [
+        cabled.pop(tier) for tier in ([SCALE_UP] if topology.graph else [SCALE_UP, NIC]) if tier in cabled
+    ]
+    cabled = {tier: edges for tier, edges in cabled.items() if edges.any()}
+
+    def cable_ends(*tiers: NDArray[np.bool_]) -> Floats:
+        cables = network.cables * sum(tiers)
+        return np.bincount(network.ends.ravel(), cables.repeat(2), vertices).astype(float)
+
+    ports = cable_ends(*cabled.values())
+    counted = np.arange(vertices) < network.gpus
+    if topology.graph:  # it has no NICs of its own, so each cable that leaves a GPU needs one
+        nics = _whole(ports[counted].sum())
+    else:
+        counted |= cable_ends(*inner) > 0
+        nics = int(np.count_nonzero(ports[counted]))
+
+    # A fat tree's vertex stands for as many switches as its cables need. Any other is one switch.
+    is_tree = not topology.graph and topology.fabric.kind != "dragonfly"
+    boxes = np.ceil(ports.round(6) / topology.fabric.switch_ports) if is_tree else np.ones(vertices)
+    switches: Counter[str] = Counter()
+    for tier, edges in cabled.items():
+        here = (cable_ends(edges) > 0) & ~counted
+        switches[tier if is_tree or topology.graph else "leaf"] += int(boxes[here].sum())
+        counted |= here
+    cables = {tier: _whole(network.cables[edges].sum()) for tier, edges in cabled.items()}
+    return Parts(nics, dict(+switches), cables)
+
+
+def _whole(cables: float) -> int:
+    """Oversubscription and dragonflies leave fractions of a cable on a trunk."""
+    return int(np.ceil(round(cables, 6)))

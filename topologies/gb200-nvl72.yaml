@@ -1,0 +1,29 @@
+version: 1
+description: 72 Blackwell GPUs on NVSwitch, of which a job uses 64; 400 Gb/s each, non-blocking
+base: dgx-b200
+
+# Peaks, memory and links are from NVIDIA's data sheets as compiled in stas00/ml-engineering.
+# Efficiencies and latencies are estimates: those fitted to the B200.
+device:
+  name: GB200
+  bf16: 2500 TFLOP/s
+  fp8: 5000 TFLOP/s
+  sms: 152  # an estimate
+  memory: 184 GiB  # an estimate of what the driver shows of the nominal 186
+
+node:
+  gpus: 72  # one NVLink domain: a rack of 18 hosts
+  nics: 72  # 4 ConnectX-7 to a host (mlcommons/inference_results_v6.1)
+  host:
+    bandwidth: 180 GB/s  # an estimate: 80% of half of a Grace CPU's 450 GB/s
+    memory_bandwidth: 10 TB/s  # an estimate, for the rack's 36 CPUs together
+
+# An estimate. Four racks' 288 NICs fill nine 64-port leaves, which count as one here.
+fabric:
+  wiring: top_of_rack
+  nodes_per_leaf: 4
+  nodes_per_pod: 28
+
+# Groups whose sizes are powers of two then never straddle two racks.
+placement:
+  gpus_per_node: 64
