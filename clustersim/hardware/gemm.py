@@ -55,6 +55,8 @@ def _burst_rate(device: Device, gemm: Gemm) -> float:
     rate = peak_flops(device, gemm.dtype) * kernels.gemm_efficiency
     if gemm.dtype == "fp8":
         rate *= kernels.fp8_efficiency
+    if gemm.block_scaled:
+        rate *= kernels.block_scaled_efficiency
     if gemm.grouped:
         rate *= kernels.grouped_efficiency
     return rate if _is_aligned(gemm) else rate * kernels.unaligned_efficiency

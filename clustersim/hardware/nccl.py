@@ -103,7 +103,19 @@ def choose_algorithm(collective: Collective, spread: Spread, topology: Topology)
         library.latency + best.latency,
         0 if collective.group == "self" else sms if collective.sms is None else collective.sms,
         memory_passes * best.moved / topology.device.achieved_bandwidth,
-        polling(best),
+        max(polling(best), _copying_seconds(collective, spread, topology)),
+    )
+
+
+def _copying_seconds(collective: Collective, spread: Spread, topology: Topology) -> float:
+    """DeepEP's SMs write every copy of a token themselves, each with its share of memory bandwidth."""
+    if not (collective.fanout and collective.sms):
+        return 0.0
+    copies = min(collective.fanout.choices * collective.fanout.width, spread.ranks)
+    return (
+        copies
+        * collective.bytes
+        / (topology.device.achieved_bandwidth * collective.sms / topology.device.sms)
     )
 
 

@@ -111,7 +111,7 @@ class Dispatch:
             self.beside()
             return x
         back = there._replace(name=f"{there.name} gradient", homeward=not there.homeward)
-        if tape.workload.precision.fp8_dispatch:
+        if tape.fp8 and tape.workload.precision.fp8_dispatch:
             # Only what feeds an expert GEMM can go in FP8; sums come home in 16 bits.
             narrow = there.bytes / tape.width * _FP8_SCALE_OVERHEAD
             there, back = (each if each.homeward else each._replace(bytes=narrow) for each in (there, back))

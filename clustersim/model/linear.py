@@ -153,6 +153,11 @@ def _over_tp(name: str, kind: Kind, size: float, sms: int | None = None) -> Coll
     return Collective(name, kind, "tp", size, sms=sms)
 
 
+def _several(one_slice: Gemm, count: int) -> Gemm:
+    """Slices are launched from one call onto several streams, as a grouped GEMM's products are."""
+    return one_slice._replace(batch=count, grouped=count > 1)
+
+
 def _gather_then(
     tape: Tape,
     name: str,
@@ -170,7 +175,7 @@ def _gather_then(
         return
     # A ring: each slice is multiplied while the next arrives, so only the last waits for the whole gather.
     tape.start(gather, shard, whole, out)
-    tape.run(gemm(ways)._replace(calls=ways - 1), [whole, out])
+    tape.run(_several(gemm(ways), ways - 1), [whole, out])
     tape.wait(gather, shard)
     tape.run(gemm(ways), [whole, out])
 
@@ -181,6 +186,6 @@ def _scatter_beside(tape: Tape, product: Product, x: Tensor, y: Tensor) -> None:
     hidden = _over_tp(product.name, "reduce_scatter", each * (_SCATTER_SLICES - 1), _BULK_SMS)
     tape.run(product.forward(_SCATTER_SLICES), [x], y)
     tape.start(hidden, y)
-    tape.run(product.forward(_SCATTER_SLICES)._replace(calls=_SCATTER_SLICES - 1), [x])
+    tape.run(_several(product.forward(_SCATTER_SLICES), _SCATTER_SLICES - 1), [x])
     tape.wait(hidden)
     tape.communicate(_over_tp(f"{product.name} last slice", "reduce_scatter", each, _BULK_SMS), y)

@@ -75,6 +75,7 @@ class Product:
 
     def _gemm(self, name: str, m: int, n: int, k: int, layout: Layout, out_dtype: Dtype) -> Gemm:
         gemm = Gemm(name, m, n, k, "fp8" if self.weight.fp8 else self.tape.dtype, out_dtype, layout)
+        gemm = gemm._replace(block_scaled=self.weight.fp8 and self.tape.workload.precision.fp8 == "blockwise")
         if self.weight.copies > 1 and self.tape.workload.experts.grouped_gemm:
             return gemm._replace(batch=self.weight.copies, grouped=True)
         return gemm._replace(calls=self.weight.copies)

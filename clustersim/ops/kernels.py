@@ -24,6 +24,7 @@ class Gemm(NamedTuple):
     accumulate: bool = False
     batch: int = 1
     grouped: bool = False
+    block_scaled: bool = False  # FP8 with a scale per block, applied in software
     calls: int = 1
 
     @property

@@ -106,12 +106,6 @@ def update(sharding: Sharding, grid: Grid, parameters: Sequence[Parameter]) -> S
         steps += blocking(Collective("gradients", "to_host", "self", gradient * on_host))
         steps += blocking(Collective("update", "on_host", "self", (gradient + 2 * state + weight) * on_host))
         steps += blocking(Collective("weights", "from_host", "self", weight * on_host))
-    if cached := sum(parameter.elements for parameter in parameters if parameter.fp8):
-        # The FP8 copy and its transpose are made once per step.
-        count = sum(parameter.copies for parameter in parameters if parameter.fp8)
-        steps += (
-            Elementwise("FP8 weight cast", cached * (2 if precision.fp8_params else weight + 2), count),
-        )
     return steps + tuple(temporary.freed() for temporary in temporaries)
 
 

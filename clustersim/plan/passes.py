@@ -114,10 +114,10 @@ def _weights(piece: Piece, phase: Phase, sharding: Sharding) -> tuple[Allocate, 
     if phase == "weight gradient":
         return None
     name = "weights" if phase == "forward" else "weights for backward"
-    tensor = Allocate("fetched weights", "weights", sharding.weight_bytes(piece.parameters))
+    tensor = Allocate("fetched weights", "weights", sharding.weight_bytes(piece.work.parameters))
     if sharding.data.zero == 3:
         return tensor, [
-            each for bucket in sharding.split(piece.parameters) for each in sharding.gather(bucket, name)
+            each for bucket in sharding.split(piece.work.parameters) for each in sharding.gather(bucket, name)
         ]
     if piece.is_among(sharding.workload.offload.weight_layers):
         return tensor, [Collective(name, "from_host", "self", tensor.bytes)]
@@ -128,7 +128,7 @@ def _gradients(piece: Piece, phase: Phase, sharding: Sharding) -> Allocate | Non
     """The piece's whole gradients, if only a shard of them stays on this GPU."""
     if sharding.data.zero < 2 or phase in ("forward", "input gradient"):
         return None
-    size = sum(parameter.elements for parameter in piece.parameters) * sharding.gradient_width
+    size = sum(parameter.elements for parameter in piece.work.parameters) * sharding.gradient_width
     return Allocate("unreduced gradients", "gradients", size)
 
 
@@ -154,7 +154,7 @@ def _write_backs(piece: Piece, phase: Phase, sharding: Sharding) -> Iterator[_Er
         yield _Errand((Start(copy),), (*wait_for([copy]), saved.freed()), True)
     if gradients := _gradients(piece, phase, sharding):
         reductions = [
-            each for bucket in sharding.split(piece.parameters) for each in sharding.reduction(bucket)
+            each for bucket in sharding.split(piece.work.parameters) for each in sharding.reduction(bucket)
         ]
         yield _Errand(
             starts(reductions), (*wait_for(reductions), gradients.freed()), sharding.data.overlap_grad_reduce
@@ -162,6 +162,13 @@ def _write_backs(piece: Piece, phase: Phase, sharding: Sharding) -> Iterator[_Er
 
 
 def _working_copies(piece: Piece, phase: Phase, sharding: Sharding) -> tuple[Steps, Steps]:
-    """What is allocated just before the piece runs, and what is freed just after."""
+    """What is made just before the piece runs, and what is freed just after."""
     gradients, weights = _gradients(piece, phase, sharding), _weights(piece, phase, sharding)
-    return (gradients,) if gradients else (), (weights[0].freed(),) if weights else ()
+    taken: Steps = (gradients,) if gradients else ()
+    if weights is None:
+        return taken, ()
+    fetched = weights[0]
+    if not (fp8 := sharding.fp8_copy_bytes(piece.work.parameters)):
+        return taken, (fetched.freed(),)
+    copies = Allocate("FP8 weights", "weights", fp8)
+    return (*taken, copies, sharding.fp8_cast(piece.work.parameters)), (fetched.freed(), copies.freed())

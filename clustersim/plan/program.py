@@ -175,15 +175,13 @@ class ProgramBuilder:
             update += tuple(
                 step for each in buckets.values() for step in each.start_gathers() + each.finish_gathers()
             )
-        pieces = [piece for chunk in self.chunks.values() for piece in chunk.pieces]
-        offloaded = [
-            p
-            for piece in pieces
-            if piece.is_among(self.workload.offload.weight_layers)
-            for p in piece.parameters
-        ]
-        if offloaded:
-            update += blocking(Collective("weights", "to_host", "self", sharding.weight_bytes(offloaded)))
+        staying = sharding.staying(self.chunks.values())
+        if self.workload.offload.weight_layers and (
+            leaving := sharding.weight_bytes(self.parameters) - sharding.weight_bytes(staying)
+        ):
+            update += blocking(Collective("weights", "to_host", "self", leaving))
+        if (cast := sharding.fp8_cast(staying)).calls:  # once per step, and then cached
+            update += (cast,)
         width = sharding.weight_bytes(self.parameters) / (sum(p.elements for p in self.parameters) or 1)
         update += self._exchange_replicas("replica weights", width, to_owner=False)
         # Megatron ends a step by agreeing across the model that the update went through.

@@ -19,28 +19,18 @@ def resident_tensors(sharding: Sharding, chunks: Sequence[Chunk], workspace_byte
     width = DTYPE_BYTES[workload.precision.dtype]
     parameters = [parameter for chunk in chunks for parameter in chunk.parameters]
     elements, shard = sum(parameter.elements for parameter in parameters), sharding.shard_elements(parameters)
-    staying = [
-        parameter
-        for chunk in chunks
-        for piece in chunk.pieces
-        for parameter in piece.parameters
-        if not piece.is_among(workload.offload.weight_layers)
-    ]
+    staying = sharding.staying(chunks)
     weights = sharding.weight_bytes(staying)
-    # An FP8 GEMM needs its weight in FP8, and transposed as well.
-    fp8_copies = 1 if workload.precision.fp8_params and workload.precision.fp8 != "mxfp8" else 2
-    fp8 = fp8_copies * sum(parameter.elements for parameter in staying if parameter.fp8)
     if zero == 3:
         weights = sum(
-            sharding.weight_bytes(b.parameters) // sharding.shards(b) for b in sharding.split(staying)
+            sharding.weight_bytes(b.parameters) // sharding.shards(b) for b in sharding.split(parameters)
         )
-        fp8 = 0
     state = round(shard * (1 - workload.offload.optimizer)) * state_bytes_per_element(workload)
     one_expert = sum(p.elements // p.copies for p in parameters if p.split == "expert")
     replicas = workload.experts.replicas * one_expert
     tensors = [
         Allocate("weights", "weights", weights),
-        Allocate("FP8 weights", "weights", fp8),
+        Allocate("FP8 weights", "weights", sharding.fp8_copy_bytes(staying)),
         Allocate("expert replicas", "weights", replicas * width),
         Allocate("gradients", "gradients", (shard if zero >= 2 else elements) * sharding.gradient_width),
         Allocate("expert replica gradients", "gradients", replicas * sharding.gradient_width),

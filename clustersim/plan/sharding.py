@@ -7,6 +7,7 @@ from clustersim.model.tape import Parameter
 from clustersim.ops.collectives import Collective, Group
 from clustersim.ops.kernels import Elementwise
 from clustersim.ops.steps import Start, Steps, Sync, Wait
+from clustersim.plan.chunk import Chunk
 from clustersim.plan.grid import Grid
 from clustersim.spec.training import DTYPE_BYTES
 from clustersim.spec.workload import Workload
@@ -29,6 +30,7 @@ class Sharding:
         self.workload, self.data = workload, workload.data_parallel
         self.gradient_width = DTYPE_BYTES[workload.precision.gradient_dtype]
         self.replicas = {False: grid.size("dp_cp"), True: grid.size("expert_dp")}
+        self._keeps_fp8 = workload.precision.fp8_params and workload.precision.fp8 != "mxfp8"
         # Experts that are laid out like everything else sit in the dense buffers.
         self._experts_apart = (
             workload.parallel.expert > 1 or workload.expert_tensor != workload.parallel.tensor
@@ -53,12 +55,29 @@ class Sharding:
         return sum(-(-bucket.elements // self.shards(bucket)) for bucket in self.split(parameters))
 
     def weight_bytes(self, parameters: Iterable[Parameter]) -> int:
-        precision = self.workload.precision
-        width = DTYPE_BYTES[precision.dtype]
-        narrow = precision.fp8_params and precision.fp8 != "mxfp8"
+        width, narrow = DTYPE_BYTES[self.workload.precision.dtype], self._keeps_fp8
         return sum(
             parameter.elements * (1 if parameter.fp8 and narrow else width) for parameter in parameters
         )
+
+    def fp8_copy_bytes(self, parameters: Iterable[Parameter]) -> int:
+        """An FP8 GEMM needs its weight in FP8, and transposed as well."""
+        return (1 if self._keeps_fp8 else 2) * sum(each.elements for each in parameters if each.fp8)
+
+    def fp8_cast(self, parameters: Iterable[Parameter]) -> Elementwise:
+        cast = [parameter for parameter in parameters if parameter.fp8]
+        size = self.weight_bytes(cast) + self.fp8_copy_bytes(cast)
+        return Elementwise("FP8 weight cast", size, sum(parameter.copies for parameter in cast))
+
+    def staying(self, chunks: Iterable[Chunk]) -> list[Parameter]:
+        """The parameters whose whole weights are on this GPU throughout."""
+        pieces = (piece for chunk in chunks for piece in chunk.pieces if self.data.zero < 3)
+        return [
+            p
+            for piece in pieces
+            if not piece.is_among(self.workload.offload.weight_layers)
+            for p in piece.parameters
+        ]
 
     def gather(self, bucket: Bucket, name: str = "weights") -> tuple[Collective, ...]:
         if self.shards(bucket) == 1:

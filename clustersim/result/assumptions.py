@@ -47,9 +47,11 @@ def _trust(evidence: Evidence | None, hardware: str) -> str:
 def _kernel_factors(topology: Topology) -> Iterator[str]:
     device, kernels = topology.device, topology.device.kernels
     yield f"GEMMs and attention sustain {kernels.sustained_share:.0%} of their burst rate"
-    fp8 = f"FP8 gets {kernels.fp8_efficiency:.0%} of that share, " if device.fp8 else ""
+    fp8 = f"FP8 gets {kernels.fp8_efficiency:.0%} of that share "
+    fp8 += f"and blockwise FP8 {kernels.block_scaled_efficiency:.0%} of that, "
     yield (
-        f"large GEMMs burst at {kernels.gemm_efficiency:.0%} of peak; {fp8}grouped ones get "
+        f"large GEMMs burst at {kernels.gemm_efficiency:.0%} of peak; {fp8 if device.fp8 else ''}"
+        "grouped ones get "
         f"{kernels.grouped_efficiency:.0%} and unaligned ones {kernels.unaligned_efficiency:.0%}"
     )
     yield (

@@ -16,6 +16,7 @@ from clustersim.result.result import Result
 from clustersim.simulation.pricing import Gpus, price, route
 from clustersim.spec.errors import require
 from clustersim.spec.faults import Faults
+from clustersim.spec.idle import idle_settings
 from clustersim.spec.job import Job, fewest_gpus
 from clustersim.spec.topology import Topology
 from clustersim.spec.workload import Workload
@@ -50,7 +51,7 @@ def simulate(
     `topology` and `gpus` default to the workload's own. `seed` fixes whatever is drawn at random. With
     `fold=False` every rank runs operation by operation, which is slower and gives the same answer.
     """
-    warnings = list(workload.warnings)
+    warnings = [*workload.warnings, *idle_settings(workload)]
     topology = topology or load_topology(workload.cluster.topology or DEFAULT_TOPOLOGY)
     if gpus is None and (gpus := workload.cluster.gpus) is None:
         gpus = fewest_gpus(workload)
@@ -70,6 +71,12 @@ def simulate(
             "precision.fp8",
             f"the {device.name} has no FP8; set it to none",
         )
+    most = topology.collectives.max_sms
+    require(
+        workload.experts.dispatcher != "deepep" or workload.experts.deepep_sms <= most,
+        "experts.deepep_sms",
+        f"is more than the topology's collectives.max_sms; use {most} or fewer, or raise that",
+    )
     slow_nics = {int(placed.number[rank]): speed for rank, speed in faults.slow_nics.items()}
     network = Network(topology, int(placed.number.max()) + 1, seed, faults.slow_links, slow_nics)
     families = route(plan, network, placed.number)

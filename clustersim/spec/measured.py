@@ -39,6 +39,7 @@ class TimedGemm(Timed):
     accumulate: bool = Field(False, description="Whether it adds to the output")
     batch: Count = Field(1, description="Products of this shape in the call")
     grouped: bool = Field(False, description="Whether each of those has a launch of its own")
+    block_scaled: bool = Field(False, description="Whether it is FP8 with the blockwise recipe")
 
 
 class TimedAttention(Timed):

@@ -314,3 +314,9 @@ def _check_experts(workload: Workload) -> None:
                 "routing.counts",
                 f"row {number} has {len(row)} counts that sum to {sum(row):g}; give {moe.experts}, not all 0",
             )
+            require(
+                max(row) * moe.top_k <= sum(row) * (1 + 1e-9),
+                "routing.counts",
+                f"row {number} gives an expert more than every token could, which with top-{moe.top_k} is "
+                f"1/{moe.top_k} of the row's sum; lower its largest count",
+            )

@@ -45,6 +45,9 @@ class Kernels(Spec):
     fp8_efficiency: Efficiency = Field(
         0.9, description="An FP8 GEMM's share of its peak, over a 16-bit one's"
     )
+    block_scaled_efficiency: Efficiency = Field(
+        0.75, description="Rate of an FP8 GEMM with the blockwise recipe, over one with a scale per tensor"
+    )
     grouped_efficiency: Efficiency = Field(0.95, description="Rate of a grouped GEMM over a batched one")
     unaligned_efficiency: Efficiency = Field(
         0.5, description="Relative rate of a GEMM whose rows are not multiples of 16 bytes"

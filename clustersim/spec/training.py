@@ -135,10 +135,10 @@ class Recompute(Spec):
         ("core_attn",), min_length=1, description="What selective recompute covers"
     )
     only_layers: Annotated[tuple[Whole, ...], OneOrMore] | None = Field(
-        None, description="Limit selective recompute to these layers, counted from 0"
+        None, min_length=1, description="Limit selective recompute to these layers, counted from 0"
     )
     only_ranks: Annotated[tuple[Whole, ...], OneOrMore] | None = Field(
-        None, description="Limit recompute to these pipeline ranks"
+        None, min_length=1, description="Limit recompute to these pipeline ranks"
     )
     token_threshold: Count | None = Field(
         None, description="Recompute moe, experts and moe_act only where a GPU's experts get more tokens"

@@ -6,13 +6,19 @@ from clustersim.spec.errors import UnusedSettingError
 from clustersim.spec.fields import Spec
 
 
+def default_of(spec: Spec, key: str) -> tuple[object, bool]:
+    """A dotted key's default, and whether the key has another value."""
+    *sections, name = key.split(".")
+    section: Spec = reduce(getattr, sections, spec)
+    default = type(section).model_fields[name].get_default(call_default_factory=True)
+    return default, getattr(section, name) != default
+
+
 def only_with(condition: object, needs: str, spec: Spec, *keys: str) -> None:
     """Refuse each of `keys` that is not at its default, unless `condition` holds."""
     for key in () if condition else keys:
-        *sections, name = key.split(".")
-        section: Spec = reduce(getattr, sections, spec)
-        default = type(section).model_fields[name].get_default(call_default_factory=True)
-        if getattr(section, name) != default:
+        default, changed = default_of(spec, key)
+        if changed:
             spelt = f"[{', '.join(default)}]" if isinstance(default, tuple) else str(default).lower()
             spelt = "null" if default is None else spelt
             remedy = "leave this out" if isinstance(default, Spec) else f"set this to {spelt}"

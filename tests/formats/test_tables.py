@@ -50,7 +50,8 @@ def test_a_files_table_is_beside_it_and_an_overrides_is_in_the_working_folder(sm
     write("job/counts.csv", "3,4")
     write("counts.csv", "5,6")
     job = write(
-        "job/moe.yaml", "base: ../small.yaml\nmodel: {moe: {experts: 2}}\nrouting: {counts: counts.csv}"
+        "job/moe.yaml",
+        "base: ../small.yaml\nmodel: {moe: {experts: 2, top_k: 1}}\nrouting: {counts: counts.csv}",
     )
     monkeypatch.chdir(small.parent)
     assert load_workload(job).routing.counts == ((3, 4),)

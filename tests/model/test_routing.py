@@ -40,9 +40,9 @@ def test_measured_counts_set_the_load():
 
 
 def test_capacity_drops_the_excess_and_padding_fills_the_rest():
-    counts = {"routing__counts": [[33] + [1] * 31], "experts__capacity_factor": 2}
+    counts = {"routing__counts": [[31] + [1] * 31], "experts__capacity_factor": 2}
     dropping, padding = routed(**counts)[0], routed(**counts, experts__pad_to_capacity=True)[0]
-    assert dropping.dropped == padding.dropped == pytest.approx(33 / 64 - 2 / 32)
+    assert dropping.dropped == padding.dropped == pytest.approx(31 / 62 - 2 / 32)
     assert dropping.sent == 4096 * 2 * (1 - dropping.dropped)
     assert (padding.sent, padding.shares) == (2 * 4096 * 2, None)
 

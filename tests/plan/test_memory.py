@@ -1,7 +1,7 @@
 import pytest
 from pytest import approx
 
-from tests.jobs import layer, run
+from tests.jobs import layer, operations, run
 
 GIB = 2**30
 LAYER = 218_112_000  # parameters of a Llama 3 8B layer
@@ -127,3 +127,17 @@ def test_the_verdict_allows_for_what_the_allocator_does_not_count():
     stage = run(gpus=8, parallel__tensor=2).stages[0]
     assert stage.overhead_gib["allocator_slack"] == approx(0.06 * stage.peak_allocated_gib)
     assert stage.required_gib == approx(1.06 * stage.peak_allocated_gib + 1 + 3 * 400 / 1024)
+
+
+def test_under_zero_3_a_tied_head_needs_its_whole_weight_and_gradient_like_any_other():
+    tied, untied = (
+        run(gpus=8, data_parallel__zero=3, model__tied_embeddings=each).peak_allocated_gib
+        for each in (True, False)
+    )
+    assert (untied - tied) * GIB == approx(18 * 128256 * 4096 / 8)
+
+
+def test_under_zero_3_fp8_weights_are_cast_after_every_gather():
+    result = run(gpus=8, data_parallel__zero=3, precision__fp8="delayed", batch__total=24)
+    casts = [kernel for kernel in operations(result, "compute") if kernel.name == "FP8 weight cast"]
+    assert [kernel.bytes for kernel in casts] == [4 * (LAYER - 2 * 4096)] * (2 * 2 * 3)

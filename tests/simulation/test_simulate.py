@@ -131,3 +131,34 @@ def test_ranks_that_a_slow_gpu_holds_up_are_not_blamed():
     built = workload(model__layers=8, parallel={"tensor": 2, "pipeline": 4}, batch__total=16)
     result = simulate(built, gpus=16, faults=Faults(slow_gpus={5: 0.7}))
     assert [straggler.rank for straggler in result.stragglers] == [5]
+
+
+@pytest.mark.parametrize(
+    ("changes", "named"),
+    [
+        ({"parallel__context_exchange": "all_gather"}, "parallel.context_exchange"),
+        ({"recompute": {"mode": "selective", "modules": ["layernorm"]}}, "layernorm in recompute.modules"),
+        ({"overlap__copy_engine": ["expert"]}, "expert in overlap.copy_engine"),
+        ({"precision": {"fp8": "delayed", "first_layers_bf16": 2}}, "precision.fp8"),
+    ],
+)
+def test_a_setting_with_nothing_to_act_on_is_named(changes, named):
+    (warning,) = run(gpus=1, **changes).warnings
+    assert warning.startswith(f"{named} has no effect")
+
+
+def test_too_few_sms_slow_deepep_and_too_many_are_refused():
+    job = MOE | {"experts__dispatcher": "deepep"}
+    assert run(**job, experts__deepep_sms=2).step_time_s > 1.2 * run(**job).step_time_s
+    with pytest.raises(InputError, match=r"experts\.deepep_sms.*use 32 or fewer"):
+        run(**job, experts__deepep_sms=64)
+
+
+def test_many_small_experts_are_slower_one_by_one_than_grouped():
+    job = MOE | {"parallel__expert": 2, "batch__total": 2}
+    assert run(**job, experts__grouped_gemm=False).step_time_s > 1.1 * run(**job).step_time_s
+
+
+def test_counts_that_no_router_could_give_are_refused():
+    with pytest.raises(InputError, match=r"routing\.counts.*more than every token"):
+        workload("mixtral-8x7b", parallel__expert=8, routing__counts=[[1] + [0] * 7])

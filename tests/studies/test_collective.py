@@ -46,7 +46,7 @@ def test_algorithms_are_chosen_as_nccl_does():
         return time_collective(op, load_topology(name), gpus, [size]).rows[0].algorithm
 
     assert chosen("dgx-h100", "all_reduce", 8, 1024) == "ring LL"
-    assert chosen("dgx-h100", "all_reduce", 4, GIB) != "in-switch" == chosen("dgx-h100", "all_reduce", 8, GIB)
+    assert chosen("dgx-h100", "all_reduce", 4, GIB) != "in_switch" == chosen("dgx-h100", "all_reduce", 8, GIB)
     assert chosen("dgx-a100", "all_reduce", 8, 4 * GIB) == "ring Simple"
     assert chosen("dgx-h100", "all_reduce", 512, 2**20).startswith("tree")
     assert chosen("dgx-h100", "all_gather", 512, 2**20).startswith("ring")

@@ -42,6 +42,7 @@ GEMM_CURVE = (
 )
 GEMM_VARIANTS = (
     FP8_EFFICIENCY,
+    _share("device.kernels.block_scaled_efficiency"),
     _share("device.kernels.grouped_efficiency"),
     _share("device.kernels.unaligned_efficiency"),
 )

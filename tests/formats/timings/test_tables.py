@@ -33,7 +33,7 @@ def test_our_kernel_file_rebuilds_every_kind():
 
 def test_what_is_written_is_read_back(read):
     kernels = [
-        Gemm("up, gate", 1, 2, 3, "fp8", "fp32", "NN", True, 4, True, 5),
+        Gemm("up, gate", 1, 2, 3, "fp8", "fp32", "NN", True, 4, True, True, 5),
         Attention("a", 1, 2, 3, 4, 5, 6, 7, 1 / 3, "cudnn", True, 8),
         Elementwise("e", 1e9 / 3, 2),
     ]
