@@ -10,13 +10,13 @@ device:
 # Fitted to the all-reduce logs on 8 and 16 GPUs in NetX-lab/Echo; docs/calibration.md has the command.
 node:
   scale_up: {efficiency: 0.805, latency: 0.709 us}
-  nic: {efficiency: 0.655, latency: 0.679 us}
+  nic: {efficiency: 0.664, latency: 0.829 us}
 
 collectives:
   latency: 11.8 us
   local_step: 0.279
   pipeline_fill: 3.85 MB
-  tree_efficiency: 1.0
+  tree_efficiency: 0.801
 
 calibration:
   collectives:

@@ -1,10 +1,10 @@
 import pytest
 
-from clustersim import load_topology
+from clustersim import Faults, load_topology
 from clustersim.result.assumptions import describe_trust, name_assumptions
 from clustersim.spec.topology import Topology
 
-NOT_FACTORS = ("attention", "workspace", "sms", "send_sms", "max_sms", "memory_per_communicator")
+NOT_FACTORS = ("algorithm", "attention", "workspace", "sms", "send_sms", "max_sms", "memory_per_communicator")
 FACTORS = [
     key
     for key, _ in Topology.keys_and_fields()
@@ -20,7 +20,7 @@ def calibrated(topology):
 def test_every_factor_is_named(key):
     value = 1e9 if key.endswith("bandwidth") else 0.123
     topologies = load_topology("dgx-h100"), load_topology("dgx-h100", {key: value})
-    assert len({name_assumptions(each, []) for each in topologies}) == 2
+    assert len({name_assumptions(each, Faults()) for each in topologies}) == 2
 
 
 def test_a_topology_without_a_record_is_an_estimate():

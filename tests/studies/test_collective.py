@@ -52,7 +52,8 @@ def test_algorithms_are_chosen_as_nccl_does():
     assert chosen("dgx-h100", "all_gather", 512, 2**20).startswith("ring")
 
 
-# Measured on 8 H200, which have the H100's links, at 8 to 16 GiB, in stas00/ml-engineering. No preset was fitted to these.
+# Measured on 8 H200, which have the H100's links, at 8 to 16 GiB, in stas00/ml-engineering.
+# No preset was fitted to these.
 @pytest.mark.parametrize(("op", "busbw"), [("all_reduce", 478), ("all_gather", 361), ("reduce_scatter", 363)])
 def test_hopper_comes_near_its_published_bus_bandwidths(op, busbw):
     (found,) = time_collective(op, load_topology("dgx-h100"), 8, [8 * GIB]).rows

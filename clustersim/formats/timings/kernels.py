@@ -46,7 +46,8 @@ def kernel_timing(record: Record) -> KernelTiming:
     for column in _SHAPE:
         if column in record.cells and column not in row.model_fields:
             raise record.error(column, f"is not part of the shape of {kind}; leave it empty")
-        if column in row.model_fields and row.model_fields[column].is_required():
+        # A forgotten dtype would be a silent factor of two.
+        if column in row.model_fields and (column == "dtype" or row.model_fields[column].is_required()):
             record.text(column)
     shape = {column: record.cells[column] for column in _SHAPE if column in record.cells}
     if "layout" in shape:

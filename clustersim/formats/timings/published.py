@@ -40,7 +40,7 @@ def attention_charts(records: list[Record]) -> Iterator[KernelTiming]:
             continue
         length, head = record.count("seq"), record.count("head_dim")
         batch, heads = max(1, _CHART_TOKENS // length), max(1, _CHART_HIDDEN // head)
-        visible = 0.5 if record.choice("causal", ("0", "1", "false", "true")) in ("1", "true") else 1.0
+        visible = 0.5 if record.flag("causal") else 1.0
         forward = Attention("attention", batch, length, length, heads, heads, head, head, visible, library)
         passes = record.choice("passes", ("fwd", "bwd", "fwd+bwd")).split("+")
         kernels = tuple(forward._replace(backward=each == "bwd") for each in passes)
@@ -80,7 +80,7 @@ def _gemm(shape: Record) -> Gemm:
         "bf16",
         cast(Dtype, shape.choice("out", ("bf16", "fp32"))),
         cast(Layout, shape.choice("layout", ("TN", "NN", "NT"))),
-        accumulate=shape.choice("accumulate", ("false", "true")) == "true",
+        accumulate=shape.flag("accumulate"),
         batch=shape.count("b"),
     )
 

@@ -20,7 +20,7 @@ def read_timings(files: Iterable[str | Path], device: str | None = None, only: O
     """`device` picks among a CSV file's devices, and `only` among measured steps, as in {"set": "b200"}."""
     timings = Timings()
     for file in dict.fromkeys(map(str, files)):
-        text = read_text(Path(file))
+        text = re.sub(r"\r\n?", "\n", read_text(Path(file)))
         with blaming(file):
             if nccl_tests.HEADER.search(text):
                 timings.collectives += nccl_tests.read_log(text, file, timings.warnings)

@@ -5,6 +5,7 @@ import io
 import math
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from clustersim.formats.timings.kinds import Origin
@@ -38,6 +39,12 @@ class Record:
             raise self.error(column, f"{word[:40]!r} is unknown; {did_you_mean(word, spellings.values())}")
         return spellings[word.lower()]
 
+    def flag(self, column: str) -> bool:
+        with suppress(ValueError):
+            if (number := float(self.text(column))) in (0, 1):
+                return bool(number)
+        return self.choice(column, ("true", "false")) == "true"
+
     def count(self, column: str, default: int | None = None) -> int:
         if default and column not in self.cells:
             return default
@@ -68,7 +75,7 @@ class Record:
 
 def read_records(text: str, file: str, device: str | None) -> tuple[set[str], list[Record]]:
     """The columns, and the records of one device."""
-    lines = io.StringIO(text, newline=None).readlines()
+    lines = io.StringIO(text).readlines()
     above, delimiter, titles = _header(lines)
     reader = csv.reader(lines[above:], delimiter=delimiter, skipinitialspace=True)
     records = []

@@ -10,7 +10,7 @@ from clustersim.formats.loading import load_workload
 from clustersim.formats.megatron import workload_from_args
 from clustersim.formats.presets import preset_files
 from clustersim.formats.timings.kinds import Origin, StepTiming
-from clustersim.spec.errors import InputError, require
+from clustersim.spec.errors import InputError, blaming, require
 from clustersim.spec.fields import whole_number
 from clustersim.spec.job import Job
 from clustersim.spec.units import TIME
@@ -72,7 +72,8 @@ def _timing(run: dict[str, Any], origin: Origin) -> StepTiming:
 def _workload(run: dict[str, Any], folder: Path) -> Workload:
     args, name = run.get("args"), run.get("workload")
     if isinstance(args, str) and name is None:
-        return workload_from_args(args)
+        with blaming("args"):
+            return workload_from_args(args)
     if isinstance(name, str) and args is None:
         return load_workload(name if name in preset_files("workloads") or name[:1] == "~" else folder / name)
     raise InputError("", "needs either args (Megatron's, as one string) or workload (a preset or a file)")

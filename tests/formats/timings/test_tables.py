@@ -7,7 +7,7 @@ from clustersim.formats.timings import KernelTiming, kernel_csv, read_timings
 from clustersim.ops.kernels import Attention, Elementwise, Gemm
 
 SAMPLES = Path(__file__).parent / "samples"
-GEMMS = "kernel,m,n,k,time_us\ngemm,64,128,256,12.5\n"
+GEMMS = "kernel,dtype,m,n,k,time_us\ngemm,bf16,64,128,256,12.5\n"
 
 
 @pytest.fixture
@@ -47,8 +47,9 @@ def test_what_is_written_is_read_back(read):
     [
         GEMMS.replace(",", ";"),
         GEMMS.replace(",", "\t").replace("\n", "\r\n"),
+        GEMMS.replace("\n", "\r"),
         "My timings\n\n" + GEMMS + "\n,,,,\n# done\n",
-        "\ufeffTime (ms), K, N, M, Kernel\n0.0125, 256, 128, 64.0, GEMM\n",
+        "\ufeffTime (ms), K, N, M, Kernel, Dtype\n0.0125, 256, 128, 64.0, GEMM, BFloat16\n",
     ],
 )
 def test_spreadsheets_may_save_it_their_way(read, text):
@@ -60,8 +61,9 @@ def test_spreadsheets_may_save_it_their_way(read, text):
     ("text", "message"),
     [
         (GEMMS.replace("12.5", "-1"), "line 2, time_us: '-1' is not a number above 0"),
-        (GEMMS.replace("12.5", "12,5"), "line 2: has 6 cells under 5 titles"),
+        (GEMMS.replace("12.5", "12,5"), "line 2: has 7 cells under 6 titles"),
         (GEMMS.replace("128", ""), "line 2, n: is missing"),
+        (GEMMS.replace("bf16", ""), "line 2, dtype: is missing"),
         (GEMMS.replace("128", "1.5"), "line 2, n: must be a whole number"),
         (GEMMS.replace("gemm", "gem"), "line 2, kernel: .* did you mean gemm"),
         (GEMMS.replace("time_us", "time"), "is not a file of timings"),
@@ -78,7 +80,7 @@ def test_a_bad_file_is_refused_with_its_line(read, text, message):
 
 
 def test_a_misspelt_column_is_named(read):
-    (warning,) = read("kernel,m,n,k,acumulate,time_us\ngemm,8,8,8,true,1\n").warnings
+    (warning,) = read("kernel,dtype,m,n,k,acumulate,time_us\ngemm,bf16,8,8,8,true,1\n").warnings
     assert "did you mean accumulate" in warning
 
 

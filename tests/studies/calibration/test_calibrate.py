@@ -73,9 +73,11 @@ def test_a_left_out_timing_has_no_say_in_its_own_prediction(tmp_path):
 
 
 def test_timed_shapes_are_kept_and_the_latest_timing_wins(tmp_path):
-    header = "kernel,m,n,k,calls,time_us\n"
-    (tmp_path / "a.csv").write_text(header + "gemm,2048,2048,2048,2,80\ngemm,2048,2048,4096,1,70\n")
-    (tmp_path / "b.csv").write_text(header + "".join(f"gemm,2048,2048,4096,1,{us}\n" for us in (60, 61, 90)))
+    header = "kernel,dtype,m,n,k,calls,time_us\n"
+    (tmp_path / "a.csv").write_text(header + "gemm,bf16,2048,2048,2048,2,80\ngemm,bf16,2048,2048,4096,1,70\n")
+    (tmp_path / "b.csv").write_text(
+        header + "".join(f"gemm,bf16,2048,2048,4096,1,{us}\n" for us in (60, 61, 90))
+    )
     device = calibrate(calibrate(cluster(), tmp_path / "a.csv").topology, tmp_path / "b.csv").topology.device
     assert [kernel_time(device, each).seconds for each in GEMMS[:2]] == pytest.approx([40e-6, 61e-6])
     assert calibrate(cluster(), tmp_path / "a.csv", shapes=False).topology.device.measured is None
