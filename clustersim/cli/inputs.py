@@ -2,21 +2,11 @@
 
 from clustersim.cli.parsing import parse_settings, record_once
 from clustersim.formats import load_topology, load_workload
+from clustersim.formats.overrides import split_overrides
 from clustersim.simulation.simulate import DEFAULT_TOPOLOGY
 from clustersim.spec.job import Job, fewest_gpus
 from clustersim.spec.topology import Topology
 from clustersim.spec.workload import Workload
-
-_TOPOLOGY_PREFIX = "topology."
-
-
-def split_overrides(settings: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
-    """The workload's overrides, and the topology's."""
-    of_workload = {key: value for key, value in settings.items() if not key.startswith(_TOPOLOGY_PREFIX)}
-    of_topology = {
-        key.removeprefix(_TOPOLOGY_PREFIX): value for key, value in settings.items() if key not in of_workload
-    }
-    return of_workload, of_topology
 
 
 def load_inputs(

@@ -61,7 +61,7 @@ class NetworkUse:
     def __init__(
         self, network: Network, families: Sequence[Routed], ranks: Sequence[RankResult], step_s: float
     ) -> None:
-        self.network, self._families, self._ranks = network, families, ranks
+        self.network, self.families, self._ranks = network, families, ranks
         links = len(network.bandwidth)
         self.bytes: Floats = np.zeros(links)
         volume = np.zeros(links)
@@ -122,7 +122,7 @@ class NetworkUse:
     def _peak(self, link: int) -> float:
         """The most that transfers used at once, each at its own mean pace."""
         busy: dict[RankResult, dict[Collective, float]] = defaultdict(lambda: defaultdict(float))
-        for family in self._families:
+        for family in self.families:
             for pattern, traffic in family.traffic.items():
                 here = traffic.link == link
                 for group, share in zip(
@@ -152,7 +152,7 @@ class NetworkUse:
         return TierUse(busiest.tier, float(self.bytes[used].sum()), float(mean), busiest.peak_use)
 
     def _group(self, name: str, by_tier: Floats) -> GroupUse:
-        family = next(family for family in self._families if family.name == name and family.traffic)
+        family = next(family for family in self.families if family.name == name and family.traffic)
         largest = max(family.algorithms, key=lambda collective: collective.bytes)
         tiers = tuple(tier for tier, size in zip(self.network.tiers, by_tier, strict=True) if size)
         return GroupUse(

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from clustersim.spec.costs import Costs
 from clustersim.spec.fabric import Fabric, Graph, Link, Names, Placement, ScaleUp
 from clustersim.spec.fields import (
     AnyCase,
@@ -150,6 +151,7 @@ class Topology(Spec):
     other_devices: tuple[OtherDevice, ...] = ()
     placement: Placement = Field(default_factory=Placement)
     collectives: Collectives = Field(default_factory=Collectives)
+    costs: Costs = Field(default_factory=Costs)
     calibration: Calibration = Field(default_factory=Calibration)
 
     def hardware(self, part: Part) -> str:

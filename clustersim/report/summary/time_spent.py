@@ -1,7 +1,5 @@
 """Where the step's time went: compute by kind, exposed communication by axis, and idle time by cause."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
@@ -9,6 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from clustersim.report.wording import duration
+from clustersim.result.bottleneck import mean_split
 from clustersim.result.result import Result
 
 _BAR_CELLS = 24
@@ -30,9 +29,9 @@ class _Bar:
 def time_spent(result: Result) -> RenderableType:
     stages, step = result.stages, result.step_time_s
     sections = (
-        ("compute", "green", _mean(stage.compute_by_kind_s for stage in stages)),
-        ("exposed comm", "yellow", _mean(stage.exposed_by_axis_s for stage in stages)),
-        ("idle", "red", _mean(stage.idle_by_cause_s for stage in stages)),
+        ("compute", "green", mean_split([stage.compute_by_kind_s for stage in stages])),
+        ("exposed comm", "yellow", mean_split([stage.exposed_by_axis_s for stage in stages])),
+        ("idle", "red", mean_split([stage.idle_by_cause_s for stage in stages])),
     )
     table = Table.grid(padding=(0, 2))
     for justify in "left", "right", "left", "right", "right":
@@ -49,12 +48,3 @@ def time_spent(result: Result) -> RenderableType:
             table.add_row(*heading)
     scope = " (mean over stages)" if len(stages) > 1 else ""
     return Group(Text.assemble(("Where the time went", "bold"), scope), table)
-
-
-def _mean(splits: Iterable[Mapping[str, float]]) -> dict[str, float]:
-    by_stage = list(splits)
-    mean: dict[str, float] = defaultdict(float)
-    for split in by_stage:
-        for name, seconds in split.items():
-            mean[name] += seconds / len(by_stage)
-    return mean

@@ -1,9 +1,7 @@
 """Simulates measured runs in batches, for a fit."""
 
-import concurrent.futures
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +12,7 @@ from clustersim.simulation.simulate import simulate
 from clustersim.spec.errors import blaming, require
 from clustersim.spec.topology import Topology
 from clustersim.studies.calibration.parameters import with_values
+from clustersim.studies.workers import Workers
 
 Progress = Callable[[str], object]
 StepErrors = Callable[[Sequence[Topology], Sequence[StepTiming]], Floats]
@@ -25,8 +24,6 @@ def simulator(
 ) -> Iterator[StepErrors]:
     """A function from topologies and runs, in pairs, to the logarithms of simulated over measured."""
     networks = _other_networks(start, runs)
-    pool = concurrent.futures.ProcessPoolExecutor(jobs) if jobs > 1 else None
-    apply: Any = pool.map if pool else map
 
     def on_its_network(topology: Topology, run: StepTiming) -> Topology:
         if run.topology not in networks:
@@ -37,13 +34,11 @@ def simulator(
 
     def errors(topologies: Sequence[Topology], chosen: Sequence[StepTiming]) -> Floats:
         progress(f"simulating {len(chosen)} steps")
-        return np.array(list(apply(_error, map(on_its_network, topologies, chosen), chosen)))
+        pairs = zip(map(on_its_network, topologies, chosen), chosen, strict=True)
+        return np.array(workers.map(_error, list(pairs)))
 
-    try:
+    with Workers(jobs) as workers:
         yield errors
-    finally:
-        if pool:
-            pool.shutdown(cancel_futures=True)
 
 
 def _other_networks(topology: Topology, runs: Sequence[StepTiming]) -> dict[str, Topology]:
@@ -62,6 +57,7 @@ def _other_networks(topology: Topology, runs: Sequence[StepTiming]) -> dict[str,
     return networks
 
 
-def _error(topology: Topology, run: StepTiming) -> float:
+def _error(pair: tuple[Topology, StepTiming]) -> float:
+    topology, run = pair
     with blaming(str(run.origin)):
         return float(np.log(simulate(run.workload, topology, gpus=run.gpus).step_time_s / run.seconds))

@@ -1,0 +1,81 @@
+"""`clustersim compare`."""
+
+from itertools import chain
+from typing import Annotated
+
+from typer import Argument, Option
+
+from clustersim.cli import options
+from clustersim.cli.errors import in_users_terms
+from clustersim.cli.outputs import check_output, print_json
+from clustersim.cli.parsing import parse_settings, parse_varied
+from clustersim.report.comparison import plot_comparison
+from clustersim.report.comparison.sheet import check_csv_path, write_csv
+from clustersim.report.plot import check_plot_path
+from clustersim.report.progress import progress_bar
+from clustersim.studies.comparison import compare as study
+
+Workloads = Annotated[
+    list[str], Argument(metavar="WORKLOAD...", help="Presets' names, YAML files or Megatron-LM .args files.")
+]
+Topologies = Annotated[
+    list[str] | None,
+    Option("--topology", metavar="T", help="A preset or YAML file. Repeatable. Default: the workload's own."),
+]
+Vary = Annotated[
+    list[str] | None,
+    Option("--vary", metavar="KEY=V1,V2,...", help="Try each value of a --set key, or of gpus. Repeatable."),
+]
+Csv = Annotated[str | None, Option("--csv", metavar="FILE.csv", help="Write a line for each combination.")]
+Plot = Annotated[str | None, Option("--plot", metavar="FILE", help="Draw the steps: .png, .svg or .pdf.")]
+
+
+def compare(
+    workloads: Workloads,
+    topologies: Topologies = None,
+    varied: Vary = None,
+    gpus: options.Gpus = None,
+    settings: options.Settings = None,
+    seed: options.Seed = 0,
+    jobs: options.Jobs = None,
+    scheduler: options.Scheduler = None,
+    as_json: options.Json = False,
+    csv: Csv = None,
+    plot: Plot = None,
+) -> None:
+    """Compare workloads across topologies and settings.
+
+    \b
+    Examples:
+      clustersim compare qwen3-235b --topology dgx-h100 --topology gb200-nvl72
+      clustersim compare llama3-70b --vary gpus=64,128 --vary parallel.tensor=4,8
+      clustersim compare qwen3-235b --vary topology.node.nics=2,4,8 --plot nics.png
+    """
+    overrides, vary = parse_settings(settings), parse_varied(varied)
+    inputs = [*workloads, *(topologies or ()), *overrides.values(), *map(str, chain(*vary.values()))]
+    check_output("--csv", csv, check_csv_path, inputs)
+    check_output("--plot", plot, check_plot_path, inputs)
+
+    with in_users_terms(workloads[0] if len(workloads) == 1 else ""), progress_bar("Simulating") as progress:
+        comparison = study.compare(
+            workloads,
+            topologies or (),
+            vary=vary,
+            gpus=gpus,
+            overrides=overrides,
+            seed=seed,
+            jobs=jobs,
+            scheduler=scheduler,
+            progress=progress,
+        )
+    if csv is not None:
+        write_csv(comparison, csv)
+    if plot is not None:
+        plot_comparison(comparison, plot)
+
+    if as_json:
+        print_json(comparison.to_dict())
+    else:
+        from clustersim.report.comparison.table import print_comparison
+
+        print_comparison(comparison)

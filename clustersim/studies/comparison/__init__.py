@@ -1,0 +1,1 @@
+"""Workloads across topologies and varied settings."""
