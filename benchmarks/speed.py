@@ -29,6 +29,7 @@ def run(workload: str, gpus: int, options: str = "") -> str:
     return f"run {workload}.args --topology dgx-b200 --gpus {gpus} {options}"
 
 
+FABRICS = ("dgx-h100", "h100-oversubscribed", "h100-rail-only", "h100-dragonfly", "gb200-nvl72")
 CASES = {
     "dense": Case(run("70b", 1024), 1.0, 300),
     "traced": Case(run("70b", 1024, "--trace x.json"), 3, 600),
@@ -37,6 +38,9 @@ CASES = {
     "moe": Case(run("deepseek-v3", 2048), 3, 500),
     "one-straggler": Case(run("405b", 16384, "--slow-gpu 4242=0.8"), 4, 1024),
     "hot-experts": Case(run("deepseek-v3", 2048, "--expert-imbalance 1.5"), 20, 2048),
+    "five-fabrics": Case(
+        f"compare deepseek-v3.args --gpus 2048 --topology {' --topology '.join(FABRICS)}", 15, 1024
+    ),
 }
 
 
