@@ -49,9 +49,27 @@ def _draw(rng):
         "workload": Workload.from_dict(settings),
         "topology": _topology(rng, gpus),
         "gpus": gpus,
-        "faults": Faults(slow_gpus=slow, slow_nics=slow_nics),
+        "faults": Faults(slow_gpus=slow, slow_nics=slow_nics, **_other_faults(rng, gpus)),
         "seed": rng.randrange(100),
     }
+
+
+def _other_faults(rng, gpus):
+    def window():
+        start, rank = rng.uniform(0, 0.02), rng.randrange(gpus)
+        faults = [
+            {"slow_gpus": {rank: 0.3}},
+            {"slow_nodes": {0: 0.5}},
+            {"slow_nics": {rank: 0.1}},
+            {"slow_switches": {"leaf0": 0.2}},
+            {"dead_links": [rng.choice(["gpu0-nic0", "gpu1-switch0", "gpu0-gpu1"])]},
+            {"paused_hosts": [rank]},
+        ]
+        return {"start": start, "end": start + rng.uniform(0.001, 0.02), **rng.choice(faults)}
+
+    return rng.choice(
+        [{}, {}, {}, {"jitter": 0.03}, {"windows": [window()]}, {"windows": [window(), window()]}]
+    )
 
 
 def _layout(rng):

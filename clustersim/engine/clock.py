@@ -1,5 +1,7 @@
 """The engine's time: whole femtoseconds, so that the same course of events is the same whenever it starts."""
 
+from operator import attrgetter
+
 import simpy
 
 TICKS_PER_SECOND = 10**15
@@ -12,11 +14,7 @@ def ticks(seconds: float) -> int:
 class Clock(simpy.Environment):
     """A SimPy environment whose time is always a whole number of ticks."""
 
-    _now: int
-
-    @property
-    def now(self) -> int:
-        return self._now
+    now: int = property(attrgetter("_now"))  # type: ignore[assignment]  # read on every event, so read in C
 
 
 class Wakeup(simpy.Event):

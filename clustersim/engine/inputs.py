@@ -50,3 +50,4 @@ class Rank:
     processor: Processor
     transfers: Mapping[Collective, Transfer]
     speed: float = 1.0
+    pauses: tuple[tuple[float, float], ...] = ()  # when its host stops issuing, and when it goes on

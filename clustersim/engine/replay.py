@@ -33,6 +33,7 @@ class Team:
         self.quorum = quorum  # with fewer parked than this, none of the team's transfers could have begun
         self.neighbours: list[Team] = []  # teams that use one of this team's links
         self.transfers_on_links = 0
+        self.held_back = False
         self.parked: dict[Gpu, _Parked] = {}
         self._clock = members[0].clock
         self._index = 0  # where in their chains the parked members stand
@@ -86,8 +87,13 @@ class Team:
         self.parked, self._course = {}, None
         self._round += 1
 
+    def forget(self) -> None:
+        self._courses, self._outcomes = {}, {}
+
     def _is_undisturbed(self, gpu: Gpu, chain: Chain) -> bool:
-        if gpu.transferring or any(gpu.queues.get(stream) for stream in chain.streams):
+        if self.held_back or gpu.pauses or gpu.transferring:
+            return False
+        if any(gpu.queues.get(stream) for stream in chain.streams):
             return False
         if len(self.parked) + 1 < self.quorum:
             return True

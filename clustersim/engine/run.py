@@ -1,9 +1,10 @@
 """Runs every rank's program through one step."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import simpy
 
+from clustersim.engine.clock import ticks
 from clustersim.engine.code import Compiler, Segment
 from clustersim.engine.inputs import Rank
 from clustersim.engine.replay import Team
@@ -11,21 +12,49 @@ from clustersim.engine.streams import Gpu, Machine, Process
 from clustersim.engine.teams import Teams
 from clustersim.engine.timeline import Timeline
 
+Progress = Callable[[int, int], object]  # called with how much is done, and of how much
 
-def run(ranks: Sequence[Rank], replay: bool = True) -> list[Timeline]:
-    """Each rank's timeline. Raises DeadlockError if the programs cannot finish."""
+
+def run(
+    ranks: Sequence[Rank],
+    replay: bool = True,
+    changes: Sequence[tuple[float, Sequence[Rank]]] = (),
+    progress: Progress | None = None,
+) -> list[Timeline]:
+    """Each rank's timeline. Raises DeadlockError if the programs cannot finish.
+
+    Each of `changes` is a time, and the same ranks with the speeds and transfers that they have from then on.
+    """
     machine = Machine()
     timelines = [Timeline() for _ in ranks]
     gpus = [Gpu(machine, index, rank, timelines[index].log) for index, rank in enumerate(ranks)]
     compilers = {processor: Compiler(processor) for processor in {rank.processor for rank in ranks}}
-    teams = Teams(machine).of_gpu if replay else {}
+    teams = Teams(machine, [ranks, *(later for _, later in changes)]).of_gpu if replay else {}
     for gpu, timeline in zip(gpus, timelines, strict=True):
-        machine.clock.process(_compute(gpu, compilers[gpu.rank.processor], teams.get(gpu.index), timeline))
+        gpu.pauses.extend((ticks(start), ticks(end)) for start, end in gpu.rank.pauses)
+        compiler, report = compilers[gpu.rank.processor], progress if gpu.index == 0 else None
+        machine.clock.process(_compute(gpu, compiler, teams.get(gpu.index), timeline, report))
+    machine.clock.process(_change(machine, list(dict.fromkeys(teams.values())), changes))
     machine.run()
     return timelines
 
 
-def _compute(gpu: Gpu, compiler: Compiler, team: Team | None, timeline: Timeline) -> Process:
+def _change(machine: Machine, teams: list[Team], changes: Sequence[tuple[float, Sequence[Rank]]]) -> Process:
+    for seconds, ranks in changes:
+        yield simpy.Timeout(machine.clock, ticks(seconds) - machine.clock.now)
+        for team in teams:
+            team.held_back = True
+            team.interrupt()
+        yield simpy.Timeout(machine.clock, 0)  # those sent back in time catch up first
+        machine.change(ranks)
+        for team in teams:
+            team.held_back = False
+            team.forget()
+
+
+def _compute(
+    gpu: Gpu, compiler: Compiler, team: Team | None, timeline: Timeline, progress: Progress | None
+) -> Process:
     """A GPU's compute stream."""
     passed = 0  # segments of chains, which keeps a team's members in step
     for task in gpu.rank.program:
@@ -45,3 +74,5 @@ def _compute(gpu: Gpu, compiler: Compiler, team: Team | None, timeline: Timeline
                 index += 1
             passed += length
         timeline.task_ends.append(gpu.clock.now)
+        if progress:
+            progress(len(timeline.task_ends), len(gpu.rank.program))

@@ -47,6 +47,17 @@ class Activity:
             self.limit = limit
             _rebalance([self])
 
+    def reprice(self, stretch: float, loads: Loads) -> None:
+        """From now on, the work that is left takes `stretch` times as long alone, and has other loads."""
+        self._finish(self.done)
+        now = self._clock.now
+        self._left, self._since = (self._left - (now - self._since) * self.speed) * stretch, now
+        self.loads, self.speed = loads, 0.0
+        for resource, share in loads:
+            resource.users[self] = share
+            resource.demand += share
+        _rebalance([self])
+
     def set_speed(self, speed: float) -> None:
         if speed == self.speed:
             return

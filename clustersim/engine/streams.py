@@ -1,7 +1,7 @@
 """A GPU's compute and communication streams, each a SimPy process, and the rendezvous between GPUs."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import Any
 
 import simpy
@@ -17,6 +17,7 @@ from clustersim.ops.steps import Wait
 Process = Generator[simpy.Event, Any, None]
 
 _WAITS_SHOWN = 8
+_LAUNCH_QUEUE = 1024  # operations that CUDA lets a host issue ahead of its GPU
 
 
 class DeadlockError(Exception):
@@ -38,14 +39,19 @@ class Ticket:
 class Meeting:
     """Where a transfer's members gather. Streams run in order, so it serves one instance at a time."""
 
-    def __init__(self, machine: "Machine", transfer: Transfer) -> None:
-        self.transfer = transfer
+    def __init__(self, machine: "Machine", collective: Collective, transfer: Transfer) -> None:
+        self.collective = collective
         self.members = [machine.gpus[member] for member in transfer.members]
-        self.work = ticks(transfer.seconds)
-        self.loads = [(machine.links[link], share) for link, share in transfer.links]
-        self.loads += [(gpu.memory, transfer.memory) for gpu in self.members if transfer.memory]
+        self.under_way = False
+        self.activity: Activity | None = None
+        self.price(machine, transfer)
         self.arrivals: list[tuple[int, int]] = []  # time, and minus the GPU's index: ties blame the first
         self.done = simpy.Event(machine.clock)
+
+    def price(self, machine: "Machine", transfer: Transfer) -> None:
+        self.transfer, self.work = transfer, ticks(transfer.seconds)
+        self.loads = [(machine.links[link], share) for link, share in transfer.links]
+        self.loads += [(gpu.memory, transfer.memory) for gpu in self.members if transfer.memory]
 
 
 class Machine:
@@ -71,6 +77,21 @@ class Machine:
             more = [f"and {len(stuck) - len(lines)} more"] * (len(stuck) > len(lines))
             raise DeadlockError("\n  ".join(["the step cannot finish:", *lines, *more]))
 
+    def change(self, ranks: Sequence[Rank]) -> None:
+        """From now on, GPUs and transfers have these speeds and routes. Work under way keeps its progress."""
+        for gpu in self.gpus.values():
+            gpu.change(ranks[gpu.index])
+        meetings, self.meetings = self.meetings.values(), {}
+        for meeting in meetings:
+            before, work = meeting.transfer, meeting.work
+            meeting.price(self, meeting.members[0].rank.transfers[meeting.collective])
+            self.meetings[meeting.transfer] = meeting
+            if meeting.under_way:
+                self.on_end(before)
+                self.on_start(meeting.transfer)
+            if meeting.activity is not None and work:
+                meeting.activity.reprice(meeting.work / work, meeting.loads)
+
     def _describe_wait(self, gpu: "Gpu", collective: Collective) -> str:
         meeting = self.meetings[gpu.rank.transfers[collective]]
         present = {-index for _, index in meeting.arrivals}
@@ -92,6 +113,8 @@ class Gpu:
         self.transferring = 0
         self.waking = 0  # streams that have been handed work and have not yet taken it up
         self.queues: dict[str, deque[Ticket]] = {}
+        self.pauses: deque[tuple[int, int]] = deque()  # those that have not yet held the host up
+        self._run_in_pause = 0
         self._asleep: dict[str, simpy.Event] = {}
         self._unawaited: dict[Collective, deque[Ticket]] = defaultdict(deque)
         self._kernel: tuple[Activity, float] | None = None  # with the share of SMs that it wants
@@ -102,6 +125,8 @@ class Gpu:
         for instruction in segment.instructions:
             if isinstance(instruction, (Run, Launch)):
                 self.host += instruction.host_before
+                if self.pauses:
+                    self._heed_pause()
                 if self.host > (now := clock.now):
                     log.append(Span("host", None, now, self.host))
                     yield simpy.Timeout(clock, self.host - now)
@@ -122,6 +147,20 @@ class Gpu:
                 if instruction.device:
                     yield from self._wait([ticket for queue in self.queues.values() for ticket in queue])
                 self.host = max(self.host, clock.now)
+
+    def change(self, rank: Rank) -> None:
+        before, self.rank = self.rank, rank
+        if self._kernel is not None and rank.speed != before.speed:
+            activity, _ = self._kernel
+            activity.reprice(before.speed / rank.speed, activity.loads)
+
+    def _heed_pause(self) -> None:
+        """A paused host stops its GPU only once what it had issued has run: a queue's worth at most."""
+        start, end = self.pauses[0]
+        self._run_in_pause += self.clock.now >= start
+        if self.host >= start or self._run_in_pause > _LAUNCH_QUEUE:
+            self.host, self._run_in_pause = max(self.host, end), 0
+            self.pauses.popleft()
 
     def reserve(self, held: Iterable[float]) -> None:
         """Set the SMs that communication holds; the running kernel gets the rest."""
@@ -171,7 +210,7 @@ class Gpu:
                 ticket, launched = queue[0], clock.now
                 transfer = self.rank.transfers[ticket.collective]
                 if (meeting := machine.meetings.get(transfer)) is None:
-                    meeting = machine.meetings[transfer] = Meeting(machine, transfer)
+                    meeting = machine.meetings[transfer] = Meeting(machine, ticket.collective, transfer)
                 self.reserve([*self.held, transfer.sms])
                 meeting.arrivals.append((launched, -self.index))
                 if len(meeting.arrivals) < len(meeting.members):
@@ -197,9 +236,12 @@ class Gpu:
         """The last member to arrive runs the transfer for all."""
         for member in meeting.members:
             member.transferring += 1
+        meeting.under_way = True
         if self.machine.on_start(meeting.transfer):
             yield simpy.Timeout(self.clock, 0)  # those sent back in time catch up first
-        yield Activity(self.clock, meeting.work, meeting.loads).done
+        meeting.activity = Activity(self.clock, meeting.work, meeting.loads)
+        yield meeting.activity.done
+        meeting.activity, meeting.under_way = None, False
         self.machine.on_end(meeting.transfer)
         meeting.arrivals = []
         if len(meeting.members) > 1:

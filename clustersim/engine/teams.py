@@ -1,11 +1,12 @@
 """Finds the teams that can replay together, and tells them when a transfer intrudes."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from itertools import combinations
 
 import networkx as nx
 
-from clustersim.engine.inputs import Transfer
+from clustersim.engine.inputs import Rank, Transfer
 from clustersim.engine.replay import Team
 from clustersim.engine.streams import Machine
 from clustersim.ops.collectives import Collective
@@ -13,7 +14,8 @@ from clustersim.ops.steps import Block, Program, Task, collectives_of
 
 
 class Teams:
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: Machine, spells: Sequence[Sequence[Rank]]) -> None:
+        """`spells` has the ranks as they are before the first change of speeds or routes, and after each."""
         self.of_gpu: dict[int, Team] = {}
         self._machine = machine
         self._on_link: dict[int, list[Team]] = defaultdict(list)
@@ -22,7 +24,9 @@ class Teams:
         programs = {id(gpu.rank.program): gpu.rank.program for gpu in machine.gpus.values()}
         in_blocks = {key: _block_collectives(program) for key, program in programs.items()}
         transfers = {
-            index: [gpu.rank.transfers[collective] for collective in in_blocks[id(gpu.rank.program)]]
+            index: [
+                ranks[index].transfers[each] for ranks in spells for each in in_blocks[id(gpu.rank.program)]
+            ]
             for index, gpu in machine.gpus.items()
         }
         coupled: nx.Graph[int] = nx.empty_graph(machine.gpus)

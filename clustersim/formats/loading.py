@@ -6,21 +6,21 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TypeVar
 
+from clustersim.formats.document import parse_document
 from clustersim.formats.graphs import with_networkx_read, without_wiring
 from clustersim.formats.megatron import read_workload_overrides, workload_from_args
 from clustersim.formats.presets import Kind, preset_files
 from clustersim.formats.settings import Settings, merged, read_overrides, value_at, with_keys
 from clustersim.formats.tables import with_tables_read
 from clustersim.formats.text import read_text
-from clustersim.formats.yaml_reader import parse_yaml
 from clustersim.spec import limits
 from clustersim.spec.errors import InputError, blaming, did_you_mean, require
+from clustersim.spec.faults import Faults
 from clustersim.spec.topology import Topology
 from clustersim.spec.workload import Workload
 
 _Spec = TypeVar("_Spec", Workload, Topology)
 
-_VERSION = 1
 _ARGUMENT_SUFFIXES = (".args", ".txt")
 _NOT_INHERITED = ("name", "description")
 _NOUN: dict[Kind, str] = {"workloads": "workload", "topologies": "topology"}
@@ -53,6 +53,12 @@ def load_topology(source: str | Path, overrides: Mapping[str, object] | None = N
         str(source),
         read_overrides(with_networkx_read(overrides or {}), Topology),
     )
+
+
+def load_faults(path: str | Path) -> Faults:
+    """Faults from a YAML file."""
+    with blaming(str(path)):
+        return Faults.from_dict(parse_document(read_text(Path(path)), "keys such as slow_gpus: or windows:"))
 
 
 def _load(spec: type[_Spec], kind: Kind, path: Path, label: str, overrides: Settings) -> _Spec:
@@ -122,16 +128,8 @@ def _with_devices_read(settings: Settings, folder: Path, chain: tuple[Path, ...]
 def _checked_document(text: str, kind: Kind) -> Settings:
     if kind == "workloads" and re.match(r"\s*--[a-z]", text):
         raise InputError("", "holds Megatron arguments; give it a name that ends in .args")
-    document = parse_yaml(text)
-    if not isinstance(document, dict):
-        sections = " and ".join(f"{section}:" for section in _SECTIONS[kind])
-        raise InputError("", f"must be a YAML mapping, with the sections {sections} or a base:")
-    version = document.pop("version", _VERSION)
-    require(
-        str(version) == str(_VERSION),
-        "version",
-        f"this clustersim reads version {_VERSION}, not {version!r}; upgrade it if the file is newer",
-    )
+    sections = " and ".join(f"{section}:" for section in _SECTIONS[kind])
+    document = parse_document(text, f"the sections {sections} or a base:")
     if document.keys() & _SECTIONS[_OTHER[kind]] and not document.keys() & _SECTIONS[kind]:
         raise InputError("", _wrong_kind(kind))
     return document

@@ -1,9 +1,9 @@
 """Names every factor between the hardware's nominal figures and a result, and what each rests on."""
 
-from collections.abc import Iterator
-from typing import get_args
+from collections.abc import Collection, Iterator
+from typing import Any, get_args
 
-from clustersim.spec.faults import Faults
+from clustersim.spec.faults import Faults, Window
 from clustersim.spec.measured import Evidence, Part
 from clustersim.spec.topology import Topology
 
@@ -20,13 +20,32 @@ def name_assumptions(topology: Topology, faults: Faults) -> tuple[str, ...]:
         f"{_us(host.library_call)} to issue a GEMM or collective",
         f"the allocator reserves {topology.device.allocator_slack:.0%} more than its peak",
     ]
-    for what, slow in (("GPUs", faults.slow_gpus), ("NICs", faults.slow_nics), ("links", faults.slow_links)):
-        if named := [
-            f"{'' if what == 'links' else 'rank '}{key} at {speed:g}" for key, speed in slow.items()
-        ]:
-            more = ", ..." if len(named) > _SLOW_PARTS_NAMED else ""
-            lines.append(f"slow {what}: {', '.join(named[:_SLOW_PARTS_NAMED])}{more}")
-    return tuple(lines)
+    return (*lines, *name_faults(faults))
+
+
+def name_faults(faults: Faults) -> Iterator[str]:
+    if faults.jitter:
+        yield f"slow GPUs: each one's speed is drawn with a standard deviation of {faults.jitter:g}"
+    for condition in (faults, *faults.windows):
+        when = f" from {condition.start:g} to {condition.end:g} s" if isinstance(condition, Window) else ""
+        listed: tuple[tuple[str, str, Collection[Any]], ...] = (
+            ("slow GPUs", "rank ", condition.slow_gpus),
+            ("slow nodes", "node ", condition.slow_nodes),
+            ("slow NICs", "rank ", condition.slow_nics),
+            ("slow links", "", condition.slow_links),
+            ("slow switches", "", condition.slow_switches),
+            ("dead links", "", condition.dead_links),
+            ("paused hosts", "rank ", getattr(condition, "paused_hosts", ())),
+        )
+        for what, prefix, parts in listed:
+            named = [
+                f"{prefix}{part}" + (f" at {parts[part]:g}" if isinstance(parts, dict) else "")
+                for part in parts
+            ]
+            if named:
+                yield f"{what}{when}: {', '.join(named[:_SLOW_PARTS_NAMED])}" + ", ..." * (
+                    len(named) > _SLOW_PARTS_NAMED
+                )
 
 
 def describe_trust(topology: Topology) -> dict[str, str]:

@@ -7,8 +7,8 @@ from typing import NamedTuple, get_args
 
 from clustersim.engine.clock import TICKS_PER_SECOND
 from clustersim.engine.folding import Classes
-from clustersim.engine.inputs import Rank
 from clustersim.engine.timeline import Timeline
+from clustersim.hardware.idle import idle_routing
 from clustersim.hardware.network import Network
 from clustersim.model.counts import count_parameters, flops_per_token
 from clustersim.ops.collectives import Collective
@@ -31,25 +31,26 @@ _SAME_TIME = 1e-9  # ranks whose times differ by less are tied, and the lowest s
 
 
 class Run(NamedTuple):
-    """A finished simulation. The last three have an item for each class of ranks."""
+    """A finished simulation. The last four have an item for each class of ranks."""
 
     plan: Plan
     network: Network
     faults: Faults
     families: Sequence[Routed]
     classes: Classes
-    ranks: Sequence[Rank]
+    ranks: Sequence[int]
+    speeds: Sequence[float]  # the lowest in the step, and 0 if the host pauses
     devices: Sequence[Device]
     timelines: Sequence[Timeline]
 
 
-def gather_result(run: Run, warnings: list[str]) -> Result:
+def gather_result(run: Run) -> Result:
     plan, topology = run.plan, run.network.topology
     job, workload = plan.job, plan.job.workload
     step_ticks = max(timeline.task_ends[-1] for timeline in run.timelines)
     step = step_ticks / TICKS_PER_SECOND
     simulated = {
-        rank.number: RankResult(plan.of_rank(rank.number), device, timeline, step_ticks)
+        rank: RankResult(plan.of_rank(rank), device, timeline, step_ticks)
         for rank, device, timeline in zip(run.ranks, run.devices, run.timelines, strict=True)
     }
     by_class, replay = list(simulated.values()), MemoryReplay()
@@ -76,6 +77,8 @@ def gather_result(run: Run, warnings: list[str]) -> Result:
         parameters=parameters,
         active_parameters=active_parameters,
         step_time_s=step,
+        healthy_step_time_s=step,
+        slowdown=1.0,
         tokens_per_s=tokens / step,
         tflops_per_gpu=flops / job.gpus / 1e12,
         mfu=flops / peak_flops,
@@ -86,17 +89,22 @@ def gather_result(run: Run, warnings: list[str]) -> Result:
         dropped_token_fraction=sum(dropped) / max(len(dropped), 1),
         simulated_ranks=len(simulated),
         stages=stages,
-        stragglers=_stragglers(run.ranks, by_class, step),
+        stragglers=_stragglers(run, by_class, step),
+        critical_path=(),
         tiers=use.tiers,
         busiest_links=use.busiest_links,
         groups=use.groups,
         unused_gpus=run.network.gpus - job.gpus,
         trust=describe_trust(topology),
         assumptions=name_assumptions(topology, run.faults),
-        warnings=(*warnings, *_unused_algorithm(topology, run.families)),
+        warnings=(
+            *_unused_algorithm(topology, run.families),
+            *idle_routing(run.network),
+            *_late_windows(run.faults, step),
+        ),
         workload=workload,
         topology=topology,
-        internals=Internals(plan, every_rank, use),
+        internals=Internals(plan, every_rank, use, dict(zip(run.ranks, run.timelines, strict=True))),
     )
 
 
@@ -157,20 +165,31 @@ def _unused_algorithm(topology: Topology, families: Sequence[Routed]) -> list[st
     return [f"collectives.algorithm {asked} suits none of this job's collectives, so it had no effect"]
 
 
-def _stragglers(ranks: Sequence[Rank], results: Sequence[RankResult], step: float) -> tuple[Straggler, ...]:
+def _late_windows(faults: Faults, step: float) -> list[str]:
+    late = (window.start for window in faults.windows if window.start >= step)
+    return [f"the fault at {start:g} s has no effect: the step is over at {step:.4g} s" for start in late]
+
+
+def _stragglers(run: Run, results: Sequence[RankResult], step: float) -> tuple[Straggler, ...]:
+    pace = [speed * result.device.bf16 for speed, result in zip(run.speeds, results, strict=True)]
+    alone = run.plan.job.gpus == run.plan.job.workload.parallel.pipeline
     longest: dict[int, float] = defaultdict(float)
-    for rank, result in zip(ranks, results, strict=True):
+    for own, result in enumerate(results):
         waited: dict[int, float] = defaultdict(float)
         for _, op, late, _, seconds in result.totals:
-            if late is None or not isinstance(op, Collective) or op.joins_stages:
+            # Stages wait for one another in any pipeline, so that counts only if no one else can wait.
+            if late is None or not isinstance(op, Collective) or (op.joins_stages and not alone):
                 continue
             # A rank that is late without being slower, or having more to do, was itself held up.
-            busier = ranks[late].program is not rank.program and results[late].compute_s > result.compute_s
-            if busier or ranks[late].speed < rank.speed or results[late].device.bf16 < result.device.bf16:
+            other = results[late]
+            busier = (
+                other.plan is not result.plan and other.compute_s > result.compute_s and not op.joins_stages
+            )
+            if busier or pace[late] < pace[own]:
                 waited[late] += seconds
         for late, seconds in waited.items():
             longest[late] = max(longest[late], seconds)
     worst = sorted(longest.items(), key=lambda item: -item[1])[:_STRAGGLERS_NAMED]
     return tuple(
-        Straggler(ranks[late].number, seconds) for late, seconds in worst if seconds > _NOTABLE_WAIT * step
+        Straggler(run.ranks[late], seconds) for late, seconds in worst if seconds > _NOTABLE_WAIT * step
     )

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
+from clustersim.engine.timeline import Timeline
 from clustersim.plan.plan import Plan
 from clustersim.plan.schedules import schedule_rows
+from clustersim.result.critical_path import PathShare, critical_path
 from clustersim.result.network_use import GroupUse, LinkUse, NetworkUse, TierUse
 from clustersim.result.operators import Operators, tabulate_operators
 from clustersim.result.rank import RankResult
@@ -52,6 +54,7 @@ class Internals:
     plan: Plan
     ranks: Sequence[RankResult]
     network_use: NetworkUse
+    timelines: dict[int, Timeline]  # of the ranks that were simulated
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,8 @@ class Result:
     parameters: int
     active_parameters: int
     step_time_s: float
+    healthy_step_time_s: float  # of the same job without its faults
+    slowdown: float  # step_time_s over that
     tokens_per_s: float
     tflops_per_gpu: float
     mfu: float
@@ -76,6 +81,7 @@ class Result:
     simulated_ranks: int
     stages: tuple[StageResult, ...]
     stragglers: tuple[Straggler, ...]
+    critical_path: tuple[PathShare, ...]  # of a step with faults; `find_critical_path` gives any step's
     tiers: tuple[TierUse, ...]
     busiest_links: tuple[LinkUse, ...]  # one of each set of like links, busiest first
     groups: tuple[GroupUse, ...]
@@ -101,6 +107,10 @@ class Result:
         rank = self.stages[stage].rank
         topology = self.topology.model_copy(update={"device": self.rank(rank).device})
         return tabulate_operators(self.internals.plan, topology, rank, self.rank(rank), self.step_time_s)
+
+    def find_critical_path(self) -> tuple[PathShare, ...]:
+        """Where the chain of work that ended the step spent its time, longest first. It sums to the step."""
+        return critical_path(list(self.internals.timelines.values()), list(self.internals.timelines))
 
     def schedule(self) -> list[list[str]]:
         """Each pipeline rank's passes in PyTorch's CSV spelling, as `pipeline.actions` takes them."""

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,23 +11,15 @@ from clustersim.engine.inputs import Processor, Rank, Transfer
 from clustersim.hardware.communicators import Communicators
 from clustersim.hardware.host import issue_seconds
 from clustersim.hardware.kernels import kernel_time
-from clustersim.hardware.network import Floats, Indices, Network
+from clustersim.hardware.network import Indices, Network
 from clustersim.hardware.traffic import Pattern
 from clustersim.ops.collectives import Collective
 from clustersim.plan.plan import Plan
 from clustersim.result.network_use import Routed
+from clustersim.simulation.cluster import Cluster
 from clustersim.spec.topology import Device, Topology
 
 _REDUCING = ("all_reduce", "reduce_scatter")
-
-
-class Gpus(NamedTuple):
-    """What each rank runs on."""
-
-    number: Indices
-    speed: Floats
-    device: Indices  # into `devices`
-    devices: Sequence[Device]
 
 
 def route(plan: Plan, network: Network, gpu_of_rank: Indices) -> list[Routed]:
@@ -68,54 +59,84 @@ def route(plan: Plan, network: Network, gpu_of_rank: Indices) -> list[Routed]:
 
 
 def price(
-    plan: Plan, network: Network, families: Sequence[Routed], gpus: Gpus, fold: bool
-) -> tuple[list[Rank], folding.Classes]:
-    """One rank for the engine from each class of ranks, and the classes."""
+    plan: Plan, cluster: Cluster, routed: Sequence[Sequence[Routed]], fold: bool
+) -> tuple[list[list[Rank]], folding.Classes]:
+    """For each spell, a rank for the engine from each class of ranks; and the classes."""
+    contended = [[_contended(family) for family in families] for families in routed]
     structure = [
-        folding.Family(family.ranks, family.communicators.way_of_group, list(_contended(network, family)))
-        for family in families
+        folding.Family(
+            family.ranks,
+            family.communicators.way_of_group,
+            [loads for families in contended for loads in families[number].values()],
+        )
+        for number, family in enumerate(routed[0])
     ]
-    links = len(network.bandwidth)
+    network = cluster.spells[0].network
     if fold:
-        speeds = np.unique(gpus.speed, return_inverse=True)[1]
-        kinds = (speeds * len(gpus.devices) + gpus.device) * len(plan.variants) + plan.variant_of_rank
-        folded = folding.fold(kinds, links, structure)
+        folded = folding.fold(_kinds(plan, cluster), len(network.bandwidth), structure)
     else:
-        folded = folding.unfolded(plan.job.gpus, links, structure)
+        folded = folding.unfolded(plan.job.gpus, len(network.bandwidth), structure)
 
-    transfers: list[dict[Collective, Transfer]] = [{} for _ in folded.ranks.first]
-    for number, family in enumerate(families):
-        loads = [folded.class_loads(number, pattern) for pattern in structure[number].patterns]
-        by_pattern: dict[Pattern | None, folding.ClassLoads] = dict(zip(family.traffic, loads, strict=True))
-        for collective, transfer in _transfers(plan, family, folded.groups[number], folded.ranks, by_pattern):
-            for member in transfer.members:
-                transfers[member][collective] = transfer
-    processors = [_processor(network.topology, device) for device in gpus.devices]
-    ranks = [
-        Rank(rank, plan.of_rank(rank).program, processors[gpus.device[rank]], own, float(gpus.speed[rank]))
-        for rank, own in zip(folded.ranks.first.tolist(), transfers, strict=True)
-    ]
-    return ranks, folded.ranks
+    processors = [_processor(network.topology, device) for device in cluster.devices]
+    by_spell = []
+    for spell, families, loads in zip(cluster.spells, routed, contended, strict=True):
+        transfers: list[dict[Collective, Transfer]] = [{} for _ in folded.ranks.first]
+        for number, family in enumerate(families):
+            for collective, transfer in _transfers(plan, family, folded, number, loads[number]):
+                for member in transfer.members:
+                    transfers[member][collective] = transfer
+        by_spell.append(
+            [
+                Rank(
+                    rank,
+                    plan.of_rank(rank).program,
+                    processors[cluster.device_of_rank[rank]],
+                    own,
+                    float(spell.speeds[rank]),
+                    cluster.pauses.get(rank, ()),
+                )
+                for rank, own in zip(folded.ranks.first.tolist(), transfers, strict=True)
+            ]
+        )
+    return by_spell, folded.ranks
 
 
-def _contended(network: Network, family: Routed) -> Iterator[folding.LinkLoads]:
+def _kinds(plan: Plan, cluster: Cluster) -> Indices:
+    """Equal for ranks with the same program, device, speeds and pauses."""
+    paused = np.zeros(plan.job.gpus)
+    paused[list(cluster.pauses)] = np.array(list(cluster.pauses)) + 1
+    kinds = plan.variant_of_rank
+    for trait in (cluster.device_of_rank, paused, *(spell.speeds for spell in cluster.spells)):
+        values = np.unique(trait, return_inverse=True)[1]
+        kinds = np.unique(kinds * plan.job.gpus + values, return_inverse=True)[1]
+    return kinds
+
+
+def _contended(family: Routed) -> dict[Pattern, folding.LinkLoads]:
     """Seconds per byte, on the links that could hold a transfer back."""
-    for group, link, share in family.traffic.values():
+    network, loads = family.communicators.network, {}
+    for pattern, (group, link, share) in family.traffic.items():
         kept = network.can_saturate[link]
-        yield folding.LinkLoads(group[kept], link[kept], share[kept] / network.bandwidth[link[kept]])
+        loads[pattern] = folding.LinkLoads(
+            group[kept], link[kept], share[kept] / network.bandwidth[link[kept]]
+        )
+    return loads
 
 
 def _transfers(
     plan: Plan,
     family: Routed,
-    groups: folding.Classes,
-    ranks: folding.Classes,
-    class_loads: dict[Pattern | None, folding.ClassLoads],
+    folded: folding.Folding,
+    number: int,
+    contended: dict[Pattern, folding.LinkLoads],
 ) -> Iterator[tuple[Collective, Transfer]]:
+    class_loads: dict[Pattern | None, folding.ClassLoads] = {
+        pattern: folded.class_loads(number, loads) for pattern, loads in contended.items()
+    }
     sms = family.communicators.network.topology.device.sms
     used_by = cache(lambda variant: [each for each in variant.collectives if each in family.algorithms])
-    for group_class, group in enumerate(groups.first.tolist()):
-        members = tuple(sorted(set(ranks.of[family.ranks[group]].tolist())))
+    for group_class, group in enumerate(folded.groups[number].first.tolist()):
+        members = tuple(sorted(set(folded.ranks.of[family.ranks[group]].tolist())))
         for collective in used_by(plan.of_rank(family.ranks[group, 0])):
             algorithm = family.algorithms[collective][family.communicators.way_of_group[group]]
             slowest, loads = class_loads.get(algorithm.pattern, {}).get(group_class, (0.0, []))

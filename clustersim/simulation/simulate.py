@@ -1,24 +1,23 @@
 """`simulate`: the one way to get from a workload and a topology to a result."""
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
 
-import numpy as np
-
-from clustersim.engine.run import run
+from clustersim.engine.run import Progress, run
 from clustersim.formats import load_topology
-from clustersim.hardware.network import Indices, Network
-from clustersim.hardware.placement import place
-from clustersim.plan.plan import make_plan
+from clustersim.plan.plan import Plan, make_plan
 from clustersim.result.gather import Run, gather_result
 from clustersim.result.result import Result
-from clustersim.simulation.pricing import Gpus, price, route
+from clustersim.simulation.cluster import set_up
+from clustersim.simulation.pricing import price, route
 from clustersim.spec.errors import require
 from clustersim.spec.faults import Faults
 from clustersim.spec.idle import idle_settings
 from clustersim.spec.job import Job, fewest_gpus
-from clustersim.spec.topology import Topology
+from clustersim.spec.topology import Device, Topology
 from clustersim.spec.workload import Workload
 
 DEFAULT_TOPOLOGY = "dgx-h100"
@@ -45,11 +44,13 @@ def simulate(
     faults: Faults | None = None,
     seed: int = 0,
     fold: bool = True,
+    progress: Progress | None = None,
 ) -> Result:
     """Simulate one steady-state training step.
 
     `topology` and `gpus` default to the workload's own. `seed` fixes whatever is drawn at random. With
     `fold=False` every rank runs operation by operation, which is slower and gives the same answer.
+    `progress` is called now and then with how much is done, and of how much.
     """
     warnings = [*workload.warnings, *idle_settings(workload)]
     topology = topology or load_topology(workload.cluster.topology or DEFAULT_TOPOLOGY)
@@ -58,14 +59,40 @@ def simulate(
         warnings.append(f"no GPU count was given, so this is the fewest that the layout allows: {gpus}")
     job = Job(workload, gpus)
     require(seed >= 0, "seed", "must not be negative; try 0")
-    faults = faults or Faults()
-    for key in ("slow_gpus", "slow_nics"):
-        last = max(getattr(faults, key), default=0)
-        require(last < gpus, key, f"there is no rank {last} among {gpus} GPUs; use 0 to {gpus - 1}")
-
     plan = make_plan(job, int(topology.device.kernels.workspace), seed)
-    placed = _gpus(topology, place(topology, plan.grid.turns(topology.placement.order), seed), faults)
-    for device in placed.devices:
+    result = _run_plan(plan, topology, faults or Faults(), seed, fold, progress)
+    result = replace(result, warnings=(*warnings, *result.warnings))
+    if faults is None or faults == Faults():
+        return result
+    healthy = _run_plan(plan, topology, Faults(), seed, fold=True, progress=None).step_time_s
+    slowdown = result.step_time_s / healthy
+    return replace(
+        result, healthy_step_time_s=healthy, slowdown=slowdown, critical_path=result.find_critical_path()
+    )
+
+
+def _run_plan(
+    plan: Plan, topology: Topology, faults: Faults, seed: int, fold: bool, progress: Progress | None
+) -> Result:
+    cluster = set_up(plan, topology, faults, seed)
+    _check_hardware_can_run(plan.job.workload, topology, cluster.devices)
+    route_on = cache(lambda network: route(plan, network, cluster.gpu_of_rank))
+    routed = [route_on(spell.network) for spell in cluster.spells]
+    (ranks, *later), classes = price(plan, cluster, routed, fold)
+    changes = [(spell.start, each) for spell, each in zip(cluster.spells[1:], later, strict=True)]
+    timelines = run(ranks, fold, changes, progress)
+    devices = [cluster.devices[cluster.device_of_rank[rank.number]] for rank in ranks]
+    speeds = [
+        min(spell.speeds[rank.number] for spell in cluster.spells) * (not rank.pauses) for rank in ranks
+    ]
+    numbers = [rank.number for rank in ranks]
+    return gather_result(
+        Run(plan, cluster.spells[0].network, faults, routed[0], classes, numbers, speeds, devices, timelines)
+    )
+
+
+def _check_hardware_can_run(workload: Workload, topology: Topology, devices: Sequence[Device]) -> None:
+    for device in devices:
         require(
             workload.precision.fp8 == "none" or device.fp8,
             "precision.fp8",
@@ -77,24 +104,3 @@ def simulate(
         "experts.deepep_sms",
         f"is more than the topology's collectives.max_sms; use {most} or fewer, or raise that",
     )
-    slow_nics = {int(placed.number[rank]): speed for rank, speed in faults.slow_nics.items()}
-    network = Network(topology, int(placed.number.max()) + 1, seed, faults.slow_links, slow_nics)
-    families = route(plan, network, placed.number)
-    ranks, classes = price(plan, network, families, placed, fold)
-    devices = [placed.devices[placed.device[rank.number]] for rank in ranks]
-    return gather_result(
-        Run(plan, network, faults, families, classes, ranks, devices, run(ranks, replay=fold)), warnings
-    )
-
-
-def _gpus(topology: Topology, gpu_of_rank: Indices, faults: Faults) -> Gpus:
-    speeds = np.ones(len(gpu_of_rank))
-    speeds[list(faults.slow_gpus)] = list(faults.slow_gpus.values())
-    devices = [topology.device, *(other.device for other in topology.other_devices)]
-    if not topology.graph:
-        return Gpus(gpu_of_rank, speeds, np.zeros_like(gpu_of_rank), devices)
-    others = {name: number for number, other in enumerate(topology.other_devices, 1) for name in other.gpus}
-    used, kinds = np.unique(
-        [others.get(topology.graph.gpus[gpu], 0) for gpu in gpu_of_rank], return_inverse=True
-    )
-    return Gpus(gpu_of_rank, speeds, kinds, [devices[number] for number in used])

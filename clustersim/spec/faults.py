@@ -1,23 +1,62 @@
 """What is wrong with the cluster during the step."""
 
-from typing import Annotated
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from clustersim.spec.fields import Number, Spec, Whole
+from clustersim.spec.errors import require
+from clustersim.spec.fabric import Names
+from clustersim.spec.fields import Number, OneOrMore, Seconds, Spec, Whole
 
 Speed = Annotated[Number, Field(ge=0.001, le=1)]
 
+_MOST_WINDOWS = 16
+_LATEST = 1e6
 
-class Faults(Spec):
-    """Departures from a healthy cluster, as in `Faults(slow_gpus={17: 0.8})`."""
 
-    slow_gpus: dict[Whole, Speed] = Field(
-        default_factory=dict, description="Each slow rank's fraction of healthy kernel speed"
+class Condition(Spec):
+    """Parts that are slow or dead. A speed is a fraction of the healthy one."""
+
+    slow_gpus: dict[Whole, Speed] = Field(default_factory=dict, description="Kernel speed, by rank")
+    slow_nodes: dict[Whole, Speed] = Field(
+        default_factory=dict, description="Kernel speed of all GPUs, by node"
     )
-    slow_nics: dict[Whole, Speed] = Field(
-        default_factory=dict, description="For each rank, the fraction of its NIC's healthy bandwidth"
+    slow_nics: dict[Whole, Speed] = Field(default_factory=dict, description="Bandwidth of a NIC, by its rank")
+    slow_links: dict[str, Speed] = Field(default_factory=dict, description="By a name such as leaf0-spine0")
+    slow_switches: dict[str, Speed] = Field(
+        default_factory=dict, description="Of all links, by a name such as leaf0"
     )
-    slow_links: dict[str, Speed] = Field(
-        default_factory=dict, description="For each link, named as in leaf0-spine0, the same"
+    dead_links: Names = Field((), description="Links that traffic is routed around")
+
+
+class Window(Condition):
+    """A condition that holds for part of the step."""
+
+    start: Seconds = Field(0.0, le=_LATEST, description="When it begins, from the start of the step")
+    end: Seconds = Field(le=_LATEST, description="When it ends")
+    paused_hosts: Annotated[tuple[Whole, ...], OneOrMore] = Field(
+        (), description="Ranks whose host issues nothing"
     )
+
+    @model_validator(mode="after")
+    def _lasts(self) -> Self:
+        require(self.end > self.start, "windows.end", f"must be after the start; try {self.start + 1:g} s")
+        return self
+
+
+class Faults(Condition):
+    """Departures from a healthy cluster, as in `Faults(slow_gpus={17: 0.8})`. These are permanent."""
+
+    version: Literal[1] = Field(1, description="Version of this file format")
+    jitter: Number = Field(
+        0.0, ge=0, le=0.25, description="Standard deviation of a speed drawn once for each GPU"
+    )
+    windows: tuple[Window, ...] = Field((), max_length=_MOST_WINDOWS)
+
+    def changes(self) -> list[float]:
+        """The times after 0 at which speeds or routes change."""
+        lasting = (w for w in self.windows if any(getattr(w, name) for name in Condition.model_fields))
+        return sorted({time for window in lasting for time in (window.start, window.end)} - {0})
+
+    def at(self, time: float) -> list[Condition]:
+        return [self, *(window for window in self.windows if window.start <= time < window.end)]

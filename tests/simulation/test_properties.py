@@ -21,6 +21,8 @@ def test_random_job_keeps_every_invariant(seed):
         assert times == pytest.approx((theirs.compute_s, theirs.exposed_comm_s, theirs.idle_s), abs=tolerance)
         assert sum(times) == pytest.approx(folded.step_time_s, abs=tolerance)
 
+    assert sum(share.time_s for share in folded.find_critical_path()) == pytest.approx(folded.step_time_s)
+
     # Replayed stretches expand to the very kernels that ran one by one.
     ours, theirs = (
         [i for i in each.rank(0).intervals() if i.state == "compute"] for each in (folded, reference)

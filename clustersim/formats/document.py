@@ -1,0 +1,21 @@
+"""A YAML file of ours: a mapping, with the version of its format."""
+
+from clustersim.formats.settings import Settings
+from clustersim.formats.yaml_reader import parse_yaml
+from clustersim.spec.errors import InputError, require
+
+_VERSION = 1
+
+
+def parse_document(text: str, expected: str) -> Settings:
+    """The settings, without the version. `expected` says what the mapping should hold."""
+    document = parse_yaml(text)
+    if not isinstance(document, dict):
+        raise InputError("", f"must be a YAML mapping, with {expected}")
+    version = document.pop("version", _VERSION)
+    require(
+        str(version) == str(_VERSION),
+        "version",
+        f"this clustersim reads version {_VERSION}, not {version!r}; upgrade it if the file is newer",
+    )
+    return document
