@@ -25,4 +25,4 @@ fabric:
   nodes_per_leaf: 32
   nodes_per_pod: 1024
 
-collectives: {sms: 8, max_sms: 16}
+collectives: {sms: 8}  # an estimate

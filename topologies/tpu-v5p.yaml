@@ -31,4 +31,4 @@ fabric:
   wiring: top_of_rack
   nodes_per_leaf: 1
 
-collectives: {sms: 1, send_sms: 1, max_sms: 1, memory_per_communicator: 0}
+collectives: {sms: 1, send_sms: 1, memory_per_communicator: 0}

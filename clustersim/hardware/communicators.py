@@ -1,5 +1,6 @@
 """A family of groups on a network: how each collective runs on them, and what that puts on each link."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -74,13 +75,17 @@ class Communicators:
         if not network.topology.graph:
             peers = max(most - 1, 1) if node.scale_up.kind == "mesh" else 1
             return node.scale_up.payload * peers, node.nic.payload * min(fewest, node.nics)
-        at_gpus = [
-            trunk for trunk, end in zip(network.trunks, network.ends[:, 0], strict=True) if end < network.gpus
-        ]
-        near, far = (
-            [t.bandwidth for t in at_gpus if (t.tier == SCALE_UP) == inside] for inside in (True, False)
-        )
-        return min(near or far or [1.0]), min(far or near or [1.0]) * fewest
+        near, far = self._narrowest_at_gpus
+        return near, far * fewest
+
+    @cached_property
+    def _narrowest_at_gpus(self) -> tuple[float, float]:
+        """In a user's graph, the slowest link of any GPU within its node, and the slowest out of it."""
+        network = self.network
+        at_gpus = [network.trunks[edge] for edge in np.flatnonzero(network.ends[:, 0] < network.gpus)]
+        near = [trunk.bandwidth for trunk in at_gpus if trunk.tier == SCALE_UP]
+        far = [trunk.bandwidth for trunk in at_gpus if trunk.tier != SCALE_UP]
+        return min(near or far or [1.0]), min(far or near or [1.0])
 
 
 def _ways_on_nodes(nodes: Indices) -> tuple[Indices, Indices]:

@@ -15,6 +15,8 @@ from clustersim.spec.fabric import SCALE_UP, Fabric, Graph, Link
 from clustersim.spec.topology import Topology
 
 NIC = "nic"  # the tier of a GPU's way to its NIC, which is no cable
+POOL = "pool"  # the kind of vertex that stands for a large dragonfly's global cables, and is no switch
+MOST_GROUPS_APART = 64  # of a dragonfly whose global cables are not pooled
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,12 +119,20 @@ def _add_dragonfly(graph: "nx.Graph[str]", fabric: Fabric, link: Link, leaves: i
     while -(-leaves // size) > size * fabric.global_links + 1:
         size *= 2
     groups = -(-leaves // size)
-    for tier, cables, cliques, peers in (
-        ("local", fabric.local_links, [range(g * size, (g + 1) * size) for g in range(groups)], size - 1),
-        ("global", fabric.global_links, [range(s, groups * size, size) for s in range(size)], groups - 1),
-    ):
+
+    def join(tier: str, cables: int, cliques: list[range]) -> None:
         pairs = (pair for clique in cliques for pair in combinations(clique, 2))
-        _pair(graph, "leaf", pairs, Trunk.of(tier, link, cables / max(peers, 1)))
+        _pair(graph, "leaf", pairs, Trunk.of(tier, link, cables / max(len(cliques[0]) - 1, 1)))
+
+    join("local", fabric.local_links, [range(group * size, (group + 1) * size) for group in range(groups)])
+    if fabric.routing != "spread" or groups <= MOST_GROUPS_APART:
+        join("global", fabric.global_links, [range(slot, groups * size, size) for slot in range(size)])
+        return
+    # Each flow would load two links for every other group, so counterparts meet in one vertex instead. Their
+    # cables also carry each other's detours, and a cable has two ends.
+    hops = 2 - 1 / (groups - 1)
+    pooled = Trunk("global", link.payload * fabric.global_links / hops, link.latency, fabric.global_links / 2)
+    _connect(graph, "leaf", POOL, [leaf % size for leaf in range(groups * size)], pooled)
 
 
 def _users_graph(given: Graph) -> "nx.Graph[str]":

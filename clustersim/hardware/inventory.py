@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from clustersim.hardware.graph import NIC
+from clustersim.hardware.graph import NIC, POOL
 from clustersim.hardware.network import Floats, Network
 from clustersim.spec.fabric import SCALE_UP
 
@@ -48,6 +48,7 @@ def count_parts(network: Network) -> Parts:
     else:
         counted |= cable_ends(*inner) > 0
         nics = int(np.count_nonzero(ports[counted]))
+        counted |= np.char.startswith(network.vertices, POOL)
 
     # A fat tree's vertex stands for as many switches as its cables need. Any other is one switch.
     is_tree = not topology.graph and topology.fabric.kind != "dragonfly"

@@ -7,16 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clustersim.hardware.graph import NIC, Trunk, build_graph, installed_gpus
+from clustersim.hardware.link_faults import link_speeds
 from clustersim.hardware.routing import Floats, Hops, Indices, Router, TorusRouter
 from clustersim.hardware.torus import Torus
 from clustersim.ops.hashing import mix
-from clustersim.spec.errors import did_you_mean, require
-from clustersim.spec.fabric import SCALE_UP
+from clustersim.spec.fabric import HOST, SCALE_UP
 from clustersim.spec.topology import Topology
 
 __all__ = ["HOST", "Floats", "Indices", "Network"]
 
-HOST = "host"
 _DETOURS = {"local": 1, "global": 2}  # a dragonfly's adaptive routing
 _BUILT_TIERS = (SCALE_UP, NIC, "leaf", "spine", "core", "local", "global")
 
@@ -65,7 +64,12 @@ class Network:
         # A graph of the user's may lead from one node to another through any link.
         outer = np.flatnonzero(~in_node | bool(topology.graph))
         self._outer = Router(len(number), outer, self.ends, width, detours)
-        self._lay_out_links(width)
+        self._lay_out_links(width, in_node)
+
+    @property
+    def has_parallel_paths(self) -> bool:
+        """Whether ECMP has anything to choose between."""
+        return bool(self.node_of.any() and (self._lanes.max() > 1 or self._outer.has_cycles))
 
     def route(self, source: Indices, target: Indices) -> Hops:
         fabric, hashes = self.topology.fabric, None
@@ -78,7 +82,7 @@ class Network:
             self.node_of[source] == self.node_of[target], target, self._on_rail_of(source, target)
         )
         hops = Hops.joined(
-            self._inner.route(flows, source, relay, hashes) + self._outer.route(flows, relay, target, hashes)
+            self._inner.route(flows, source, relay, None) + self._outer.route(flows, relay, target, hashes)
         )
         if hashes is None:
             return hops
@@ -113,26 +117,10 @@ class Network:
         return f"host > {self.vertices[gpu]}" if from_host else f"{self.vertices[gpu]} > host"
 
     def _speeds(self, slow_links: Mapping[str, float], slow_nics: Mapping[int, float]) -> Floats:
-        speeds = np.ones(len(self.ends))
-        if slow_links:
-            pairs = [(self.vertices[one], self.vertices[other]) for one, other in self.ends.tolist()]
-            edge_named = {f"{a}-{b}": edge for edge, pair in enumerate(pairs) for a, b in (pair, pair[::-1])}
-            for name, speed in slow_links.items():
-                if name not in edge_named:
-                    near = [each for each in edge_named if each.startswith(name.partition("-")[0] + "-")]
-                    hint = did_you_mean(name, (near or list(edge_named))[-6:])
-                    require(False, "slow_links", f"there is no link {name!r}; {hint}")
-                speeds[edge_named[name]] *= speed
-        for gpu, speed in slow_nics.items():
-            outward = np.array([self.trunks[edge].tier != SCALE_UP for edge in range(len(speeds))], bool)
-            slowed = outward & (self.ends == gpu).any(axis=1)
-            require(
-                slowed.any(), "slow_nics", f"GPU {gpu} has no NIC in this job; it needs more than one node"
-            )
-            if not self.topology.graph:  # the NIC's own cable, which neighbouring GPUs may share
-                slowed = (self.ends[:, 0] == self.ends[slowed, 1]) & outward
-            speeds[slowed] *= speed
-        return speeds
+        by_name = {self.vertices[gpu]: speed for gpu, speed in slow_nics.items()}
+        if slow := link_speeds(self.graph, slow_links, by_name, has_nics=not self.topology.graph):
+            return np.array([slow.get(frozenset(edge), 1.0) for edge in self.graph.edges])
+        return np.ones(len(self.ends))
 
     def _find_nodes(self, in_node: NDArray[np.bool_]) -> Indices:
         if not self.topology.graph:
@@ -153,8 +141,8 @@ class Network:
         torus = Torus.of(node.scale_up, min(self.gpus, node.gpus))
         return torus, TorusRouter(torus, self.gpus, edges, self.ends)
 
-    def _lay_out_links(self, width: Floats) -> None:
-        hashed = self.topology.fabric.routing == "ecmp"
+    def _lay_out_links(self, width: Floats, in_node: NDArray[np.bool_]) -> None:
+        hashed = (self.topology.fabric.routing == "ecmp") & ~in_node  # scale-up links stripe every transfer
         self._lanes = np.maximum(1, np.round(self.cables * hashed)).astype(np.int64)
         self._first_lane = np.cumsum(self._lanes) - self._lanes
         self.edge_of_link = np.arange(len(width)).repeat(2 * self._lanes)

@@ -48,6 +48,7 @@ class Router:
             self.link_up[tails[up]], self._peeled_in[tails[up]] = up, turn
             links = links[(self._peeled_in[tail] == _NEVER) & (self._peeled_in[head] == _NEVER)]
 
+        self.has_cycles = bool(len(links))
         self._out: dict[int, dict[int, int]] = defaultdict(dict)  # the link to each neighbour
         for tail_, head_, link in zip(
             tails[links].tolist(), self._heads[links].tolist(), links.tolist(), strict=True

@@ -72,11 +72,20 @@ def _rings(on_node: list[Indices], crossing: float, mesh: bool) -> Flows:
         turns = range(1, count if mesh else min(count, 2))
         parts += [_evenly(here, np.roll(here, -turn), inside / len(turns)) for turn in turns]
         if len(on_node) > 1:
-            lanes = np.arange(math.lcm(count, len(following)))
-            parts.append(
-                _evenly(here[lanes % count], following[lanes % len(following)], crossing / len(lanes))
-            )
+            parts.append(_handed_over(here, following, crossing))
     return _together(parts)
+
+
+def _handed_over(senders: Indices, receivers: Indices, share: float) -> Flows:
+    """Senders have equal slices of the data, as do receivers. Where two overlap, there is a flow."""
+    if len(senders) == len(receivers):
+        return _evenly(senders, receivers, share / len(senders))
+    whole = len(senders) * len(receivers)
+    starts = np.union1d(np.arange(0, whole, len(receivers)), np.arange(0, whole, len(senders)))
+    lengths = np.diff(starts, append=whole)
+    return Flows(
+        senders[starts // len(receivers)], receivers[starts // len(senders)], share * lengths / whole
+    )
 
 
 def _grid(sides: tuple[int, ...]) -> Flows:

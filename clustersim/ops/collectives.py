@@ -88,3 +88,9 @@ class Collective(NamedTuple):
     @property
     def joins_stages(self) -> bool:
         return self.group in ("pp", "model", "world")
+
+
+def bus_factor(kind: str, ranks: int) -> float:
+    """Bus bandwidth over algorithm bandwidth, as nccl-tests' doc/PERFORMANCE.md defines it."""
+    laps = {"all_reduce": 2, "all_gather": 1, "reduce_scatter": 1, "all_to_all": 1}.get(kind)
+    return laps * (ranks - 1) / ranks if laps else 1.0

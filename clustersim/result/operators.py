@@ -7,7 +7,7 @@ from typing import Any
 from clustersim.hardware.attention import library_of
 from clustersim.hardware.host import issue_seconds
 from clustersim.hardware.kernels import Bound, kernel_time, peak_flops
-from clustersim.ops.collectives import Collective
+from clustersim.ops.collectives import Collective, bus_factor
 from clustersim.ops.kernels import Attention, Gemm, Kernel
 from clustersim.ops.shapes import mask_of, single_call
 from clustersim.plan.plan import Plan
@@ -139,10 +139,7 @@ def _kernel_row(plan: Plan, device: Device, kernel: Kernel, tally: _Tally, step_
 
 def _collective_row(plan: Plan, collective: Collective, tally: _Tally, step_s: float) -> CollectiveRow:
     ranks = plan.grid.groups(collective.group, collective.peers).shape[1]
-    # The share of its size that a collective puts on each link, from nccl-tests' doc/PERFORMANCE.md.
-    others = (ranks - 1) / ranks
-    on_bus = {"all_reduce": 2 * others, "all_gather": others, "reduce_scatter": others, "all_to_all": others}
-    bus_bytes = tally.calls * collective.bytes * on_bus.get(collective.kind, 1.0)
+    bus_bytes = tally.calls * collective.bytes * bus_factor(collective.kind, ranks)
     return CollectiveRow(
         name=collective.name,
         kind=collective.kind,

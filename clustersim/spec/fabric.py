@@ -21,6 +21,7 @@ from clustersim.spec.fields import (
 )
 
 SCALE_UP = "scale_up"
+HOST = "host"  # the tier of copies to and from host memory
 
 Ratio = Annotated[Number, Field(ge=1, le=1024)]
 Names = Annotated[
@@ -115,7 +116,14 @@ class Graph(Spec):
                     hint = did_you_mean(name, list(names)[:200])
                     require(False, key, f"{name!r} is in neither graph.gpus nor graph.switches; {hint}")
             require(link.to not in link.connect, key, f"joins {link.to!r} to itself; remove it from connect")
-            graph.add_edges_from((name, link.to) for name in link.connect)
+            require(
+                link.tier != HOST, f"{key}.tier", "host means copies to host memory; choose another label"
+            )
+            for name in link.connect:
+                tier = graph.get_edge_data(name, link.to, {}).get("tier", link.tier)
+                problem = f"{name!r} and {link.to!r} are already joined in the tier {tier!r}; use that"
+                require(tier == link.tier, f"{key}.tier", problem)
+                graph.add_edge(name, link.to, tier=tier)
         reached = nx.node_connected_component(graph, self.gpus[0])
         apart = [name for name in names if name not in reached]
         require(

@@ -1,17 +1,17 @@
 """One collective alone on a cluster, as nccl-tests would time it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 
-from clustersim.formats.timings.collectives import bus_factor
+from clustersim.hardware.caveats import routing_warnings
 from clustersim.hardware.communicators import Communicators
 from clustersim.hardware.network import Indices, Network
 from clustersim.hardware.placement import place
 from clustersim.hardware.traffic import Pattern
-from clustersim.ops.collectives import Collective, Kind
+from clustersim.ops.collectives import Collective, Kind, bus_factor
 from clustersim.result.result import SCHEMA_VERSION
 from clustersim.spec import limits
 from clustersim.spec.errors import did_you_mean, require
@@ -27,6 +27,7 @@ OPERATIONS: dict[str, Kind] = {
     "send_recv": "shift",
 }
 DEFAULT_SIZES = tuple(float(4**power) for power in range(5, 17))  # 1 KiB to 4 GiB
+_LARGEST = 2**50
 _MOST_IN_ALL_TO_ALL = 2048  # it has a flow for every pair
 
 
@@ -70,7 +71,8 @@ def time_collective(
     require(op in OPERATIONS, "op", f"{op!r} is not a collective; {did_you_mean(op, OPERATIONS)}")
     most = _MOST_IN_ALL_TO_ALL if op == "all_to_all" else limits.GPUS
     require(2 <= gpus <= most, "gpus", f"must be from 2 to {most} for {op}, not {gpus}")
-    require(all(size >= 0 for size in sizes), "bytes", "must not be negative; try 1GiB")
+    require(all(0 <= size <= _LARGEST for size in sizes), "bytes", "must be from 0 to 1 PiB; try 1GiB")
+    require(seed >= 0, "seed", "must not be negative; try 0")
     members = _members(topology, gpus, nodes, seed)
     network = Network(topology, int(members.max()) + 1, seed)
     communicators = Communicators(network, members[np.newaxis])
@@ -85,13 +87,23 @@ def time_collective(
         seconds = algorithm.seconds(slowest_link[pattern])
         rate = size / seconds / 1e9 if seconds else 0.0
         rows.append(CollectiveRow(size, seconds, rate, rate * bus_factor(op, gpus), algorithm.name))
-    return CollectiveResult(op, topology.name, gpus, tuple(rows))
+    warnings = (*routing_warnings(network), *_idle_settings(topology, rows))
+    return CollectiveResult(op, topology.name, gpus, tuple(rows), warnings)
+
+
+def _idle_settings(topology: Topology, rows: Sequence[CollectiveRow]) -> Iterator[str]:
+    asked_for = topology.collectives.algorithm
+    if asked_for != "auto" and not any(row.algorithm.startswith(asked_for) for row in rows):
+        yield f"collectives.algorithm {asked_for} has no effect: it does not apply to this collective here"
+    if topology.placement.order:
+        yield "placement.order has no effect: a lone collective has no parallel axes"
 
 
 def _members(topology: Topology, gpus: int, nodes: int | None, seed: int) -> Indices:
     ranks, width = np.arange(gpus), topology.node.gpus
     if nodes is None:
         return place(topology, ranks, seed)
+    require(not topology.graph, "nodes", "cannot be chosen in a graph; list the GPUs in placement.gpus")
     require(
         nodes >= 1 and gpus % nodes == 0 and gpus // nodes <= width,
         "nodes",

@@ -14,13 +14,6 @@ OPERATIONS = {
 }
 
 
-def bus_factor(op: str, ranks: int) -> float:
-    """Bus bandwidth over algorithm bandwidth, as nccl-tests' doc/PERFORMANCE.md defines it."""
-    if op in ("broadcast", "send_recv"):
-        return 1.0
-    return (2 if op == "all_reduce" else 1) * (ranks - 1) / ranks
-
-
 def collective_timing(record: Record) -> CollectiveTiming:
     op = record.choice("op", [*OPERATIONS, *OPERATIONS.values()])
     hosts = record.count("nodes") if "nodes" in record.cells else None

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from clustersim.formats.timings.collectives import OPERATIONS, bus_factor
+from clustersim.formats.timings.collectives import OPERATIONS
 from clustersim.formats.timings.kinds import CollectiveTiming, Origin
+from clustersim.ops.collectives import bus_factor
 from clustersim.spec.errors import InputError, require
 
 HEADER = re.compile(r"#\s*(?:size|bytes)\s+(?:count|N)\s+type\s+(.*\balgbw\s+busbw\b.*)")
