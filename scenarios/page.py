@@ -56,9 +56,13 @@ def mean_of_stages(result, key: str) -> float:
     return sum(getattr(stage, key) for stage in result.stages) / len(result.stages)
 
 
-def save(figure: Figure) -> None:
-    """Into out/, under the script's name."""
+def picture_path() -> Path:
+    """In out/, under the script's name."""
     path = Path("out", Path(sys.argv[0]).stem + ".png")
     path.parent.mkdir(exist_ok=True)
-    figure.savefig(path, dpi=130)
-    print(f"wrote {path}")
+    print(f"drawing {path}")
+    return path
+
+
+def save(figure: Figure) -> None:
+    figure.savefig(picture_path(), dpi=130)

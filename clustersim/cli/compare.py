@@ -9,11 +9,7 @@ from clustersim.cli import options
 from clustersim.cli.errors import in_users_terms
 from clustersim.cli.outputs import check_output, print_json
 from clustersim.cli.parsing import parse_settings, parse_varied
-from clustersim.report.comparison import plot_comparison
-from clustersim.report.comparison.sheet import check_csv_path, write_csv
 from clustersim.report.plot import check_plot_path
-from clustersim.report.progress import progress_bar
-from clustersim.studies.comparison import compare as study
 
 Workloads = Annotated[
     list[str], Argument(metavar="WORKLOAD...", help="Presets' names, YAML files or Megatron-LM .args files.")
@@ -51,6 +47,11 @@ def compare(
       clustersim compare llama3-70b --vary gpus=64,128 --vary parallel.tensor=4,8
       clustersim compare qwen3-235b --vary topology.node.nics=2,4,8 --plot nics.png
     """
+    from clustersim.report.comparison import plot_comparison
+    from clustersim.report.comparison.sheet import check_csv_path, write_csv
+    from clustersim.report.progress import progress_bar
+    from clustersim.studies.comparison import compare as study
+
     overrides, vary = parse_settings(settings), parse_varied(varied)
     inputs = [*workloads, *(topologies or ()), *overrides.values(), *map(str, chain(*vary.values()))]
     check_output("--csv", csv, check_csv_path, inputs)

@@ -8,8 +8,6 @@ from clustersim.cli import options
 from clustersim.cli.errors import in_users_terms
 from clustersim.cli.inputs import load_inputs
 from clustersim.cli.outputs import print_json
-from clustersim.report.progress import progress_bar
-from clustersim.studies import sensitivity as study
 
 Factor = Annotated[float, Option("--factor", metavar="X", help="How many times as good each aspect becomes.")]
 
@@ -19,7 +17,7 @@ def sensitivity(
     topology_source: options.TopologySource = None,
     gpus: options.Gpus = None,
     settings: options.Settings = None,
-    factor: Factor = study.DEFAULT_FACTOR,
+    factor: Factor = 2.0,
     seed: options.Seed = 0,
     jobs: options.Jobs = None,
     scheduler: options.Scheduler = None,
@@ -32,6 +30,9 @@ def sensitivity(
       clustersim sensitivity qwen3-235b
       clustersim sensitivity llama3-70b --topology metax-c500 --factor 1.5
     """
+    from clustersim.report.progress import progress_bar
+    from clustersim.studies import sensitivity as study
+
     workload, topology = load_inputs(source, topology_source, gpus, settings)
     with in_users_terms(source), progress_bar("Simulating") as progress:
         answer = study.sensitivity(

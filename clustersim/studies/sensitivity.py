@@ -14,7 +14,6 @@ from clustersim.studies.comparison.rows import Combination, Row
 from clustersim.studies.improvements import IMPROVEMENTS
 from clustersim.studies.workers import Progress, Workers
 
-DEFAULT_FACTOR = 2.0
 _LARGEST_FACTOR = 1000
 
 
@@ -49,7 +48,7 @@ def sensitivity(
     topology: Topology | None = None,
     *,
     gpus: int | None = None,
-    factor: float = DEFAULT_FACTOR,
+    factor: float = 2.0,
     seed: int = 0,
     jobs: int | None = None,
     scheduler: str | None = None,
