@@ -1,3 +1,6 @@
+import random
+
+import pytest
 from pytest import approx
 
 from clustersim.engine.inputs import Transfer
@@ -60,3 +63,44 @@ def test_all_collectives_together_hold_no_more_than_the_cap():
 def test_a_memory_bound_kernel_and_a_transfer_slow_each_other():
     program = [Start(COPY), stream_through_memory(1), Wait((COPY,))]
     assert ends(simulate([program], {COPY: Transfer((0,), 1, memory=0.25)})) == approx([1.25])
+
+
+def reference_ends(starts, transfers):
+    """A plain fluid simulation that solves for every speed afresh at every event."""
+    now, left, finished = 0.0, {flow: each.seconds for flow, each in enumerate(transfers)}, {}
+    while left:
+        speeds = {flow: 0.0 for flow in left if starts[flow] <= now}
+        rising = set(speeds)
+        while rising:
+            steps = {(flow,): 1 - speeds[flow] for flow in rising}
+            for link in range(4):
+                shares = {flow: dict(transfers[flow].links).get(link, 0) for flow in speeds}
+                if users := tuple(flow for flow in rising if shares[flow]):
+                    room = 1 - sum(shares[flow] * speeds[flow] for flow in speeds)
+                    steps[users] = min(steps.get(users, 1), room / sum(shares[flow] for flow in users))
+            stopped = min(steps, key=steps.get)
+            speeds |= {flow: speeds[flow] + steps[stopped] for flow in rising}
+            rising -= set(stopped)
+        later = min([now + left[f] / speeds[f] for f in speeds] + [start for start in starts if start > now])
+        for flow, speed in speeds.items():
+            left[flow] -= speed * (later - now)
+            if left[flow] < 1e-12:
+                finished[flow] = later
+                del left[flow]
+        now = later
+    return [finished[flow] for flow in range(len(transfers))]
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_solving_only_for_what_changed_gives_the_max_min_speeds(seed):
+    rng = random.Random(seed)
+    starts = [rng.choice([0, 1, rng.uniform(0, 4)]) for _ in range(8)]
+    links = [rng.sample(range(4), rng.randint(1, 3)) for _ in starts]
+    transfers = [
+        Transfer(
+            (flow,), rng.uniform(0.2, 2), tuple((link, rng.choice([1, 0.5, rng.random()])) for link in used)
+        )
+        for flow, used in enumerate(links)
+    ]
+    programs = [[compute(start), *blocking(COPY)] for start in starts]
+    assert ends(simulate(programs, {COPY: transfers})) == approx(reference_ends(starts, transfers), rel=1e-9)
