@@ -4,7 +4,7 @@ from clustersim.formats.settings import Settings
 from clustersim.formats.yaml_reader import parse_yaml
 from clustersim.spec.errors import InputError, require
 
-_VERSION = 1
+VERSION = 1
 
 
 def parse_document(text: str, expected: str) -> Settings:
@@ -12,10 +12,10 @@ def parse_document(text: str, expected: str) -> Settings:
     document = parse_yaml(text)
     if not isinstance(document, dict):
         raise InputError("", f"must be a YAML mapping, with {expected}")
-    version = document.pop("version", _VERSION)
+    version = document.pop("version", VERSION)
     require(
-        str(version) == str(_VERSION),
+        str(version) == str(VERSION),
         "version",
-        f"this clustersim reads version {_VERSION}, not {version!r}; upgrade it if the file is newer",
+        f"this clustersim reads version {VERSION}, not {version!r}; upgrade it if the file is newer",
     )
     return document

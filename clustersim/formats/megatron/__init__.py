@@ -2,5 +2,6 @@
 
 from clustersim.formats.megatron.mapping import flag_for
 from clustersim.formats.megatron.reader import read_workload_overrides, workload_from_args
+from clustersim.formats.megatron.writer import workload_to_args
 
-__all__ = ["flag_for", "read_workload_overrides", "workload_from_args"]
+__all__ = ["flag_for", "read_workload_overrides", "workload_from_args", "workload_to_args"]

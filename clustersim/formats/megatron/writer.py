@@ -1,0 +1,155 @@
+"""A workload as the arguments of Megatron-LM 0.14, from the tables that the reader uses."""
+
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+from clustersim.formats.megatron.mapping import DEFAULTS, EXPERT_OPTIONS, MODELLED, Choice, Row, Switch, Value
+from clustersim.formats.megatron.reader import workload_from_args
+from clustersim.formats.megatron.restrictions import check_megatron_runs
+from clustersim.formats.settings import Settings, value_at
+from clustersim.spec.errors import InputError
+from clustersim.spec.stages import split_layers
+from clustersim.spec.workload import Workload
+
+_Flags = dict[str, tuple[object, ...]]
+
+_LABELS = ("version", "name", "description", "warnings", "cluster.topology", "cluster.gpus")
+_ALWAYS_WRITTEN = ("batch.micro", "model.mla.kv_rank", "model.moe.top_k")
+_SHARDING = {2: "optim_grads", 3: "optim_grads_params"}
+# Flags that are newer than 0.14, or that say again what another says.
+_NEVER_WRITTEN = (
+    "--no-pad-vocab-size",
+    "--quick-geglu",
+    "--use-rotary-position-embeddings",
+    "--recompute-activations",
+    "--moe-flex-dispatcher-num-sms",
+)
+
+
+def workload_to_args(workload: Workload) -> str:
+    """The flags of this job, quoted for a shell. Data, learning rate and launcher are the user's to add."""
+    check_megatron_runs(workload)
+    settings = _in_effect(workload)
+    text = shlex.join(
+        str(word) for flag, values in _flags(workload, settings).items() for word in (flag, *values)
+    )
+    # Whatever does not come back is a setting that no flag carries, now or after a new one is added.
+    kept = _in_effect(workload_from_args(text))
+    if lost := [key for key, value in settings.items() if kept[key] != value]:
+        remedy = ", ".join(f"{key}={_spelled(kept[key])}" for key in lost)
+        raise InputError(", ".join(lost), f"Megatron-LM 0.14 cannot run this; write YAML, or set {remedy}")
+    return text
+
+
+def _in_effect(workload: Workload) -> Settings:
+    """Every setting by dotted key, with one spelling for those that give the same job."""
+    sections = workload.model_dump()
+    settings = {key: value_at(sections, key) for key, _ in Workload.keys_and_fields() if key not in _LABELS}
+    model, parallel, pipeline = workload.model, workload.parallel, workload.pipeline
+    chunks = len(split_layers(workload)) // parallel.pipeline
+    overlaps_as_usual = parallel.pipeline == 1 or pipeline.overlap == (chunks > 1)
+    settings |= {
+        "model.kv_heads": None if model.kv_heads == model.heads else model.kv_heads,
+        "model.max_positions": model.max_positions or workload.batch.sequence,
+        "model.qkv_bias": model.qkv_bias and not model.bias,
+        "parallel.sequence": workload.sequence_parallel,
+        "parallel.context_exchange": parallel.context_exchange if parallel.context > 1 else "ring",
+        "pipeline.schedule": "1f1b" if pipeline.schedule == "interleaved" else pipeline.schedule,
+        "pipeline.chunks": None if chunks == 1 or pipeline.layout else chunks,
+        "pipeline.overlap": None if overlaps_as_usual else pipeline.overlap,
+        "precision.gradients": workload.precision.gradient_dtype,
+    }
+    if workload.precision.dtype == "fp32":
+        settings["fusion.attention"] = "unfused"
+    if model.moe is None:
+        settings |= {"fusion.permute": False, "fusion.router": False}
+    elif model.moe.group_top_k is None:
+        settings["model.moe.groups"] = 1
+    return settings
+
+
+def _flags(workload: Workload, settings: Settings) -> _Flags:
+    """In the order of the tables, which keeps related flags together."""
+    defaults = {key: field.default for key, field in Workload.keys_and_fields()} | DEFAULTS
+    joint = {flag: tuple(values) for flag, *values in _joint_flags(workload, settings)}
+    flags: _Flags = {}
+    for flag, row in MODELLED.items():
+        value = settings.get(row.key)
+        applies = flag not in _NEVER_WRITTEN and (workload.model.moe or row not in EXPERT_OPTIONS)
+        if flag in joint:
+            flags[flag] = joint[flag]
+        elif applies and value is not None and (value != defaults[row.key] or row.key in _ALWAYS_WRITTEN):
+            flags |= _saying(row, value)
+    return flags | joint
+
+
+def _saying(row: Row, value: object) -> _Flags:
+    match row:
+        case Value():
+            return {row.flag: value if isinstance(value, tuple) else (value,)}
+        case Switch() if row.sets == value:
+            return {row.flag: ()}
+        case Choice() if words := [word for word, meaning in row.words.items() if meaning == value]:
+            return {row.flag: (words[0],)}
+    return {}
+
+
+def _joint_flags(workload: Workload, settings: Settings) -> Iterator[tuple[Any, ...]]:
+    """What `adjustments` undoes, and what Megatron insists on beside another flag."""
+    model, precision, recompute = workload.model, workload.precision, workload.recompute
+    yield "--tokenizer-type", "NullTokenizer"
+    yield "--vocab-size", model.vocab - 1  # that tokenizer adds an end-of-document token
+    if settings["model.kv_heads"]:
+        yield ("--group-query-attention",)
+    if model.mla:
+        yield ("--multi-latent-attention",)
+    if strategy := _SHARDING.get(workload.data_parallel.zero):
+        yield ("--use-distributed-optimizer",)
+        yield ("--use-megatron-fsdp",)
+        yield "--data-parallel-sharding-strategy", strategy
+        yield "--ckpt-format", "fsdp_dtensor"
+    if precision.gradient_dtype == "bf16":
+        yield ("--grad-reduce-in-bf16",)
+    if precision.dtype == "fp16" and precision.gradient_dtype == "fp32":
+        yield ("--accumulate-allreduce-grads-in-fp32",)
+    if precision.fp8 != "none":
+        yield "--fp8-format", "hybrid" if precision.fp8 in ("delayed", "tensorwise") else "e4m3"
+    if precision.first_layers_bf16 or precision.last_layers_bf16:
+        yield ("--first-last-layers-bf16",)
+        yield "--num-layers-at-start-in-bf16", precision.first_layers_bf16
+        yield "--num-layers-at-end-in-bf16", precision.last_layers_bf16
+    if not workload.optimizer.clip:
+        yield "--clip-grad", 0
+    if workload.offload.optimizer:
+        yield ("--optimizer-cpu-offload",)
+    if recompute.mode == "full":
+        yield "--recompute-method", recompute.method
+        yield "--recompute-num-layers", recompute.layers
+    if not workload.fusion.activation and model.activation != "squared_relu":
+        yield (f"--no-bias-{model.activation}-fusion",)
+    if workload.fusion.cross_entropy != "none":
+        yield ("--cross-entropy-loss-fusion",)
+    yield from _expert_flags(workload)
+
+
+def _expert_flags(workload: Workload) -> Iterator[tuple[Any, ...]]:
+    if (moe := workload.model.moe) is None:
+        return
+    if moe.group_top_k:
+        yield "--moe-router-num-groups", moe.groups
+    if moe.aux_loss:
+        yield "--moe-aux-loss-coeff", 0.01  # any weight above 0 costs the same
+    if moe.expert_bias:
+        yield "--moe-router-score-function", "sigmoid"
+    elif moe.top_k == 1:
+        yield ("--moe-router-pre-softmax",)
+    if workload.experts.dispatcher == "deepep":
+        yield ("--moe-enable-deepep",)
+
+
+def _spelled(value: object) -> str:
+    """As `--set` takes it."""
+    if isinstance(value, tuple):
+        return f"[{','.join(map(str, value))}]"
+    return "null" if value is None else str(value).lower()
