@@ -1,0 +1,134 @@
+"""A campaign for the terminal and as a picture, and the words that the two share."""
+
+from pathlib import Path
+
+from clustersim.report.files import whole_file
+from clustersim.report.plot import check_plot_path
+from clustersim.report.wording import counted, duration, figure, job_title, layout, printable, shortfall
+from clustersim.spec.campaign import DAY
+from clustersim.studies.campaign.failures import SPARES_COVER
+from clustersim.studies.campaign.outcome import CAUSES, CampaignResult
+
+_COMPONENTS_NAMED = 4
+_MODES = {"blocking": "blocking", "async": "asynchronous", "memory": "in-memory"}
+
+
+def span(seconds: float) -> str:
+    """A time of any length, in the unit that suits it."""
+    for unit, size in (("days", DAY), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{figure(seconds / size)} {unit}"
+    return duration(seconds) if seconds else "0 s"
+
+
+def token_unit(tokens: float) -> tuple[str, float]:
+    return ("T", 1e12) if tokens >= 1e12 else ("B", 1e9) if tokens >= 1e9 else ("M", 1e6)
+
+
+def token_count(tokens: float) -> str:
+    unit, size = token_unit(tokens)
+    return f"{figure(tokens / size)}{unit}" if tokens else "0"
+
+
+def goodput_with_margin(result: CampaignResult) -> str:
+    return f"{result.goodput:.2%}" + (f" +/- {result.goodput_margin:.2%}" if result.goodput_margin else "")
+
+
+def strategy(result: CampaignResult) -> str:
+    recovery = result.settings.recovery
+    spares = counted(recovery.spares, "spare node")
+    policy = {
+        "replace": "lost nodes are always replaced",
+        "wait": "waits for repairs",
+        "spares": spares,
+        "elastic": f"elastic after {spares}" if recovery.spares else "elastic",
+    }[recovery.policy]
+    mode = _MODES[result.settings.checkpoint.mode]
+    return f"{mode} checkpoints every {span(result.checkpoint_every_s)}, {policy}"
+
+
+def losses(result: CampaignResult) -> dict[str, float]:
+    """Seconds by cause in words, largest first."""
+    ranked = sorted(result.lost_s.items(), key=lambda item: -item[1])
+    return {CAUSES[cause]: seconds for cause, seconds in ranked if seconds}
+
+
+def alarms(result: CampaignResult) -> dict[str, str]:
+    found = {}
+    if not result.fits:
+        found["DOES NOT FIT"] = f"{shortfall(result.healthy)}. The figures assume enough memory."
+    elif not all(state.fits for state in result.states):
+        found["DOES NOT FIT"] = "once it has shrunk. The figures assume enough memory."
+    if result.never_finishes:
+        found["NEVER FINISHES"] = "it fails faster than it can restart and save a checkpoint."
+    return found
+
+
+def plot_campaign(result: CampaignResult, path: str | Path) -> None:
+    """Draw progress, goodput against checkpoint interval and the time lost, into a .png, .svg or .pdf."""
+    from clustersim.report.plot.campaign import draw_campaign
+    from clustersim.report.plot.saving import save_figure
+
+    file_format = check_plot_path(path)
+    with whole_file(path) as file:
+        save_figure(lambda: draw_campaign(result), file, file_format)
+
+
+def print_campaign(result: CampaignResult) -> None:
+    from rich.console import Group
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    from clustersim.report.terminal import print_report
+
+    banners = [
+        Text.assemble((verdict, "bold white on red"), (f": {reason}", "bold red"))
+        for verdict, reason in alarms(result).items()
+    ]
+    job = Group(
+        Text(job_title(result.healthy), "bold"),
+        f"{layout(result.healthy)}, {duration(result.step_time_s, digits=4)} a step",
+        f"{counted(result.runs, 'run')} of {span(result.duration_s)}: {strategy(result)}",
+    )
+    answers = Table.grid(Column(no_wrap=True), Column(overflow="fold"), padding=(0, 2))
+    for question, (answer, detail) in _answers(result).items():
+        answers.add_row(question, Text.assemble((answer, "bold cyan"), f"  {printable(detail)}"))
+    time = Table("Where the time went", Column("time", justify="right"), box=None, pad_edge=False)
+    time.add_column("share", justify="right")
+    for cause, seconds in {
+        "steps that were kept": result.goodput * result.duration_s,
+        **losses(result),
+    }.items():
+        time.add_row(cause, "-" * (seconds < 0) + span(abs(seconds)), f"{seconds / result.duration_s:.2%}")
+    notes = [Text(f"warning: {printable(warning)}", "yellow") for warning in result.warnings]
+    print_report(*banners, job, answers, time, *[Group(*notes)] * bool(notes))
+
+
+def _answers(result: CampaignResult) -> dict[str, tuple[str, str]]:
+    settings, commonest = result.settings, list(result.failures_by_component.items())[:_COMPONENTS_NAMED]
+    answers = {
+        "Goodput": (goodput_with_margin(result), "at 95% confidence" * bool(result.goodput_margin)),
+        "Tokens": (token_count(result.tokens), ""),
+    }
+    if settings.tokens:
+        time, margin = result.time_to_tokens_s, result.time_to_tokens_margin_s
+        answers[f"Time to {token_count(settings.tokens)}"] = (
+            "never" if time is None else span(time),
+            f"+/- {span(margin)}" if margin else "",
+        )
+    answers["Failures"] = (
+        f"{result.failures:,.1f}",
+        ", ".join(f"{name} {count:,.1f}" for name, count in commonest),
+    )
+    if settings.slow_nodes.gpu_mtbf:
+        answers["Slow nodes evicted"] = (f"{result.evictions:,.1f}", "")
+    answers["Best interval"] = (
+        span(result.best_checkpoint_every_s),
+        f"for checkpoints of {figure(result.checkpoint_bytes / 1e9)} GB "
+        f"that stall {span(result.checkpoint_stall_s)}",
+    )
+    answers["Spares needed"] = (
+        counted(result.spares_needed, "node"),
+        f"cover {SPARES_COVER:.0%} of losses, if a repair takes {span(settings.recovery.repair)}",
+    )
+    return answers

@@ -1,0 +1,1 @@
+"""Days to months of training, with failures, checkpoints and recovery."""
