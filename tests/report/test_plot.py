@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from clustersim import InputError, draw_timeline, plot_result
 from clustersim.report.plot.boxes import lay_out
 from clustersim.report.plot.page import draw_page
-from tests.report.jobs import simulate_pipeline
+from tests.report.jobs import simulate_pipeline, simulate_small
 
 
 @pytest.fixture(scope="module")
@@ -43,6 +43,29 @@ def test_waiting_for_other_stages_is_left_blank(result):
         assert (
             stage.compute_s <= busy <= (result.step_time_s - stage.idle_by_cause_s["pipeline"]) * (1 + 1e-9)
         )
+
+
+def test_a_straggler_is_drawn_with_its_pipeline_and_its_peers():
+    axes = Figure().subplots()
+    draw_timeline(simulate_small(slow={1: 0.1}), axes)
+    labels = [label.get_text() for label in axes.get_yticklabels()]
+    assert labels == ["stage 0, rank 1", "tensor peer, rank 0", "data peer, rank 3", "stage 1, rank 5"]
+    assert "waiting for a peer" in legend(axes)
+
+
+def test_a_tensor_peer_waits_for_as_long_as_the_straggler_computes_longer():
+    result = simulate_small(slow={1: 0.01})
+    waited = Counter()
+    for box in lay_out(result):
+        waited[round(box.top)] += (box.end - box.start) * (box.kind == "waiting for a peer")
+    assert waited[0] == 0
+    update = next(part.start_s for part in result.rank(1).parts() if part.label == "optimizer")
+    slow = sum(
+        each.end_s - each.start_s
+        for each in result.rank(1).intervals()
+        if each.state == "compute" and each.end_s <= update
+    )
+    assert waited[1] == pytest.approx(0.99 * slow, rel=0.05)
 
 
 def test_each_direction_of_dualpipe_has_one_shade_and_pairs_are_stacked():

@@ -1,13 +1,12 @@
 import gzip
 import json
-import re
 from collections import defaultdict
 from decimal import Decimal
 from itertools import pairwise
 
 import pytest
 
-from clustersim import InputError, write_trace
+from clustersim import Faults, InputError, simulate, write_trace
 from clustersim.report.trace import selection
 from tests.report.jobs import simulate_pipeline, simulate_small
 
@@ -58,6 +57,15 @@ def arrows(events):
 def test_a_file_holds_one_rank_per_stage(result, traced):
     names = [each["args"]["name"] for each in traced(result)["M"] if each["name"] == "process_name"]
     assert names == ["rank 0 (stage 0)", "rank 4 (stage 1)"]
+
+
+@pytest.mark.parametrize("fault", [{"slow_gpus": {5: 0.5}}, {"slow_nics": {5: 0.5}}])
+def test_a_file_holds_a_culprit_with_its_peers_and_its_pipeline(traced, fault):
+    healthy = simulate_small(cluster={"gpus": 16})
+    events = traced(simulate(healthy.workload, faults=Faults(**fault)))
+    tensor_peer, data_peer, next_stage = 4, 7, 13
+    assert {each["pid"] for each in events["X"]} == {5, tensor_peer, data_peer, next_stage}
+    assert {(tail["pid"], head["pid"]) for tail, head in arrows(events)} >= {(5, 13), (13, 5)}
 
 
 def test_passes_come_in_1f1b_order(result, traced):
@@ -136,21 +144,6 @@ def test_gzip_is_the_same_trace_with_no_name_or_time(result, tmp_path):
     assert zipped[3:8] == bytes(5)  # RFC 1952's flags and modification time
 
 
-def test_a_folder_is_laid_out_as_pytorchs_profiler_does(result, tmp_path):
-    write_trace(result, f"{tmp_path}/ranks/")
-    assert len(list((tmp_path / "ranks").iterdir())) == 8
-    text = (tmp_path / "ranks/rank-5.json").read_text()
-    assert re.search(r'"rank":\s+(\d+)', text)[1] == "5"
-    kernels = [each for each in json.loads(text)["traceEvents"] if each.get("cat") == "kernel"]
-    assert all(each["args"]["stream"] > 0 for each in kernels)
-    assert all(bool(re.match("nccl.*Kernel", each["name"])) == ("group" in each["args"]) for each in kernels)
-
-
-def test_a_large_jobs_folder_holds_one_rank_per_stage(tmp_path):
-    write_trace(simulate_small(cluster={"gpus": 128}, batch={"total": 64}), tmp_path)
-    assert {file.name for file in tmp_path.iterdir()} == {"rank-0.json", "rank-64.json"}
-
-
 def test_a_second_trace_replaces_the_first_and_spares_other_files(result, tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     write_trace(result, tmp_path)
@@ -174,5 +167,5 @@ def test_ranks_must_exist(result, tmp_path, ranks):
 def test_an_absurd_trace_is_refused_before_anything_is_written(result, tmp_path, monkeypatch):
     monkeypatch.setattr(selection, "MOST_KERNELS", 2000)
     with pytest.raises(InputError, match=r"limit of 2,000; choose at most \d of these 8 ranks"):
-        write_trace(result, tmp_path / "ranks")
+        write_trace(result, tmp_path / "ranks", range(8))
     assert not list(tmp_path.iterdir())

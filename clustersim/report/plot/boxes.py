@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from clustersim.ops.collectives import Collective
+from clustersim.report.plot.rows import choose_rows
+from clustersim.report.plot.waits import waits_for_peers
 from clustersim.result.rank import RankResult
 from clustersim.result.result import Result
 from clustersim.spec.actions import parts
@@ -16,6 +18,7 @@ _PASSES = {"F": "forward", "B": "backward", "I": "input gradient", "W": "weight 
 # A hand-over is only ever a wait, so it is left as idle. Other chores count with the optimizer.
 _CHORES = {"reduce gradients": "gradient reduction", "deferred head gradients": "weight gradient"}
 _WAIT = "hand-over"
+_VISIBLE = 0.005  # of a task
 
 
 class Box(NamedTuple):
@@ -29,14 +32,19 @@ class Box(NamedTuple):
 
 
 def lay_out(result: Result) -> list[Box]:
-    return [box for stage in result.stages for box in _row(result.rank(stage.rank))]
+    boxes: list[Box] = []
+    for number, row in enumerate(choose_rows(result)):
+        boxes += _row(result.rank(row.rank), number)
+        if row.shows_waits:
+            boxes += _late_peers(result.rank(row.rank), number)
+    return boxes
 
 
-def _row(rank: RankResult) -> Iterator[Box]:
-    tasks, row = list(rank.parts()), rank.pipeline_rank
+def _row(rank: RankResult, row: int) -> Iterator[Box]:
+    tasks = list(rank.parts())
     held = {action.stage for label, _, _ in tasks if not isinstance(label, str) for action in parts(label)}
     # The rank's own stage comes first, so that each direction of DualPipe keeps one shade throughout.
-    chunks = sorted(held, key=lambda stage: (stage != row, stage))
+    chunks = sorted(held, key=lambda stage: (stage != rank.pipeline_rank, stage))
     lateness = {stage: chunk / max(len(chunks) - 1, 1) for chunk, stage in enumerate(chunks)}
     top, waits = row - ROW_HEIGHT / 2, _waits_in_chores(rank)
     for label, start, end in tasks:
@@ -49,6 +57,13 @@ def _row(rank: RankResult) -> Iterator[Box]:
         elif label != _WAIT:
             for busy in _without(waits, start, end):
                 yield Box(*busy, top, ROW_HEIGHT, _CHORES.get(label, "optimizer"))
+
+
+def _late_peers(rank: RankResult, row: int) -> Iterator[Box]:
+    """A task's waits are too many and too short to see, so they are gathered at its start."""
+    for (_, start, end), waited in zip(rank.parts(), waits_for_peers(rank), strict=True):
+        if waited > _VISIBLE * (end - start):
+            yield Box(start, start + waited, row - ROW_HEIGHT / 2, ROW_HEIGHT, "waiting for a peer")
 
 
 def _waits_in_chores(rank: RankResult) -> list[Stretch]:

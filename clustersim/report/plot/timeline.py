@@ -1,5 +1,6 @@
 """The pipeline's timeline: a row per stage, and a box per pass."""
 
+import math
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -13,7 +14,8 @@ from matplotlib.ticker import MaxNLocator
 
 from clustersim.report.plot.boxes import ROW_HEIGHT, Box
 from clustersim.report.plot.numbers import Label, Numbers
-from clustersim.report.plot.style import INK, add_legend, style_axes
+from clustersim.report.plot.rows import Row, choose_rows
+from clustersim.report.plot.style import ALARM, INK, add_legend, style_axes
 from clustersim.result.result import Result
 
 # Blue and green, as in Megatron's papers. Where passes are thinner than a pixel they blend to teal, not mud.
@@ -24,16 +26,19 @@ _COLOURS = {
     "weight gradient": "#ecc04e",
     "gradient reduction": "#b565b8",
     "optimizer": "#4a5361",
+    "waiting for a peer": "#f0603c",
 }
 _IDLE = "#f0f1f3"
 _PALEST = 0.5  # the share of white in the last chunk's colour
 _DARK = 0.5  # the brightness below which a number is written in white
+_MOST_NAMED = 32  # rows
 _OUTLINED_UP_TO = 200  # boxes in a row; beyond this, outlines would hide the colours
 _VECTOR_UP_TO = 20_000  # boxes in all; beyond this, an SVG or PDF holds them as an image
 
 
 def draw_boxes(result: Result, boxes: Sequence[Box], axes: Axes) -> None:
-    rows = len(result.stages)
+    shown = choose_rows(result)
+    rows = len(shown)
     idle = [Box(0, result.step_time_s, row - ROW_HEIGHT / 2, ROW_HEIGHT, "idle") for row in range(rows)]
     axes.add_collection(PolyCollection(_corners(idle), facecolors=_IDLE, linewidths=0, snap=False))
     axes.add_collection(
@@ -55,6 +60,18 @@ def draw_boxes(result: Result, boxes: Sequence[Box], axes: Axes) -> None:
     axes.yaxis.set_major_locator(MaxNLocator(16, integer=True, min_n_ticks=1, steps=[1, 2, 4, 8, 10]))
     style_axes(axes, "time (s)", "stage")
     axes.tick_params(axis="y", length=0)
+    if shown[0].label:
+        _name_rows(shown, axes)
+
+
+def _name_rows(rows: Sequence[Row], axes: Axes) -> None:
+    """Every row if they fit, and otherwise the culprit's and evenly spaced ones that keep clear of it."""
+    stride = math.ceil(len(rows) / _MOST_NAMED)
+    culprit = next(number for number, row in enumerate(rows) if row.is_culprit)
+    named = range(culprit % stride, len(rows), stride)
+    axes.set_yticks(named, [rows[number].label for number in named])
+    axes.set_ylabel("")
+    axes.get_yticklabels()[named.index(culprit)].set(color=ALARM, weight="bold")
 
 
 def explain_boxes(boxes: Sequence[Box], axes: Axes) -> None:

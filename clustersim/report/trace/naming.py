@@ -7,7 +7,7 @@ from clustersim.spec.actions import Action, Overlapped, parts
 Description = tuple[str, str, dict[str, object]]  # a slice's name, category and arguments
 
 # Tools know communication by NCCL's kernel names. NCCL builds all-to-alls and shifts from sends and receives.
-_NCCL_KERNELS: dict[Kind, str] = {
+NCCL_KERNELS: dict[Kind, str] = {
     "all_reduce": "AllReduce",
     "all_gather": "AllGather",
     "reduce_scatter": "ReduceScatter",
@@ -34,7 +34,7 @@ def describe_kernel(kernel: Kernel) -> Description:
 
 def describe_collective(collective: Collective) -> Description:
     kind = collective.kind
-    name, category = _HOST_WORK.get(kind) or (f"ncclDevKernel_{_NCCL_KERNELS[kind]}", "kernel")
+    name, category = _HOST_WORK.get(kind) or (f"ncclDevKernel_{NCCL_KERNELS[kind]}", "kernel")
     arguments: dict[str, object] = {
         "collective": kind,
         "group": collective.group,

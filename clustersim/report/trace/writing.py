@@ -4,7 +4,7 @@ import gzip
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from itertools import chain, islice
 from pathlib import Path
@@ -12,6 +12,8 @@ from pathlib import Path
 from clustersim.report.files import check_file, check_folder, whole_file, whole_folder
 from clustersim.report.trace.arrows import find_arrows
 from clustersim.report.trace.events import rank_events
+from clustersim.report.trace.process_groups import ProcessGroups
+from clustersim.report.trace.profiler import profiler_events, profiler_header
 from clustersim.report.trace.selection import select_ranks
 from clustersim.result.result import Result
 from clustersim.spec.errors import require
@@ -26,27 +28,40 @@ _GZIP_LEVEL = 4  # about twice as fast as the default, for a slightly larger fil
 def write_trace(result: Result, path: str | Path, ranks: Iterable[int] | None = None) -> None:
     """Write the step as a Chrome trace, which https://ui.perfetto.dev opens.
 
-    "x.json" or "x.json.gz" is one file, by default with one rank per pipeline stage. "folder/" is a file per
-    rank, as PyTorch's profiler writes, by default for every rank of a small job and one per stage of a large.
+    "x.json" or "x.json.gz" is one file, by default with one rank per pipeline stage, and any faulty ranks and
+    their peers. "folder/" is a file per rank, as PyTorch's profiler writes, by default for every rank of a
+    small job and one per stage of a large.
     """
     check_trace_path(path)
     per_rank = _names_folder(path)
     chosen = select_ranks(result, ranks, per_rank)
-    arrows = find_arrows(result, chosen)
-    events = {rank: rank_events(result, rank, arrows[rank]) for rank in chosen}
-    if per_rank:
-        with whole_folder(path, is_superseded=_is_our_rank_file) as folder:
-            for rank in chosen:
-                with (folder / f"rank-{rank}.json").open("wb") as file:
-                    file.writelines(_document(result, events[rank], rank))
-        return
+    (_write_folder if per_rank else _write_file)(result, path, chosen)
+
+
+def _write_folder(result: Result, path: str | Path, ranks: list[int]) -> None:
+    groups = ProcessGroups(result)
+    with whole_folder(path, is_superseded=_is_our_rank_file) as folder:
+        for rank in ranks:
+            header, events = profiler_header(result, groups, rank), profiler_events(result, groups, rank)
+            with (folder / f"rank-{rank}.json").open("wb") as file:
+                file.writelines(_document(header, events))
+
+
+def _write_file(result: Result, path: str | Path, ranks: list[int]) -> None:
+    arrows = find_arrows(result, ranks)
+    events = chain.from_iterable(rank_events(result, rank, arrows[rank]) for rank in ranks)
+    job = {
+        "workload": result.workload.name,
+        "topology": result.topology.name,
+        "step_time_s": result.step_time_s,
+    }
     zipped = str(path).lower().endswith(".gz")
     with (
         whole_file(path) as raw,
         # With no name and no time in its header, the same trace is the same bytes.
         gzip.GzipFile("", "wb", _GZIP_LEVEL, raw, mtime=0) if zipped else nullcontext(raw) as stream,
     ):
-        stream.writelines(_document(result, chain.from_iterable(events.values())))
+        stream.writelines(_document({"otherData": job}, events))
 
 
 def check_trace_path(path: str | Path) -> None:
@@ -80,16 +95,9 @@ def _is_our_rank_file(file: Path) -> bool:
         return content.read(len(_OPENING)) == _OPENING
 
 
-def _document(result: Result, events: Iterator[str], rank: int | None = None) -> Iterator[bytes]:
-    header: dict[str, object] = {"schemaVersion": 1, "displayTimeUnit": "ms"}
-    if rank is not None:
-        # HolisticTraceAnalysis finds the rank by a pattern that needs the space after the colon.
-        header["distributedInfo"] = {"backend": "nccl", "rank": rank, "world_size": result.gpus}
-    header["otherData"] = {
-        "workload": result.workload.name,
-        "topology": result.topology.name,
-        "step_time_s": result.step_time_s,
-    }
+def _document(about: Mapping[str, object], events: Iterator[str]) -> Iterator[bytes]:
+    header = {"schemaVersion": 1, "displayTimeUnit": "ms", **about}
+    # Not the compact encoding: HolisticTraceAnalysis needs the space after "rank":
     yield _OPENING + json.dumps(header)[1:-1].encode() + b',\n"traceEvents": ['
     separator = "\n"
     while batch := list(islice(events, _EVENTS_PER_WRITE)):

@@ -1,0 +1,1 @@
+"""Finds slow GPUs and NICs from per-rank traces alone."""

@@ -1,0 +1,101 @@
+"""`diagnose`: reads each rank's trace in turn, and compares the ranks."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from clustersim.formats.profiles import find_profiles, read_profile
+from clustersim.spec.errors import InputError
+from clustersim.studies.diagnosis.gpus import Timing, Work, gpu_speeds, slow_gpus, time_works
+from clustersim.studies.diagnosis.nics import Place, channel_speeds, slow_nics
+from clustersim.studies.diagnosis.outcome import Diagnosis
+from clustersim.studies.diagnosis.transfers import Calls, best_transfers, list_calls
+from clustersim.studies.workers import Progress
+
+_USUAL_GPUS_PER_HOST = 8
+_NAMED = 8
+
+
+class _Rank(NamedTuple):
+    """What is kept of a trace, so that only one is ever in memory."""
+
+    file: Path
+    world_size: int | None
+    host: str | None
+    device: int
+    works: Mapping[Work, Timing]
+    calls: Calls
+
+
+def diagnose(folder: str | Path, *, progress: Progress | None = None) -> Diagnosis:
+    """Find slow GPUs and NICs in a folder that holds a trace from PyTorch's profiler for each rank.
+
+    `progress` is called with the number of files read, and the number in all.
+    """
+    files, others = find_profiles(folder)
+    ranks, repeats = _read(files, progress)
+    places, guessed = _places(ranks)
+    gpus = gpu_speeds({number: rank.works for number, rank in ranks.items()})
+    channels = channel_speeds(best_transfers({number: rank.calls for number, rank in ranks.items()}), places)
+    nic_suspects, unexplained = slow_nics(channels, places)
+    nics = {rank for channel in channels for rank in channel.ranks}
+
+    def warnings() -> Iterator[str]:
+        if others:
+            yield f"skipped, as they are not traces: {_some([file.name for file in others])}"
+        if repeats:
+            yield f"skipped, as an earlier file has the same rank: {_some([file.name for file in repeats])}"
+        if len(ranks) < (world := next(iter(ranks.values())).world_size or 0):
+            yield f"only {len(ranks):,} of {world:,} ranks are traced; groups with others were not timed"
+        if unchecked := sorted(ranks.keys() - gpus.keys()):
+            yield f"GPUs not checked, as they share too few kernels with others: rank {_some(unchecked)}"
+        if not any(channel.ranks for rank in ranks.values() for channel in rank.calls):
+            yield (
+                "NICs not checked, as no kernel names its collective, size and process group; "
+                "profile with a recent PyTorch 2 and record_shapes=True"
+            )
+        elif len({place.host for place in places.values()}) > 1 and (
+            unchecked := sorted(ranks.keys() - nics)
+        ):
+            yield f"NICs not checked, as no other group makes like transfers: rank {_some(unchecked)}"
+        if guessed and nics:
+            yield f"no hosts or devices are named, so each {_USUAL_GPUS_PER_HOST} ranks count as a host"
+        if among := sorted({rank for channel in unexplained for rank in channel.ranks}):
+            yield f"no NIC explains slow transfers among rank {_some(among)}; a link may be slow or shared"
+
+    # A GPU's own kernels are direct evidence, and a NIC is only inferred.
+    suspects = sorted([*slow_gpus(gpus), *nic_suspects], key=lambda each: (each.kind != "gpu", each.speed))
+    return Diagnosis(tuple(suspects), len(ranks), len(gpus), len(nics), tuple(warnings()))
+
+
+def _read(files: Sequence[Path], progress: Progress | None) -> tuple[dict[int, _Rank], list[Path]]:
+    """The ranks in order, and the files that repeat one."""
+    ranks: dict[int, _Rank] = {}
+    repeats = []
+    for done, file in enumerate(files):
+        if progress:
+            progress(done, len(files))
+        profile = read_profile(file)
+        if (first := next(iter(ranks.values()), None)) and first.world_size != profile.world_size:
+            problem = f"differs from that of {first.file.name}; keep one job's traces in a folder"
+            raise InputError("distributedInfo.world_size", problem, str(file))
+        if profile.rank in ranks:
+            repeats.append(file)
+        else:
+            place = profile.world_size, profile.host, profile.device
+            ranks[profile.rank] = _Rank(file, *place, time_works(profile), list_calls(profile))
+    return dict(sorted(ranks.items())), repeats
+
+
+def _places(ranks: Mapping[int, _Rank]) -> tuple[dict[int, Place], bool]:
+    """Where each rank runs, and whether that is a guess."""
+    if all(rank.host for rank in ranks.values()):
+        return {number: Place(rank.host, rank.device) for number, rank in ranks.items()}, False
+    if any(rank.device for rank in ranks.values()):  # launchers number a host's ranks in its devices' order
+        return {number: Place(number - rank.device, rank.device) for number, rank in ranks.items()}, False
+    return {number: Place(*divmod(number, _USUAL_GPUS_PER_HOST)) for number in ranks}, True
+
+
+def _some(items: Sequence[object]) -> str:
+    more = f" and {len(items) - _NAMED:,} more" if len(items) > _NAMED else ""
+    return ", ".join(map(str, items[:_NAMED])) + more
