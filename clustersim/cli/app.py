@@ -8,10 +8,15 @@ from typing import Annotated
 import typer
 
 from clustersim.cli.calibrate import calibrate
+from clustersim.cli.campaign import campaign
+from clustersim.cli.collective import collective
 from clustersim.cli.command import Command
+from clustersim.cli.compare import compare
+from clustersim.cli.diagnose import diagnose
 from clustersim.cli.list import list_
 from clustersim.cli.measure import measure
 from clustersim.cli.run import run
+from clustersim.cli.sensitivity import sensitivity
 from clustersim.cli.show import show
 
 # Plain help and plain tracebacks, which also keep rich from being imported.
@@ -23,6 +28,11 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("run", cls=Command)(run)
+app.command("collective", cls=Command)(collective)
+app.command("compare", cls=Command)(compare)
+app.command("sensitivity", cls=Command)(sensitivity)
+app.command("diagnose", cls=Command)(diagnose)
+app.command("campaign", cls=Command)(campaign)
 app.command("measure", cls=Command)(measure)
 app.command("calibrate", cls=Command)(calibrate)
 app.command("list", cls=Command)(list_)

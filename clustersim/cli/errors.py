@@ -15,7 +15,15 @@ from clustersim.spec.errors import InputError
 BAD_INPUT = 2
 
 _ARGUMENT_SUFFIXES = (".args", ".txt")
-_OPTION_FOR_KEY = {"gpus": "--gpus", "seed": "--seed", "slow_gpus": "--slow-gpu", "ranks": "--trace-ranks"}
+_OPTION_FOR_KEY = {
+    "gpus": "--gpus",
+    "seed": "--seed",
+    "slow_gpus": "--slow-gpu",
+    "slow_nics": "--slow-nic",
+    "slow_links": "--slow-link",
+    "ranks": "--trace-ranks",
+}
+_OWN_OPTIONS = ("jobs", "scheduler", "factor", "vary")  # no file is to blame for these
 
 
 @contextmanager
@@ -39,6 +47,9 @@ def in_users_terms(workload: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
+        if error.key in _OWN_OPTIONS:
+            error.key = f"--{error.key}"
+            raise
         error.source = error.source or workload
         if option := _OPTION_FOR_KEY.get(error.key):
             error.problem += f" ({option})"

@@ -29,6 +29,16 @@ SlowGpus = Annotated[
     list[str] | None,
     Option("--slow-gpu", metavar="RANK=SPEED", help="Run a GPU at a fraction of its speed. Repeatable."),
 ]
+SlowNics = Annotated[
+    list[str] | None,
+    Option(
+        "--slow-nic", metavar="RANK=SPEED", help="Run a rank's NIC at a fraction of its rate. Repeatable."
+    ),
+]
+SlowLinks = Annotated[
+    list[str] | None,
+    Option("--slow-link", metavar="NAME=SPEED", help="The same for a link, as in leaf0-spine0=0.5."),
+]
 ExpertImbalance = Annotated[
     str | None,
     Option("--expert-imbalance", metavar="X", help="Tokens on each MoE layer's busiest rank, over the mean."),

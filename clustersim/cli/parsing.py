@@ -1,6 +1,8 @@
 """The small languages of option values: KEY=VALUE, RANK=SPEED and lists of ranks."""
 
+import json
 import re
+from collections.abc import Callable
 from typing import TypeVar
 
 from clustersim.spec import limits
@@ -28,18 +30,48 @@ def parse_settings(texts: list[str] | None) -> dict[str, str]:
     return settings
 
 
-def parse_faults(slow_gpus: list[str] | None) -> Faults:
-    speeds: dict[int, float] = {}
-    for text in slow_gpus or ():
-        if not (match := re.fullmatch(f"{_RANK}=(.+)", text)):
-            raise InputError("--slow-gpu", f"cannot read {text!r}; write RANK=SPEED, as in 17=0.8")
-        rank = int(match[1])
+def parse_varied(texts: list[str] | None) -> dict[str, list[object]]:
+    varied: dict[str, list[object]] = {}
+    for text in texts or ():
+        key, _, listed = (part.strip() for part in text.partition("="))
+        # A comma inside brackets or quotes belongs to its value.
+        values = [value.strip() for value in re.findall(r"""(?:\[.*?\]|\{.*?\}|".*?"|'.*?'|[^,])+""", listed)]
+        require(key and values and all(values), "--vary", f"cannot read {text!r}; write it like gpus=64,128")
+        record_once(varied, key, list(map(_typed, dict.fromkeys(values))), key)
+    return varied
+
+
+def _typed(text: str) -> object:
+    """Numbers and truth values are reported as such."""
+    return json.loads(text) if re.fullmatch(r"true|false|-?(0|[1-9][0-9]{0,15})(\.[0-9]+)?", text) else text
+
+
+def parse_faults(
+    slow_gpus: list[str] | None, slow_nics: list[str] | None = None, slow_links: list[str] | None = None
+) -> Faults:
+    return Faults(
+        slow_gpus=_parse_speeds(slow_gpus, "--slow-gpu", _RANK, int, "RANK=SPEED, as in 17=0.8"),
+        slow_nics=_parse_speeds(slow_nics, "--slow-nic", _RANK, int, "RANK=SPEED, as in 17=0.5"),
+        slow_links=_parse_speeds(
+            slow_links, "--slow-link", "(.+)", str.strip, "NAME=SPEED, as in leaf0-spine0=0.5"
+        ),
+    )
+
+
+def _parse_speeds(
+    texts: list[str] | None, option: str, pattern: str, read: Callable[[str], _Key], form: str
+) -> dict[_Key, float]:
+    speeds: dict[_Key, float] = {}
+    for text in texts or ():
+        if not (match := re.fullmatch(f"{pattern}=(.+)", text)):
+            raise InputError(option, f"cannot read {text!r}; write {form}")
+        part = read(match[1])
         try:
-            speed = Faults.from_dict({"slow_gpus": {rank: match[2]}}).slow_gpus[rank]
+            speed = Faults.from_dict({"slow_gpus": {0: match[2]}}).slow_gpus[0]
         except InputError as error:
-            raise InputError("--slow-gpu", f"the speed {error.problem}; try {rank}=0.8") from None
-        record_once(speeds, rank, speed, f"--slow-gpu {rank}")
-    return Faults(slow_gpus=speeds)
+            raise InputError(option, f"the speed {error.problem}; try {part}=0.8") from None
+        record_once(speeds, part, speed, f"{option} {part}")
+    return speeds
 
 
 def parse_ranks(text: str, option: str) -> list[int]:

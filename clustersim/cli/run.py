@@ -9,7 +9,8 @@ from clustersim.cli.errors import in_users_terms
 from clustersim.cli.inputs import job_for, load_inputs
 from clustersim.cli.outputs import check_output, print_json
 from clustersim.cli.parsing import parse_faults, parse_ranks, parse_settings
-from clustersim.report.plot import check_plot_path, plot_result
+from clustersim.report.files import check_file
+from clustersim.report.plot import check_plot_path, plot_result, plot_topology
 from clustersim.report.schedule import check_schedule_path, write_schedule
 from clustersim.report.trace import check_ranks, check_trace_path, write_trace
 from clustersim.simulation.simulate import simulate
@@ -20,6 +21,9 @@ NoFold = Annotated[
 ]
 Operators = Annotated[
     bool, Option("--operators", help="List the kernels and collectives, and the shapes that waste most.")
+]
+Assumptions = Annotated[
+    bool, Option("--assumptions", help="List the calibration data, and every factor on nominal figures.")
 ]
 Trace = Annotated[
     str | None,
@@ -38,6 +42,9 @@ TraceRanks = Annotated[
 Plot = Annotated[
     str | None, Option("--plot", metavar="FILE", help="Draw the timeline and memory: .png, .svg or .pdf.")
 ]
+PlotTopology = Annotated[
+    str | None, Option("--plot-topology", metavar="FILE", help="Draw the cluster, coloured by link use.")
+]
 SaveSchedule = Annotated[
     str | None,
     Option("--save-schedule", metavar="FILE.csv", help="Save the pipeline schedule in PyTorch's CSV form."),
@@ -50,12 +57,16 @@ def run(
     gpus: options.Gpus = None,
     settings: options.Settings = None,
     slow_gpus: options.SlowGpus = None,
+    slow_nics: options.SlowNics = None,
+    slow_links: options.SlowLinks = None,
     expert_imbalance: options.ExpertImbalance = None,
     seed: options.Seed = 0,
     no_fold: NoFold = False,
     as_json: options.Json = False,
     operators: Operators = False,
+    assumptions: Assumptions = False,
     plot: Plot = None,
+    drawing: PlotTopology = None,
     trace: Trace = None,
     trace_ranks: TraceRanks = None,
     schedule: SaveSchedule = None,
@@ -68,11 +79,16 @@ def run(
       clustersim run job.args --topology dgx-b200 --gpus 1024 --json
       clustersim run llama3-70b --set recompute.mode=full --slow-gpu 17=0.8
     """
-    faults = parse_faults(slow_gpus)
+    faults = parse_faults(slow_gpus, slow_nics, slow_links)
     ranks = None if trace_ranks is None else parse_ranks(trace_ranks, "--trace-ranks")
     require(ranks is None or trace is not None, "--trace-ranks", "needs a trace; add --trace step.json")
     inputs = [source, topology_source, *parse_settings(settings).values()]
     check_output("--plot", plot, check_plot_path, inputs)
+    check_output("--plot-topology", drawing, check_plot_path, inputs)
+    if plot and drawing:
+        require(
+            check_file(plot) != check_file(drawing), "--plot-topology", "is --plot's file; choose another"
+        )
     check_output("--trace", trace, check_trace_path, inputs)
     check_output("--save-schedule", schedule, check_schedule_path, inputs)
     workload, topology = load_inputs(source, topology_source, gpus, settings, expert_imbalance)
@@ -87,6 +103,8 @@ def run(
                 write_trace(result, trace, ranks)
     if plot is not None:
         plot_result(result, plot)
+    if drawing is not None:
+        plot_topology(result, drawing)
     if schedule is not None:
         write_schedule(result, schedule)
 
@@ -96,7 +114,7 @@ def run(
         from clustersim.report.operators import print_operators
         from clustersim.report.summary import print_summary
 
-        print_summary(result)
+        print_summary(result, assumptions=assumptions)
         if operators:
             print()
             print_operators(result.operators())

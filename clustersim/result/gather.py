@@ -8,7 +8,7 @@ from typing import NamedTuple, get_args
 from clustersim.engine.clock import TICKS_PER_SECOND
 from clustersim.engine.folding import Classes
 from clustersim.engine.timeline import Timeline
-from clustersim.hardware.idle import idle_routing
+from clustersim.hardware.caveats import routing_warnings
 from clustersim.hardware.network import Network
 from clustersim.model.counts import count_parameters, flops_per_token
 from clustersim.ops.collectives import Collective
@@ -99,7 +99,7 @@ def gather_result(run: Run) -> Result:
         assumptions=name_assumptions(topology, run.faults),
         warnings=(
             *_unused_algorithm(topology, run.families),
-            *idle_routing(run.network),
+            *routing_warnings(run.network),
             *_late_windows(run.faults, step),
         ),
         workload=workload,

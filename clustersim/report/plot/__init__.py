@@ -19,11 +19,22 @@ def check_plot_path(path: str | Path) -> str:
 
 def plot_result(result: Result, path: str | Path) -> None:
     """Draw the pipeline's timeline above each stage's memory, into a .png, .svg or .pdf file."""
-    from clustersim.report.plot.page import save_page
+    from clustersim.report.plot.page import draw_page
+    from clustersim.report.plot.saving import save_figure
 
     file_format = check_plot_path(path)
     with whole_file(path) as file:
-        save_page(result, file, file_format)
+        save_figure(lambda: draw_page(result), file, file_format)
+
+
+def plot_topology(result: Result, path: str | Path) -> None:
+    """Draw the cluster, with each link coloured by its mean use, into a .png, .svg or .pdf file."""
+    from clustersim.report.plot.saving import save_figure
+    from clustersim.report.plot.topology import draw_topology
+
+    file_format = check_plot_path(path)
+    with whole_file(path) as file:
+        save_figure(lambda: draw_topology(result), file, file_format)
 
 
 def draw_timeline(result: Result, axes: "Axes", *, legend: bool = True) -> None:

@@ -1,29 +1,31 @@
 """The summary from top to bottom: the verdict, the job, its figures, and what to know about them."""
 
-from collections.abc import Iterable
-
 from rich.console import Group, RenderableType
-from rich.table import Column, Table
+from rich.table import Table
 from rich.text import Text
 
+from clustersim.report.summary.basis import basis_lines, fault_lines
+from clustersim.report.summary.network import network_section
 from clustersim.report.summary.stages import stage_table
 from clustersim.report.summary.time_spent import time_spent
-from clustersim.report.terminal import print_report
-from clustersim.report.wording import counted, duration, figure, job_title, layout, printable, shortfall
+from clustersim.report.terminal import notes, print_report
+from clustersim.report.wording import counted, duration, figure, job_title, layout, shortfall
 from clustersim.result.result import Result
 
 
-def print_summary(result: Result) -> None:
+def print_summary(result: Result, *, assumptions: bool = False) -> None:
     blocks = [
         None if result.fits else _does_not_fit(result),
         _job(result),
         _headline(result),
         time_spent(result),
         stage_table(result),
-        _notes("Stragglers", _stragglers(result)),
-        _notes("Dropped tokens", _dropped_tokens(result)),
-        _notes("Assumptions", result.assumptions, "dim"),
-        _notes("Warnings", result.warnings, "yellow"),
+        network_section(result),
+        notes("Faults", fault_lines(result)),
+        notes("Stragglers", _stragglers(result)),
+        notes("Dropped tokens", _dropped_tokens(result)),
+        notes("Assumptions", basis_lines(result, in_full=assumptions), "dim"),
+        notes("Warnings", result.warnings, "yellow"),
     ]
     print_report(*(block for block in blocks if block is not None))
 
@@ -82,10 +84,3 @@ def _stragglers(result: Result) -> list[str]:
 def _dropped_tokens(result: Result) -> list[str]:
     share = result.dropped_token_fraction
     return [f"{figure(100 * share)}% of routed tokens exceed their expert's capacity"] if share else []
-
-
-def _notes(title: str, lines: Iterable[str], style: str = "none") -> RenderableType | None:
-    table = Table.grid(Column(), Column(overflow="fold"), padding=(0, 1))
-    for line in lines:
-        table.add_row(" -", printable(line), style=style)
-    return Group(Text.assemble((title, "bold"), style=style), table) if table.rows else None
