@@ -1,5 +1,6 @@
 """A family of groups on a network: how each collective runs on them, and what that puts on each link."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,6 +11,8 @@ from clustersim.hardware.network import Floats, Indices, Network
 from clustersim.hardware.traffic import Pattern, flows_within
 from clustersim.ops.collectives import Collective
 from clustersim.spec.fabric import SCALE_UP
+
+_FLOWS_AT_ONCE = 2**15  # a flow may load hundreds of links, and an all-to-all have millions of flows
 
 
 class Traffic(NamedTuple):
@@ -40,22 +43,30 @@ class Communicators:
                 used.append(network.host_link(gpus, to_host=pattern.name == "to_host"))
             return Traffic(np.tile(chosen, len(used)), np.concatenate(used), np.ones(len(used) * len(gpus)))
 
+        parts = [_summed(*part) for part in self._loads(pattern, chosen)]
+        keys, shares = (
+            parts[0] if len(parts) == 1 else _summed(*map(np.concatenate, zip(*parts, strict=True)))
+        )
+        group, link = np.divmod(keys, len(network.bandwidth))
+        return Traffic(group, link, shares)
+
+    def _loads(self, pattern: Pattern, chosen: Indices) -> Iterator[tuple[Indices, Floats]]:
+        """Batches of hops, each hop as a key for its group and link, and its share."""
+        network = self.network
         links, mesh = len(network.bandwidth), network.topology.node.scale_up.kind == "mesh"
-        keys, shares = [], []
         for way in np.unique(self.way_of_group[chosen]).tolist():
-            alike, flows = (
-                chosen[self.way_of_group[chosen] == way],
-                flows_within(pattern, self._ways[way], mesh),
-            )
-            members = self.groups[alike]
-            hops = network.route(members[:, flows.source].ravel(), members[:, flows.target].ravel())
-            group, flow = np.divmod(hops.flow, max(len(flows.share), 1))
-            # The way back retraces the way out, relays included.
-            keys.append(alike[group] * links + (hops.link ^ pattern.homeward))
-            shares.append(flows.share[flow] * hops.share)
-        pairs, entry = np.unique(np.concatenate(keys), return_inverse=True)
-        summed = np.bincount(entry, np.concatenate(shares), len(pairs)).astype(float)
-        return Traffic(pairs // links, pairs % links, summed)
+            alike = chosen[self.way_of_group[chosen] == way]
+            flows = flows_within(pattern, self._ways[way], mesh)
+            total = len(alike) * len(flows.share)
+            for first in range(0, max(total, 1), _FLOWS_AT_ONCE):
+                row, flow = np.divmod(np.arange(first, min(first + _FLOWS_AT_ONCE, total)), len(flows.share))
+                group = alike[row]
+                hops = network.route(
+                    self.groups[group, flows.source[flow]], self.groups[group, flows.target[flow]]
+                )
+                # The way back retraces the way out, relays included.
+                keys = group[hops.flow] * links + (hops.link ^ pattern.homeward)
+                yield keys, flows.share[flow[hops.flow]] * hops.share
 
     def _spread(self, way: int) -> Spread:
         network, nodes = self.network, self._ways[way]
@@ -86,6 +97,15 @@ class Communicators:
         near = [trunk.bandwidth for trunk in at_gpus if trunk.tier == SCALE_UP]
         far = [trunk.bandwidth for trunk in at_gpus if trunk.tier != SCALE_UP]
         return min(near or far or [1.0]), min(far or near or [1.0])
+
+
+def _summed(keys: Indices, shares: Floats) -> tuple[Indices, Floats]:
+    """The distinct keys in order, and the total of each."""
+    if keys.max(initial=0) < len(keys):  # counting is then quicker than sorting
+        totals = np.bincount(keys, shares).astype(float)
+        return np.flatnonzero(totals), totals[totals > 0]
+    distinct, entry = np.unique(keys, return_inverse=True)
+    return distinct, np.bincount(entry, shares, len(distinct)).astype(float)
 
 
 def _ways_on_nodes(nodes: Indices) -> tuple[Indices, Indices]:

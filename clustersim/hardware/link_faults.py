@@ -16,31 +16,31 @@ _NAMES_COMPARED = 2000
 def link_speeds(
     graph: "nx.Graph[str]", slow_links: Mapping[str, float], slow_nics: Mapping[str, float], has_nics: bool
 ) -> dict[Edge, float]:
-    """Each slow edge's share of its healthy bandwidth. One that is named twice gets the lower share.
+    """Each slow edge's share of its healthy bandwidth.
 
-    `slow_nics` names GPUs. In a graph without vertices for NICs, a GPU's links out of its node stand for one.
+    `slow_nics` names GPUs, and a NIC that several of them share takes the lowest of their speeds. In a graph
+    without vertices for NICs, a GPU's links out of its node stand for one.
     """
-    slowed = [(edge_named(graph, name, "slow_links"), speed) for name, speed in slow_links.items()]
-    for gpu, speed in slow_nics.items():
+    speeds: dict[Edge, float] = {}
+    for gpu, speed in sorted(slow_nics.items(), key=lambda item: -item[1]):
         outward = [other for other, edge in graph[gpu].items() if edge["trunk"].tier != SCALE_UP]
         require(outward, "slow_nics", f"{gpu} has no NIC in this job; it needs more than one node")
         cables = [(gpu, other) for other in outward]
-        if has_nics:  # the NIC's own cable, which neighbouring GPUs may share
+        if has_nics:
             (nic,) = outward
             cables = [(nic, other) for other, edge in graph[nic].items() if edge["trunk"].tier == "leaf"]
-        slowed += [(frozenset(cable), speed) for cable in cables]
-    return dict(sorted(slowed, key=lambda item: -item[1]))
+        speeds |= dict.fromkeys(map(frozenset, cables), speed)
+    for name, speed in slow_links.items():
+        named = edge_named(graph, name, "slow_links")
+        speeds[named] = speeds.get(named, 1.0) * speed
+    return speeds
 
 
 def edge_named(graph: "nx.Graph[str]", name: str, key: str) -> Edge:
     # A user's vertex may have hyphens of its own.
     readings = [(name[:at], name[at + 1 :]) for at, letter in enumerate(name) if letter == "-"]
     edges = {frozenset(ends) for ends in readings if graph.has_edge(*ends)}
-    require(
-        len(edges) < 2,
-        key,
-        f"{name!r} could be either of two links; name its ends in the other order",
-    )
+    require(len(edges) < 2, key, f"{name!r} could be either of two links; name its ends in the other order")
     if not edges:
         raise InputError(key, f"there is no link {name!r}; {_hint(graph, name)}")
     return edges.pop()
@@ -52,7 +52,7 @@ def _hint(graph: "nx.Graph[str]", name: str) -> str:
     if close := get_close_matches(name[:100], near, n=2):
         return f"did you mean {' or '.join(close)}?"
     example_of_tier: dict[str, str] = {}
-    for one, other, trunk in graph.edges(data="trunk"):
-        example_of_tier.setdefault(trunk.tier, f"{one}-{other}")
+    for one, other, edge in graph.edges(data=True):
+        example_of_tier.setdefault(edge["trunk"].tier, f"{one}-{other}")
     examples = ", ".join(list(example_of_tier.values())[:8])
     return f"name its two ends, as in {examples}" if examples else "this job has no links"

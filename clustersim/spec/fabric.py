@@ -87,10 +87,28 @@ class GraphLink(Link):
     cables: Count = Field(1, le=4096, description="Parallel links of this bandwidth")
     tier: str = Field("fabric", description="A label for reports. GPUs joined by scale_up links are a node")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _is_complete(cls, link: object) -> object:
+        for name in ("connect", "to", "bandwidth"):
+            if not isinstance(link, GraphLink) and not (isinstance(link, dict) and name in link):
+                raise ValueError(f"has no {name}; write {{connect: gpu0, to: gpu1, bandwidth: 400 Gb/s}}")
+        return link
+
 
 def _numbered(value: object) -> object:
-    if isinstance(value, int) and 0 < value <= limits.GRAPH_VERTICES:
-        return [f"gpu{number}" for number in range(value)]
+    if not isinstance(value, int):
+        return value
+    if not 0 < value <= limits.GRAPH_VERTICES:
+        raise ValueError(f"must be a list of names or a count from 1 to {limits.GRAPH_VERTICES}, not {value}")
+    return [f"gpu{number}" for number in range(value)]
+
+
+def _whole_list(value: object) -> object:
+    if not isinstance(value, list | tuple):
+        raise ValueError(
+            "must be a list, given whole, as in [{connect: gpu0, to: gpu1, bandwidth: 400 Gb/s}]"
+        )
     return value
 
 
@@ -99,7 +117,7 @@ class Graph(Spec):
         min_length=1, description="The GPUs' names in rank order, or a count for gpu0, gpu1..."
     )
     switches: Names = Field((), description="The names of everything else that links join")
-    links: tuple[GraphLink, ...] = ()
+    links: Annotated[tuple[GraphLink, ...], BeforeValidator(_whole_list)] = ()
 
     @model_validator(mode="after")
     def _is_one_network(self) -> Self:

@@ -56,15 +56,15 @@ def draw_topology(result: Result) -> Figure:
     axes.set(xlim=(0, 1), ylim=(bottom, top))
     axes.set_axis_off()
 
-    scale = ScalarMappable(Normalize(0, max((line.use for line in lines), default=0) or 1), _COLOURS)
-    colours = [_COLOURS(scale.norm(line.use)) if line.use else RULE for line in lines]
+    most = max((line.use for line in lines), default=0) or 1
+    colours = [_COLOURS(line.use / most) if line.use else RULE for line in lines]
     crowd = Counter(line.tier for line in lines)
     widths = [min(2.6, 11 / crowd[line.tier] ** 0.5) if line.use else 0.7 for line in lines]
     axes.add_collection(LineCollection(paths, colors=colours, linewidths=widths))
     _draw_boxes(network, boxes, axes)
     _label_tiers(result, lines, paths, axes)
     _write_heading(result, page)
-    _explain(scale, page)
+    _explain(ScalarMappable(Normalize(0, most), _COLOURS), page)
     return page
 
 
@@ -73,7 +73,7 @@ def _path(line: Line) -> Floats:
     one, other = line.one, line.other
     if one.row != other.row:
         return np.array([[one.x, one.row], [other.x, other.row]])
-    outward = -1 if line.tier == SCALE_UP else 1
+    outward = -1 if line.tier == SCALE_UP or one.row < 0 else 1
     angle = np.linspace(0, np.pi, 40)
     if one is other:
         size = 1.5 if line.tier == "global" else 1  # a dragonfly's box may have loops of two tiers
