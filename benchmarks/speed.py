@@ -41,6 +41,7 @@ CASES = {
     "five-fabrics": Case(
         f"compare deepseek-v3.args --gpus 2048 --topology {' --topology '.join(FABRICS)}", 15, 1024
     ),
+    "campaign": Case("campaign 405b.args --topology dgx-b200 --gpus 16384 --days 54 --runs 200", 10, 1024),
 }
 
 

@@ -15,7 +15,7 @@ from clustersim.spec.topology import Topology
 from clustersim.spec.workload import Workload
 from clustersim.studies.campaign.caveats import caveats
 from clustersim.studies.campaign.outcome import CampaignResult, Interval
-from clustersim.studies.campaign.planning import RUNS_IN_SWEEP, SWEEP, best_every, is_hopeless, set_up
+from clustersim.studies.campaign.planning import SWEEP, best_every, is_hopeless, runs_in_sweep, set_up
 from clustersim.studies.campaign.run import Record, Setup, Trial, play
 from clustersim.studies.campaign.states import Step, simulate_state
 from clustersim.studies.campaign.tally import Tally, estimate, failures_by_component
@@ -56,7 +56,7 @@ def campaign(
     intervals = [best * factor for factor in SWEEP if best * factor >= healthy.step_time_s]
     groups = [
         [Trial(run, every, run < _RUNS_DRAWN or bool(settings.tokens)) for run in range(settings.runs)],
-        *([Trial(run, each) for run in range(min(settings.runs, RUNS_IN_SWEEP))] for each in intervals),
+        *([Trial(run, each) for run in range(runs_in_sweep(settings))] for each in intervals),
     ]
     with workers:
         records, *sweep = _play_all(setup, groups, workers, progress)

@@ -30,7 +30,7 @@ def caveats(
     elif settings.tokens and settings.tokens > tokens:
         yield f"the token budget outlasts the {settings.days:g} days, so its time is extrapolated"
     if setup.horizon < settings.seconds:
-        yield f"only the first {setup.horizon:,.4g} s were played, and counts are scaled up from them"
+        yield f"only {setup.horizon:,.4g} s were played: counts are scaled up, but the spares needed are not"
     if every < healthy.step_time_s:
         yield f"checkpoint.every is less than a step's {healthy.step_time_s:.3g} s, which no real job can do"
     if late := sum(each.at >= settings.seconds for each in settings.failures.replay or ()):

@@ -14,8 +14,8 @@ from clustersim.studies.campaign.run import Setup
 from clustersim.studies.campaign.states import Sizes
 
 SWEEP = (1 / 8, 1 / 4, 1 / 2, 1, 2, 4, 8)  # times the best interval
-RUNS_IN_SWEEP = 16
 
+_MOST_RUNS_IN_SWEEP = 16
 _HOPELESS = 1e-4  # a chance of getting from a failure to the next checkpoint
 _MOST_FAULTS = 5_000_000  # in all runs together: a few minutes, and under a GiB
 _FAULTS_IF_HOPELESS = 200  # a run; more would only repeat them
@@ -39,14 +39,20 @@ def set_up(job: Job, topology: Topology, settings: CampaignSettings, seed: int) 
         setup = replace(setup, horizon=min(setup.horizon, _FAULTS_IF_HOPELESS * hazards.mtbf()))
 
     faults = setup.horizon * (1 / hazards.mtbf() + hazards.slowdown_rate)
-    runs = settings.runs + len(SWEEP) * min(settings.runs, RUNS_IN_SWEEP)
+    runs = settings.runs + len(SWEEP) * runs_in_sweep(settings)
     require(
         faults * runs <= _MOST_FAULTS,
         "runs" if faults * (1 + len(SWEEP)) <= _MOST_FAULTS else "days",
         f"{runs:,} runs (counting those at other intervals) of {faults:,.0f} faults each are past the limit "
         f"of {_MOST_FAULTS:,} faults in all; use fewer runs or days, or check the failure rates' units",
     )
+    fleet.gpus_to_run_on(settings.recovery.spares + 1)  # found here once, rather than by every worker
     return setup
+
+
+def runs_in_sweep(settings: CampaignSettings) -> int:
+    """Few are enough for the curve's shape, since every interval meets the same failures."""
+    return min(math.ceil(settings.runs / 4), _MOST_RUNS_IN_SWEEP)
 
 
 def best_every(setup: Setup, step_time: float = _SHORTEST_INTERVAL) -> float:
@@ -55,8 +61,8 @@ def best_every(setup: Setup, step_time: float = _SHORTEST_INTERVAL) -> float:
     in_memory = checkpoint.mode == "memory"
     mtbf = setup.hazards.mtbf(only_if_node_stays=in_memory and not checkpoint.peer_copy)
     best = _peak_of_closed_form(mtbf, checkpoints.stall) if math.isfinite(mtbf) else setup.settings.seconds
-    if in_memory:
-        best = min(best, checkpoint.persist_every)
+    if in_memory:  # so that a whole number of them fit between writes to storage
+        best = checkpoint.persist_every / max(round(checkpoint.persist_every / best), 1)
     return max(best, checkpoints.background, step_time)
 
 

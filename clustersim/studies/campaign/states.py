@@ -25,6 +25,7 @@ class Sizes:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._known: dict[int, int] = {}
+        self._runs_on: dict[int, bool] = {}
 
     def within(self, available: int) -> int:
         """The GPUs that the job would use out of these, or 0 if it cannot run."""
@@ -34,13 +35,18 @@ class Sizes:
 
     def _choose(self, available: int) -> int:
         job, unit = self._job, fewest_gpus(self._job.workload)
-        legal = range(math.ceil(SMALLEST_SHARE * job.gpus / unit) * unit, available + 1, unit)
+        sizes = range(math.ceil(SMALLEST_SHARE * job.gpus / unit) * unit, available + 1, unit)
         # Of the sizes that need equally many microbatches, the smallest is as fast, and leaves spares.
-        for gpus in sorted(legal, key=lambda gpus: (_microbatches(job, gpus), gpus)):
+        best_first = sorted(sizes, key=lambda gpus: (_microbatches(job, gpus), gpus))
+        return next(filter(self._is_legal, best_first), 0)
+
+    def _is_legal(self, gpus: int) -> bool:
+        if gpus not in self._runs_on:
+            self._runs_on[gpus] = False
             with suppress(InputError):
-                build_schedule(resized(job, gpus))
-                return gpus
-        return 0
+                build_schedule(resized(self._job, gpus))
+                self._runs_on[gpus] = True
+        return self._runs_on[gpus]
 
 
 def _microbatches(job: Job, gpus: int) -> int:

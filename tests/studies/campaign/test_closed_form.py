@@ -53,8 +53,9 @@ def test_the_best_interval_is_at_the_closed_forms_peak(no_sweep, mtbf, stall):
     ],
 )
 def test_no_simulated_interval_beats_the_best_outside_the_closed_form_either(settings):
-    result = campaign(days=20, runs=8, failures__gpu_mtbf=3 * HOUR * GPUS, checkpoint__stall=20, **settings)
-    assert max(each.goodput for each in result.intervals) < result.goodput + 0.003
+    result = campaign(days=20, runs=24, failures__gpu_mtbf=3 * HOUR * GPUS, checkpoint__stall=20, **settings)
+    goodput = {each.checkpoint_every_s: each.goodput for each in result.intervals}
+    assert max(goodput.values()) < goodput[result.best_checkpoint_every_s] + 0.003
 
 
 def test_the_default_rates_are_llama_3s_scaled_by_gpu(no_sweep):
