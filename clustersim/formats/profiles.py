@@ -12,7 +12,7 @@ from clustersim.spec.errors import InputError, blaming, require
 
 # Real profiles of a few steps are tens of megabytes a rank. Sizes count after decompression.
 FILE_BYTES = 2**30
-FOLDER_BYTES = 64 * 2**30
+FOLDER_BYTES = 16 * 2**30
 FILES = 16_384
 
 _GZIP_MAGIC = b"\x1f\x8b"

@@ -1,16 +1,14 @@
 """The whole picture: a heading, the timeline, memory on the same clock, and close-ups of a crowded step."""
 
-import warnings
 from collections.abc import Sequence
-from typing import BinaryIO
 
-import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.gridspec import GridSpec
 
 from clustersim.report.plot.boxes import Box, Stretch, lay_out
 from clustersim.report.plot.memory import draw_memory
+from clustersim.report.plot.rows import choose_rows
 from clustersim.report.plot.style import ALARM, INK, MUTED
 from clustersim.report.plot.timeline import draw_boxes, explain_boxes
 from clustersim.report.wording import duration, figure, job_title, layout, shortfall
@@ -18,30 +16,23 @@ from clustersim.result.result import Result
 
 # In inches.
 _WIDTH, _LEFT, _RIGHT = 15.0, 0.75, 1.75
+_LEFT_OF_NAMED_ROWS = 1.55
 _HEADING, _GAP, _MEMORY, _FOOT = 1.05, 0.65, 2.7, 0.55
 _ROW, _SHORTEST_TIMELINE, _TALLEST_TIMELINE = 0.4, 1.0, 4.0
 
 _PASSES_IN_CLOSE_UP, _AND_PER_STAGE = 28, 2  # enough to see the pipeline fill, or drain
 _LONGEST_CLOSE_UP = 0.25  # of the step; a longer one would show little that is new
 
-_DPI = 140
-# With no date and no random ids, the same result is the same file.
-_METADATA: dict[str, dict[str, None]] = {"png": {}, "svg": {"Date": None}, "pdf": {"CreationDate": None}}
-_SETTINGS = {"svg.hashsalt": "clustersim"}
-
-
-def save_page(result: Result, file: BinaryIO, file_format: str) -> None:
-    with matplotlib.style.context(["default", _SETTINGS]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # a name may be in any script
-        draw_page(result).savefig(file, format=file_format, dpi=_DPI, metadata=_METADATA[file_format])
-
 
 def draw_page(result: Result) -> Figure:
     boxes = lay_out(result)
     close_ups = _close_ups(result, boxes)
-    timeline_height = min(max(_ROW * len(result.stages), _SHORTEST_TIMELINE), _TALLEST_TIMELINE)
+    shown = choose_rows(result)
+    timeline_height = min(max(_ROW * len(shown), _SHORTEST_TIMELINE), _TALLEST_TIMELINE)
     heights = [timeline_height, _MEMORY, *[timeline_height] * bool(close_ups)]
     page, rows = _blank_page(heights)
+    if shown[0].label:
+        rows.update(left=_LEFT_OF_NAMED_ROWS / _WIDTH)
     _write_heading(result, page)
 
     timeline = page.add_subplot(rows[0, :])
@@ -60,6 +51,7 @@ def draw_page(result: Result) -> Figure:
         close_up = page.add_subplot(rows[2, column])
         draw_boxes(result, [box for box in boxes if box.end > start and box.start < end], close_up)
         close_up.set_xlim(start, end)
+        close_up.tick_params(labelleft=not (column and shown[0].label))
         _caption(close_up, caption)
     return page
 
