@@ -4,7 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from clustersim.formats import list_presets, load_faults, load_topology, load_workload, show_preset
+from clustersim.formats.conversion import convert
 from clustersim.report.calibration import write_topology
+from clustersim.report.html import make_displayable, write_report
 from clustersim.report.plot import draw_timeline, plot_result, plot_topology
 from clustersim.report.trace import write_trace
 from clustersim.result.result import Result
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     from clustersim.formats.campaign import load_campaign
     from clustersim.report.campaign import plot_campaign
     from clustersim.report.comparison import plot_comparison
+    from clustersim.studies.advice import advise
     from clustersim.studies.campaign.campaign import campaign
     from clustersim.studies.comparison.compare import compare
     from clustersim.studies.diagnosis.diagnose import diagnose
@@ -28,6 +31,7 @@ if TYPE_CHECKING:
 
 # Imported when first used, so that other commands start no slower for them.
 _MODULE_OF = {
+    "advise": "clustersim.studies.advice",
     "campaign": "clustersim.studies.campaign.campaign",
     "compare": "clustersim.studies.comparison.compare",
     "diagnose": "clustersim.studies.diagnosis.diagnose",
@@ -41,7 +45,13 @@ _MODULE_OF = {
 def __getattr__(name: str) -> object:
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'clustersim' has no attribute {name!r}")
-    return getattr(import_module(_MODULE_OF[name]), name)
+    found = getattr(import_module(_MODULE_OF[name]), name)
+    make_displayable(found)
+    return found
+
+
+for _study in simulate, time_collective, calibrate:
+    make_displayable(_study)
 
 
 __all__ = [
@@ -50,9 +60,11 @@ __all__ = [
     "Result",
     "Topology",
     "Workload",
+    "advise",
     "calibrate",
     "campaign",
     "compare",
+    "convert",
     "diagnose",
     "draw_timeline",
     "list_presets",
@@ -69,6 +81,7 @@ __all__ = [
     "show_preset",
     "simulate",
     "time_collective",
+    "write_report",
     "write_topology",
     "write_trace",
 ]

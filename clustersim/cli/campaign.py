@@ -11,6 +11,7 @@ from clustersim.cli.errors import in_users_terms
 from clustersim.cli.inputs import load_inputs
 from clustersim.cli.outputs import check_output, print_json
 from clustersim.cli.parsing import parse_settings, record_once
+from clustersim.report.html import check_report_path, write_report
 from clustersim.report.plot import check_plot_path
 from clustersim.report.progress import progress_bar
 from clustersim.spec.errors import InputError
@@ -41,6 +42,7 @@ Plot = Annotated[
 
 def campaign(
     source: options.WorkloadSource,
+    extra_files: options.With = None,
     topology_source: options.TopologySource = None,
     gpus: options.Gpus = None,
     days: Days = None,
@@ -57,6 +59,7 @@ def campaign(
     scheduler: options.Scheduler = None,
     as_json: options.Json = False,
     plot: Plot = None,
+    report: options.Report = None,
 ) -> None:
     """Simulate months of failures and recovery: goodput, checkpoint interval and spares.
 
@@ -85,11 +88,15 @@ def campaign(
     for key, (option, value) in flags.items():
         if value is not None:
             record_once(own, key, value, f"{_PREFIX}{key} ({option})")
-    check_output("--plot", plot, check_plot_path, [source, topology_source, file, *given.values()])
+    inputs = [source, topology_source, file, *given.values()]
+    check_output("--plot", plot, check_plot_path, inputs)
+    check_output("--report", report, check_report_path, inputs)
 
     with _naming({key: option for key, (option, _) in flags.items()} | {"jobs": "--jobs"}):
         settings = load_campaign(file, own)
-        workload, topology = load_inputs(source, topology_source, gpus, others)
+        workload, topology = load_inputs(
+            [source, *(extra_files or ())], topology_source, gpus, others, variables=variables
+        )
         with in_users_terms(source), progress_bar("Simulating") as progress:
             result = study.campaign(
                 workload,
@@ -103,6 +110,8 @@ def campaign(
             )
     if plot is not None:
         plot_campaign(result, plot)
+    if report is not None:
+        write_report(result, report)
     if as_json:
         print_json(result.to_dict())
     else:

@@ -8,7 +8,10 @@ from typer import Argument, Option
 from clustersim.cli import options
 from clustersim.cli.errors import in_users_terms
 from clustersim.cli.outputs import check_output, print_json
-from clustersim.cli.parsing import parse_settings, parse_varied
+from clustersim.cli.parsing import parse_settings, parse_variables, parse_varied
+from clustersim.formats import load_workload
+from clustersim.formats.overrides import split_overrides
+from clustersim.report.html import check_report_path, write_report
 from clustersim.report.plot import check_plot_path
 
 Workloads = Annotated[
@@ -28,16 +31,19 @@ Plot = Annotated[str | None, Option("--plot", metavar="FILE", help="Draw the ste
 
 def compare(
     workloads: Workloads,
+    extra_files: options.With = None,
     topologies: Topologies = None,
     varied: Vary = None,
     gpus: options.Gpus = None,
     settings: options.Settings = None,
+    variables: options.Variables = None,
     seed: options.Seed = 0,
     jobs: options.Jobs = None,
     scheduler: options.Scheduler = None,
     as_json: options.Json = False,
     csv: Csv = None,
     plot: Plot = None,
+    report: options.Report = None,
 ) -> None:
     """Compare workloads across topologies and settings.
 
@@ -53,17 +59,29 @@ def compare(
     from clustersim.studies.comparison import compare as study
 
     overrides, vary = parse_settings(settings), parse_varied(varied)
-    inputs = [*workloads, *(topologies or ()), *overrides.values(), *map(str, chain(*vary.values()))]
+    inputs = [
+        *workloads,
+        *(extra_files or ()),
+        *(topologies or ()),
+        *overrides.values(),
+        *map(str, chain(*vary.values())),
+    ]
     check_output("--csv", csv, check_csv_path, inputs)
     check_output("--plot", plot, check_plot_path, inputs)
+    check_output("--report", report, check_report_path, inputs)
 
+    of_workload, _ = split_overrides(overrides)
+    sources = [
+        load_workload([each, *extra_files], of_workload) if extra_files else each for each in workloads
+    ]
     with in_users_terms(workloads[0] if len(workloads) == 1 else ""), progress_bar("Simulating") as progress:
         comparison = study.compare(
-            workloads,
+            sources,
             topologies or (),
             vary=vary,
             gpus=gpus,
             overrides=overrides,
+            variables=parse_variables(variables),
             seed=seed,
             jobs=jobs,
             scheduler=scheduler,
@@ -73,6 +91,8 @@ def compare(
         write_csv(comparison, csv)
     if plot is not None:
         plot_comparison(comparison, plot)
+    if report is not None:
+        write_report(comparison, report)
 
     if as_json:
         print_json(comparison.to_dict())

@@ -7,8 +7,12 @@ from typer import Argument, Option
 WorkloadSource = Annotated[
     str,
     Argument(
-        metavar="WORKLOAD", help="A preset's name, a YAML file, or Megatron-LM arguments in a .args file."
+        metavar="WORKLOAD", help="A preset's name, a YAML file, or a Megatron-LM .args file, script or log."
     ),
+]
+With = Annotated[
+    list[str] | None,
+    Option("--with", metavar="FILE", help="Take the layout, or changes to it, from this file. Repeatable."),
 ]
 TopologySource = Annotated[
     str | None,
@@ -23,6 +27,12 @@ Settings = Annotated[
         "--set",
         metavar="KEY=VALUE",
         help="Override a key of the workload, or with topology.KEY, of the topology. Repeatable.",
+    ),
+]
+Variables = Annotated[
+    list[str] | None,
+    Option(
+        "--var", metavar="NAME=VALUE", help="A value that a launch script takes from outside. Repeatable."
     ),
 ]
 SlowGpus = Annotated[
@@ -45,6 +55,10 @@ ExpertImbalance = Annotated[
 ]
 Seed = Annotated[int, Option("--seed", metavar="N", help="Fixes whatever is drawn at random.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
+Report = Annotated[
+    str | None,
+    Option("--report", metavar="FILE.html", help="Write the answer as one page that works offline."),
+]
 Jobs = Annotated[
     int | None, Option("--jobs", metavar="N", help="Simulations to run at once. Default: one per core.")
 ]

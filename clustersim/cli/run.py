@@ -1,20 +1,26 @@
 """`clustersim run`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from clustersim.cli import options
 from clustersim.cli.errors import in_users_terms
 from clustersim.cli.inputs import job_for, load_inputs
+from clustersim.cli.measured import with_measured
 from clustersim.cli.outputs import check_output, print_json
 from clustersim.cli.parsing import parse_faults, parse_ranks, parse_settings
 from clustersim.report.files import check_file
+from clustersim.report.html import check_report_path, write_report
 from clustersim.report.plot import check_plot_path, plot_result, plot_topology
 from clustersim.report.schedule import check_schedule_path, write_schedule
 from clustersim.report.trace import check_ranks, check_trace_path, write_trace
+from clustersim.result.result import Result
 from clustersim.simulation.simulate import simulate
 from clustersim.spec.errors import blaming, require
+
+if TYPE_CHECKING:
+    from clustersim.studies.advice import Advice
 
 NoFold = Annotated[
     bool, Option("--no-fold", help="Run every rank operation by operation: slower, and the same answer.")
@@ -24,6 +30,9 @@ Operators = Annotated[
 ]
 Assumptions = Annotated[
     bool, Option("--assumptions", help="List the calibration data, and every factor on nominal figures.")
+]
+Advise = Annotated[
+    bool, Option("--advice", help="Simulate the few changes likeliest to help. --report does so too.")
 ]
 Trace = Annotated[
     str | None,
@@ -53,9 +62,11 @@ SaveSchedule = Annotated[
 
 def run(
     source: options.WorkloadSource,
+    extra_files: options.With = None,
     topology_source: options.TopologySource = None,
     gpus: options.Gpus = None,
     settings: options.Settings = None,
+    variables: options.Variables = None,
     slow_gpus: options.SlowGpus = None,
     slow_nics: options.SlowNics = None,
     slow_links: options.SlowLinks = None,
@@ -65,6 +76,9 @@ def run(
     as_json: options.Json = False,
     operators: Operators = False,
     assumptions: Assumptions = False,
+    with_advice: Advise = False,
+    jobs: options.Jobs = None,
+    report: options.Report = None,
     plot: Plot = None,
     drawing: PlotTopology = None,
     trace: Trace = None,
@@ -76,13 +90,17 @@ def run(
     \b
     Examples:
       clustersim run llama3-70b --plot step.png --trace step.json
+      clustersim run mixtral-8x7b --advice --report step.html
       clustersim run job.args --topology dgx-b200 --gpus 1024 --json
       clustersim run llama3-70b --set recompute.mode=full --slow-gpu 17=0.8
     """
     faults = parse_faults(slow_gpus, slow_nics, slow_links)
     ranks = None if trace_ranks is None else parse_ranks(trace_ranks, "--trace-ranks")
     require(ranks is None or trace is not None, "--trace-ranks", "needs a trace; add --trace step.json")
-    inputs = [source, topology_source, *parse_settings(settings).values()]
+    with_advice = with_advice or report is not None
+    require(jobs is None or with_advice, "--jobs", "counts the simulations of --advice or --report; add one")
+    inputs = [source, *(extra_files or ()), topology_source, *parse_settings(settings).values()]
+    check_output("--report", report, check_report_path, inputs)
     check_output("--plot", plot, check_plot_path, inputs)
     check_output("--plot-topology", drawing, check_plot_path, inputs)
     if plot and drawing:
@@ -91,16 +109,23 @@ def run(
         )
     check_output("--trace", trace, check_trace_path, inputs)
     check_output("--save-schedule", schedule, check_schedule_path, inputs)
-    workload, topology = load_inputs(source, topology_source, gpus, settings, expert_imbalance)
+    workload, topology = load_inputs(
+        source, topology_source, gpus, settings, expert_imbalance, variables=variables
+    )
 
     with in_users_terms(source):
         if ranks is not None:
             check_ranks(ranks, job_for(workload, gpus).gpus)
         result = simulate(workload, topology, gpus=gpus, faults=faults, seed=seed, fold=not no_fold)
+        advice = _advise(result, jobs) if with_advice else None
         # The trace can still be refused for its size, so it goes first, while nothing has been written.
         if trace is not None:
             with blaming("--trace"):
                 write_trace(result, trace, ranks)
+    answer = advice or result
+    if report is not None:
+        write_report(answer, report)
+    result, measured = with_measured(result, source)
     if plot is not None:
         plot_result(result, plot)
     if drawing is not None:
@@ -109,12 +134,24 @@ def run(
         write_schedule(result, schedule)
 
     if as_json:
-        print_json(result.to_dict() | (result.operators().to_dict() if operators else {}))
+        print_json(answer.to_dict() | (result.operators().to_dict() if operators else {}))
     else:
+        from clustersim.report.advice import print_advice
         from clustersim.report.operators import print_operators
         from clustersim.report.summary import print_summary
 
-        print_summary(result, assumptions=assumptions)
+        print_summary(result, assumptions=assumptions, measured=measured)
         if operators:
             print()
             print_operators(result.operators())
+        if advice:
+            print()
+            print_advice(advice)
+
+
+def _advise(result: Result, jobs: int | None) -> "Advice":
+    from clustersim.report.progress import progress_bar
+    from clustersim.studies.advice import advise
+
+    with progress_bar("Trying changes") as progress:
+        return advise(result, jobs=jobs, progress=progress)

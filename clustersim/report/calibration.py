@@ -9,6 +9,8 @@ from clustersim.spec.errors import require
 from clustersim.spec.topology import Topology
 from clustersim.studies.calibration.outcome import CalibrationResult
 
+LEFT_OUT = "left out: each timing, predicted by a fit that did not see it"
+
 
 def check_topology_path(path: str | Path) -> None:
     require(str(path).lower().endswith((".yaml", ".yml")), str(path), "must end in .yaml, as in mine.yaml")
@@ -22,25 +24,42 @@ def write_topology(topology: Topology, path: str | Path) -> None:
         file.write(topology_yaml(topology).encode())
 
 
+def error_rows(result: CalibrationResult) -> list[dict[str, str]]:
+    def percent(share: float | None) -> str:
+        return "-" if share is None else f"{share:.1%}"
+
+    return [
+        {
+            "Mean error": fit.name,
+            "timings": f"{fit.timings:,}",
+            "before": percent(fit.error_before),
+            "fitted": percent(fit.error_fitted),
+            "left out": percent(fit.error_left_out),
+            "worst left out": percent(fit.worst_left_out),
+        }
+        for fit in result.fits
+    ]
+
+
+def change_rows(result: CalibrationResult) -> list[dict[str, str]]:
+    return [
+        {
+            "Parameter": each.key.removeprefix("device."),
+            "before": spelled(each.key, each.before),
+            "after": spelled(each.key, each.after),
+            "from": fit.name,
+        }
+        for fit in result.fits
+        for each in fit.changes
+    ]
+
+
 def print_calibration(result: CalibrationResult, saved_as: str | None) -> None:
-    from rich.table import Column, Table
+    from clustersim.report.terminal import print_report, table_of
 
-    from clustersim.report.terminal import print_report
-
-    def table(first: str, *others: str) -> Table:
-        return Table(first, *(Column(title, justify="right") for title in others), box=None, pad_edge=False)
-
-    errors = table("Mean error", "timings", "before", "fitted", "left out", "worst left out")
-    changes = table("Parameter", "before", "after", "from")
-    for fit in result.fits:
-        shares = (fit.error_before, fit.error_fitted, fit.error_left_out, fit.worst_left_out)
-        errors.add_row(
-            fit.name, f"{fit.timings:,}", *("-" if each is None else f"{each:.1%}" for each in shares)
-        )
-        for key, before, after in ((each.key, each.before, each.after) for each in fit.changes):
-            changes.add_row(key.removeprefix("device."), spelled(key, before), spelled(key, after), fit.name)
-    errors.caption = "left out: each timing, predicted by a fit that did not see it"
-    errors.caption_justify = "left"
+    errors = table_of(error_rows(result), ["Mean error"])
+    errors.caption, errors.caption_justify = LEFT_OUT, "left"
+    changes = table_of(change_rows(result), ["Parameter", "from"])
 
     notes = [f"warning: {printable(warning)}" for warning in result.warnings]
     if result.measured_shapes:

@@ -79,32 +79,41 @@ def print_campaign(result: CampaignResult) -> None:
     from rich.table import Column, Table
     from rich.text import Text
 
-    from clustersim.report.terminal import print_report
+    from clustersim.report.terminal import print_report, table_of
 
     banners = [
         Text.assemble((verdict, "bold white on red"), (f": {reason}", "bold red"))
         for verdict, reason in alarms(result).items()
     ]
-    job = Group(
-        Text(job_title(result.healthy), "bold"),
+    job = Group(Text(job_title(result.healthy), "bold"), *job_lines(result))
+    table = Table.grid(Column(no_wrap=True), Column(overflow="fold"), padding=(0, 2))
+    for question, (answer, detail) in answers(result).items():
+        table.add_row(question, Text.assemble((answer, "bold cyan"), f"  {printable(detail)}"))
+    time = Group(
+        Text("Where the time went", "bold"), table_of([cells for _, cells in time_rows(result)], ["cause"])
+    )
+    notes = [Text(f"warning: {printable(warning)}", "yellow") for warning in result.warnings]
+    print_report(*banners, job, table, time, *[Group(*notes)] * bool(notes))
+
+
+def job_lines(result: CampaignResult) -> list[str]:
+    return [
         f"{layout(result.healthy)}, {duration(result.step_time_s, digits=4)} a step",
         f"{counted(result.runs, 'run')} of {span(result.duration_s)}: {strategy(result)}",
-    )
-    answers = Table.grid(Column(no_wrap=True), Column(overflow="fold"), padding=(0, 2))
-    for question, (answer, detail) in _answers(result).items():
-        answers.add_row(question, Text.assemble((answer, "bold cyan"), f"  {printable(detail)}"))
-    time = Table("Where the time went", Column("time", justify="right"), box=None, pad_edge=False)
-    time.add_column("share", justify="right")
-    for cause, seconds in {
-        "steps that were kept": result.goodput * result.duration_s,
-        **losses(result),
-    }.items():
-        time.add_row(cause, "-" * (seconds < 0) + span(abs(seconds)), f"{seconds / result.duration_s:.2%}")
-    notes = [Text(f"warning: {printable(warning)}", "yellow") for warning in result.warnings]
-    print_report(*banners, job, answers, time, *[Group(*notes)] * bool(notes))
+    ]
 
 
-def _answers(result: CampaignResult) -> dict[str, tuple[str, str]]:
+def time_rows(result: CampaignResult) -> list[tuple[float, dict[str, str]]]:
+    """The share of the campaign and the cells of what was kept, and then of each loss."""
+    spent = {"steps that were kept": result.goodput * result.duration_s, **losses(result)}
+    return [
+        (share, {"cause": cause, "time": "-" * (seconds < 0) + span(abs(seconds)), "share": f"{share:.2%}"})
+        for cause, seconds in spent.items()
+        for share in [seconds / result.duration_s]
+    ]
+
+
+def answers(result: CampaignResult) -> dict[str, tuple[str, str]]:
     settings, commonest = result.settings, list(result.failures_by_component.items())[:_COMPONENTS_NAMED]
     answers = {
         "Goodput": (goodput_with_margin(result), "at 95% confidence" * bool(result.goodput_margin)),

@@ -1,32 +1,42 @@
-"""A diagnosis for the terminal."""
+"""A diagnosis in words, and for the terminal."""
 
-from rich.table import Column, Table
 from rich.text import Text
 
-from clustersim.report.terminal import notes, print_report
-from clustersim.report.wording import counted, printable
+from clustersim.report.terminal import notes, print_report, table_of
+from clustersim.report.wording import counted
 from clustersim.studies.diagnosis.outcome import Diagnosis
 
 
-def print_diagnosis(diagnosis: Diagnosis) -> None:
-    suspects = diagnosis.suspects
-    if suspects:
-        verdict = counted(len(suspects), "suspect")
-    elif diagnosis.gpus_compared or diagnosis.nics_compared:
-        verdict = "Nothing stands out as slow"
-    else:
-        verdict = "Nothing could be compared"
-    scope = (
-        f" among {counted(diagnosis.traced_ranks, 'traced rank')} "
+def verdict(diagnosis: Diagnosis) -> str:
+    if diagnosis.suspects:
+        return counted(len(diagnosis.suspects), "suspect")
+    compared = diagnosis.gpus_compared or diagnosis.nics_compared
+    return "Nothing stands out as slow" if compared else "Nothing could be compared"
+
+
+def scope(diagnosis: Diagnosis) -> str:
+    return (
+        f"{counted(diagnosis.traced_ranks, 'traced rank')} "
         f"({counted(diagnosis.gpus_compared, 'GPU')} and {counted(diagnosis.nics_compared, 'NIC')} compared)"
     )
-    table = Table("Part", "Rank", Column("Speed", justify="right"), "Evidence", box=None, pad_edge=False)
-    for suspect in suspects:
-        ranks = "one of " * (len(suspect.ranks) > 1) + ", ".join(map(str, suspect.ranks))
-        table.add_row(suspect.kind.upper(), ranks, f"{suspect.speed:.2f}", printable(suspect.evidence))
+
+
+def rows(diagnosis: Diagnosis) -> list[dict[str, str]]:
+    return [
+        {
+            "Part": suspect.kind.upper(),
+            "Rank": "one of " * (len(suspect.ranks) > 1) + ", ".join(map(str, suspect.ranks)),
+            "Speed": f"{suspect.speed:.2f}",
+            "Evidence": suspect.evidence,
+        }
+        for suspect in diagnosis.suspects
+    ]
+
+
+def print_diagnosis(diagnosis: Diagnosis) -> None:
     blocks = [
-        Text.assemble((verdict, "bold"), scope),
-        table if suspects else None,
+        Text.assemble((verdict(diagnosis), "bold"), f" among {scope(diagnosis)}"),
+        table_of(rows(diagnosis), ["Part", "Rank", "Evidence"]) if diagnosis.suspects else None,
         notes("Warnings", diagnosis.warnings, "yellow"),
     ]
     print_report(*(block for block in blocks if block is not None))

@@ -1,7 +1,7 @@
 """The per-operator tables, and the few shapes that waste the most time."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from rich.console import Group, RenderableType
 from rich.table import Column, Table
@@ -14,8 +14,8 @@ from clustersim.result.operators import CollectiveRow, KernelRow, Operators
 _MOST_ROWS = 15
 _MOST_WASTEFUL = 5
 _NOTABLE_WASTE = 1e-3  # of the step
-_TEXT_COLUMNS = ("name", "shape", "kind", "group", "bound")
-_KEY = (
+TEXT_COLUMNS = ("name", "shape", "kind", "group", "bound")
+KEY = (
     "ms: of all calls, as they ran in the step; extrapolated, or with a *, measured",
     "waste: ms beyond the same work at the GPU's sustained large-shape rate",
     "launch: starting a call takes the host or the GPU longer than running it",
@@ -24,32 +24,57 @@ _KEY = (
 _Row = TypeVar("_Row", KernelRow, CollectiveRow)
 
 
-def print_operators(operators: Operators) -> None:
+class Listing(NamedTuple):
+    title: str
+    cells: list[dict[str, str]]
+    seconds: list[float]
+
+
+def listings(operators: Operators) -> tuple[Listing, Listing, Listing]:
+    def listing(title: str, rows: Sequence[_Row], cells: Callable[[_Row], dict[str, str]]) -> Listing:
+        return Listing(title, list(map(cells, rows)), [row.time_s for row in rows])
+
     math = [row for row in operators.kernels if row.kind != "elementwise"]
     traffic = [row for row in operators.kernels if row.kind == "elementwise"]
+    return (
+        listing("GEMMs (m x n x k) and attention (bf16 unless marked)", math, _kernel_cells),
+        listing("Elementwise kernels (bytes moved by a call)", traffic, _kernel_cells),
+        listing("Collectives (bus bandwidth in GB/s; times in ms)", operators.collectives, _collective_cells),
+    )
+
+
+def most_wasteful(kernels: Sequence[KernelRow]) -> list[KernelRow]:
+    notable = [row for row in kernels if row.waste_cause and _wasted_share(row) >= _NOTABLE_WASTE]
+    return sorted(notable, key=lambda row: -row.wasted_s)[:_MOST_WASTEFUL]
+
+
+def named_shape(row: KernelRow) -> str:
+    return f"{row.name}, {_whole_shape(row)}"
+
+
+def print_operators(operators: Operators) -> None:
+    math, traffic, collectives = map(_table, listings(operators))
     blocks = [
         Text(f"Operators of stage {operators.stage} (rank {operators.rank}), costliest first", "bold"),
-        _table("GEMMs (m x n x k) and attention (bf16 unless marked)", math, _kernel_cells),
-        _table("Elementwise kernels (bytes moved by a call)", traffic, _kernel_cells),
-        Text("\n".join(f" {line}" for line in _KEY), "dim"),
-        _table("Collectives (bus bandwidth in GB/s; times in ms)", operators.collectives, _collective_cells),
-        _most_wasteful(operators.kernels),
+        math,
+        traffic,
+        Text("\n".join(f" {line}" for line in KEY), "dim"),
+        collectives,
+        _waste(operators.kernels),
     ]
     print_report(*(block for block in blocks if block is not None))
 
 
-def _table(
-    title: str, rows: Sequence[_Row], cells: Callable[[_Row], dict[str, str]]
-) -> RenderableType | None:
+def _table(listing: Listing) -> RenderableType | None:
+    title, rows, seconds = listing
     if not rows:
         return None
-    shown, rest = rows[:_MOST_ROWS], rows[_MOST_ROWS:]
-    table = Table(*map(_column, cells(rows[0])), box=None, padding=(0, 0, 0, 1), header_style="none")
-    for row in shown:
-        table.add_row(*cells(row).values())
-    if not rest:
+    table = Table(*map(_column, rows[0]), box=None, padding=(0, 0, 0, 1), header_style="none")
+    for row in rows[:_MOST_ROWS]:
+        table.add_row(*row.values())
+    if not (rest := seconds[_MOST_ROWS:]):
         return Group(Text(title, "bold"), table)
-    more = f" and {len(rest):,} more, {duration(sum(row.time_s for row in rest))} in all; --json lists them"
+    more = f" and {len(rest):,} more, {duration(sum(rest))} in all; --json lists them"
     return Group(Text(title, "bold"), table, Text(more, "dim"))
 
 
@@ -57,7 +82,7 @@ def _column(heading: str) -> Column:
     """On a narrow terminal names and shapes wrap, so that figures stay whole."""
     wraps = heading in ("name", "shape")
     return Column(
-        heading, justify="left" if heading in _TEXT_COLUMNS else "right", no_wrap=not wraps, overflow="fold"
+        heading, justify="left" if heading in TEXT_COLUMNS else "right", no_wrap=not wraps, overflow="fold"
     )
 
 
@@ -89,13 +114,12 @@ def _collective_cells(row: CollectiveRow) -> dict[str, str]:
     }
 
 
-def _most_wasteful(kernels: Sequence[KernelRow]) -> RenderableType | None:
-    notable = [row for row in kernels if row.waste_cause and _wasted_share(row) >= _NOTABLE_WASTE]
-    if not notable:
+def _waste(kernels: Sequence[KernelRow]) -> RenderableType | None:
+    if not (worst := most_wasteful(kernels)):
         return None
     table = Table.grid(Column(justify="right", no_wrap=True), Column(overflow="fold"), padding=(0, 2))
-    for row in sorted(notable, key=lambda row: -row.wasted_s)[:_MOST_WASTEFUL]:
-        table.add_row(f" {duration(row.wasted_s)}", f"{row.name}, {_whole_shape(row)}:\n{row.waste_cause}")
+    for row in worst:
+        table.add_row(f" {duration(row.wasted_s)}", f"{named_shape(row)}:\n{row.waste_cause}")
     wasted_s, share = sum(row.wasted_s for row in kernels), sum(map(_wasted_share, kernels))
     extent = f" (all {counted(len(kernels), 'kernel')} waste {duration(wasted_s)}, {share:.1%} of the step)"
     return Group(Text.assemble(("Most wasteful shapes", "bold"), extent), table)

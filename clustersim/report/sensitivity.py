@@ -1,14 +1,14 @@
-"""A sensitivity study in the terminal."""
+"""A sensitivity study in words, and for the terminal."""
 
 from rich.console import Group
-from rich.table import Column, Table
 from rich.text import Text
 
 from clustersim.report.comparison.columns import bottleneck, title
-from clustersim.report.terminal import notes, print_report
-from clustersim.report.wording import duration, printable
+from clustersim.report.terminal import notes, print_report, table_of
+from clustersim.report.wording import duration
 from clustersim.studies.sensitivity import Sensitivity
 
+DOES_NOT_FIT = "DOES NOT FIT: the times below assume enough memory."
 _NAMES = {
     "flops": "FLOP/s",
     "memory_bandwidth": "memory bandwidth",
@@ -19,25 +19,30 @@ _NAMES = {
 }
 
 
+def as_it_is(study: Sensitivity) -> str:
+    step = duration(study.baseline.step_time_s, digits=4)
+    return f"The step takes {step}. Bottleneck: {bottleneck(study.baseline)}"
+
+
+def rows(study: Sensitivity) -> list[dict[str, str]]:
+    return [
+        {
+            f"{study.factor:g} times as good": _NAMES[gain.aspect],
+            "Step": duration(gain.step_time_s, digits=4),
+            "Speedup": f"{gain.speedup:.3f}",
+            "Bottleneck then": gain.bottleneck,
+        }
+        for gain in study.gains
+    ]
+
+
 def print_sensitivity(study: Sensitivity) -> None:
-    baseline = study.baseline
-    table = Table(
-        Column(f"{study.factor:g} times as good", no_wrap=True),
-        Column("Step", justify="right", no_wrap=True),
-        Column("Speedup", justify="right", no_wrap=True, style="bold cyan"),
-        Column("Bottleneck then", overflow="fold"),
-        box=None,
-        pad_edge=False,
-        header_style="none",
-    )
-    for gain in study.gains:
-        step = duration(gain.step_time_s, digits=4)
-        table.add_row(_NAMES[gain.aspect], step, f"{gain.speedup:.3f}", printable(gain.bottleneck))
-    now = f"The step takes {duration(baseline.step_time_s, digits=4)}. Bottleneck: {bottleneck(baseline)}"
+    baseline, gains = study.baseline, rows(study)
+    first, *_, last = gains[0]
     blocks = [
-        None if baseline.fits else Text("DOES NOT FIT: the times below assume enough memory.", "bold red"),
-        Group(Text(title([baseline]), "bold"), now),
-        table,
+        None if baseline.fits else Text(DOES_NOT_FIT, "bold red"),
+        Group(Text(title([baseline]), "bold"), as_it_is(study)),
+        table_of(gains, [first, last], stress="Speedup"),
         notes("Warnings", baseline.run["warnings"], "yellow"),
     ]
     print_report(*(block for block in blocks if block is not None))

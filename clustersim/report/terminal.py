@@ -1,7 +1,7 @@
 """The console that reports are printed through."""
 
 import shutil
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from rich.console import Console, Group, RenderableType
 from rich.table import Column, Table
@@ -22,6 +22,19 @@ def print_report(*blocks: RenderableType) -> None:
             console.print(block)
             console.print()
     print("\n".join(line.rstrip() for line in captured.get().rstrip().split("\n")))
+
+
+def table_of(rows: Sequence[Mapping[str, str]], words: Collection[str] = (), stress: str = "") -> Table:
+    """From cells by heading. The columns in `words` wrap; the others are figures, which stay whole."""
+    table = Table(box=None, pad_edge=False, header_style="none")
+    for heading in rows[0] if rows else ():
+        wraps, style = heading in words, "bold cyan" if heading == stress else ""
+        table.add_column(
+            heading, justify="left" if wraps else "right", no_wrap=not wraps, overflow="fold", style=style
+        )
+    for row in rows:
+        table.add_row(*map(printable, row.values()))
+    return table
 
 
 def notes(title: str, lines: Iterable[str], style: str = "none") -> RenderableType | None:

@@ -12,6 +12,7 @@ from clustersim.result.network_use import GroupUse, LinkUse, NetworkUse, TierUse
 from clustersim.result.operators import Operators, tabulate_operators
 from clustersim.result.rank import RankResult
 from clustersim.spec.errors import require
+from clustersim.spec.faults import Faults
 from clustersim.spec.topology import Topology
 from clustersim.spec.workload import Workload
 
@@ -92,6 +93,8 @@ class Result:
     workload: Workload = field(repr=False)
     topology: Topology = field(repr=False)
     internals: Internals = field(repr=False, compare=False)
+    faults: Faults = field(default_factory=Faults, repr=False)
+    seed: int = field(default=0, repr=False)
 
     def rank(self, number: int) -> RankResult:
         """Any rank's times and timeline, whether it was simulated or folded into another."""

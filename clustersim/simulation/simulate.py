@@ -52,8 +52,8 @@ def simulate(
     `fold=False` every rank runs operation by operation, which is slower and gives the same answer.
     `progress` is called now and then with how much is done, and of how much.
     """
-    warnings = [*workload.warnings, *idle_settings(workload)]
     topology = topology or load_topology(workload.cluster.topology or DEFAULT_TOPOLOGY)
+    warnings = [*workload.warnings, *topology.warnings, *idle_settings(workload)]
     if gpus is None and (gpus := workload.cluster.gpus) is None:
         gpus = fewest_gpus(workload)
         warnings.append(f"no GPU count was given, so this is the fewest that the layout allows: {gpus}")
@@ -61,7 +61,7 @@ def simulate(
     require(seed >= 0, "seed", "must not be negative; try 0")
     plan = make_plan(job, int(topology.device.kernels.workspace), seed)
     result = _run_plan(plan, topology, faults or Faults(), seed, fold, progress)
-    result = replace(result, warnings=(*warnings, *result.warnings))
+    result = replace(result, warnings=(*warnings, *result.warnings), faults=faults or Faults(), seed=seed)
     if faults is None or faults == Faults():
         return result
     healthy = _run_plan(plan, topology, Faults(), seed, fold=True, progress=None).step_time_s

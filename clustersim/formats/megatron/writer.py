@@ -1,5 +1,6 @@
 """A workload as the arguments of Megatron-LM 0.14, from the tables that the reader uses."""
 
+import re
 import shlex
 from collections.abc import Iterator
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from clustersim.formats.megatron.mapping import DEFAULTS, EXPERT_OPTIONS, MODELLED, Choice, Row, Switch, Value
 from clustersim.formats.megatron.reader import workload_from_args
 from clustersim.formats.megatron.restrictions import check_megatron_runs
-from clustersim.formats.settings import Settings, value_at
+from clustersim.formats.settings import Settings, as_typed, value_at
 from clustersim.spec.errors import InputError
 from clustersim.spec.stages import split_layers
 from clustersim.spec.workload import Workload
@@ -37,9 +38,20 @@ def workload_to_args(workload: Workload) -> str:
     # Whatever does not come back is a setting that no flag carries, now or after a new one is added.
     kept = _in_effect(workload_from_args(text))
     if lost := [key for key, value in settings.items() if kept[key] != value]:
-        remedy = ", ".join(f"{key}={_spelled(kept[key])}" for key in lost)
+        remedy = ", ".join(f"{key}={as_typed(kept[key])}" for key in lost)
         raise InputError(", ".join(lost), f"Megatron-LM 0.14 cannot run this; write YAML, or set {remedy}")
     return text
+
+
+def changed_flags(before: Workload, after: Workload) -> tuple[str, str] | None:
+    """The flags to add and those to remove, or None unless Megatron can run both."""
+    try:
+        old, new = (re.split(" (?=--)", workload_to_args(each)) for each in (before, after))
+    except InputError:
+        return None
+    return " ".join(flag for flag in new if flag not in old), " ".join(
+        flag for flag in old if flag not in new
+    )
 
 
 def _in_effect(workload: Workload) -> Settings:
@@ -146,10 +158,3 @@ def _expert_flags(workload: Workload) -> Iterator[tuple[Any, ...]]:
         yield ("--moe-router-pre-softmax",)
     if workload.experts.dispatcher == "deepep":
         yield ("--moe-enable-deepep",)
-
-
-def _spelled(value: object) -> str:
-    """As `--set` takes it."""
-    if isinstance(value, tuple):
-        return f"[{','.join(map(str, value))}]"
-    return "null" if value is None else str(value).lower()

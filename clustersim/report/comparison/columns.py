@@ -5,6 +5,18 @@ from collections.abc import Sequence
 from clustersim.report.wording import duration, figure, printable
 from clustersim.studies.comparison.rows import Row
 
+# The name and colour of each part of a step.
+PARTS = {
+    "compute": ("compute", "#2a62c0"),
+    "tensor": ("exposed tensor", "#f2c14e"),
+    "context": ("exposed context", "#4aa868"),
+    "expert": ("exposed expert", "#e0752e"),
+    "pipeline": ("exposed pipeline", "#9a6bc4"),
+    "data": ("exposed data", "#c62f3e"),
+    "offload": ("exposed offload", "#8a6244"),
+    "bubble": ("pipeline bubble", "#c9ced6"),
+    "host": ("waiting for the host", "#667080"),
+}
 _NEGLIGIBLE = 5e-4  # of the step: it would print as 0.0%
 _EXPOSED = {axis: axis for axis in ("tensor", "context", "expert", "pipeline", "data")} | {"offload": "host"}
 _IDLE = {"bubble": "pipeline", "host": "host"}

@@ -12,17 +12,6 @@ from clustersim.report.plot.style import ALARM, INK, MUTED, style_axes
 from clustersim.report.wording import counted, time_unit
 from clustersim.studies.comparison.rows import Comparison, Row
 
-_PARTS = {
-    "compute": ("compute", "#2a62c0"),
-    "tensor": ("exposed tensor", "#f2c14e"),
-    "context": ("exposed context", "#4aa868"),
-    "expert": ("exposed expert", "#e0752e"),
-    "pipeline": ("exposed pipeline", "#9a6bc4"),
-    "data": ("exposed data", "#c62f3e"),
-    "offload": ("exposed offload", "#8a6244"),
-    "bubble": ("pipeline bubble", "#c9ced6"),
-    "host": ("waiting for the host", "#667080"),
-}
 _MOST_PANELS, _MOST_ROWS = 12, 40  # more would be no easier to read than the CSV
 _LONGEST_LABEL, _LONGEST_LINE = 70, 90  # in characters
 
@@ -49,7 +38,10 @@ def draw_comparison(comparison: Comparison) -> Figure:
         _write_columns(rows, axes)
         top -= _ABOVE + tall + _BELOW
 
-    keys = [Patch(label=_PARTS[part][0], color=_PARTS[part][1]) for part in columns.seconds_by_part(shown)]
+    keys = [
+        Patch(label=columns.PARTS[part][0], color=columns.PARTS[part][1])
+        for part in columns.seconds_by_part(shown)
+    ]
     page.legend(handles=keys, loc="lower left", ncols=len(keys), frameon=False, fontsize=8, labelcolor=INK)
     omitted = {"illegal": len(comparison.rejected), "more": len(comparison.rows) - len(shown)}
     if note := ", ".join(counted(number, f"{why} combination") for why, number in omitted.items() if number):
@@ -78,7 +70,7 @@ def _draw_bars(rows: Sequence[Row], axes: Axes) -> None:
     start = np.zeros(len(rows))
     for part, seconds in columns.seconds_by_part(rows).items():
         widths = np.array(seconds) * per_second
-        axes.barh(range(len(rows)), widths, 0.7, start, color=_PARTS[part][1])
+        axes.barh(range(len(rows)), widths, 0.7, start, color=columns.PARTS[part][1])
         start = start + widths
     style_axes(axes, f"step time ({unit})", "")
     axes.set_yticks(range(len(rows)), _labels(rows), color=INK, parse_math=False)

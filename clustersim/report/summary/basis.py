@@ -13,12 +13,19 @@ def fault_lines(result: Result) -> list[str]:
     return [line for line in result.assumptions if line not in healthy]
 
 
-def basis_lines(result: Result, in_full: bool) -> list[str]:
+def factor_lines(result: Result) -> list[str]:
     faults = fault_lines(result)
-    factors = [line for line in result.assumptions if line not in faults]
-    trust = {_PARTS.get(part, part): basis for part, basis in result.trust.items()}
+    return [line for line in result.assumptions if line not in faults]
+
+
+def trust_by_part(result: Result) -> dict[str, str]:
+    return {_PARTS.get(part, part): basis for part, basis in result.trust.items()}
+
+
+def basis_lines(result: Result, in_full: bool) -> list[str]:
+    trust = trust_by_part(result)
     if in_full:
-        return [*(f"{part}: {basis}" for part, basis in trust.items()), *factors]
+        return [*(f"{part}: {basis}" for part, basis in trust.items()), *factor_lines(result)]
     estimated = [part for part, basis in trust.items() if basis.startswith(ESTIMATE)]
     calibrated = [part for part in trust if part not in estimated]
     kinds = {"calibrated on measurements": calibrated, "not calibrated": estimated}

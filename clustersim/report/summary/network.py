@@ -5,6 +5,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from clustersim.report.wording import counted, figure, printable
+from clustersim.result.network_use import TierUse
 from clustersim.result.result import Result
 
 _SIZE_UNITS = (("PB", 1e15), ("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3))
@@ -27,15 +28,19 @@ def _tiers(result: Result) -> Table:
     tier_column = Column(" tier", overflow="fold")
     table = Table(tier_column, *figures, "crossed by", box=None, pad_edge=False, header_style="none")
     for tier in result.tiers:
-        groups = ", ".join(group.group for group in result.groups if tier.tier in group.tiers)
-        table.add_row(
-            f" {printable(tier.tier)}",
-            _size(tier.bytes),
-            f"{tier.mean_use:.1%}",
-            f"{tier.peak_use:.0%}",
-            groups,
-        )
+        name, *cells = tier_cells(result, tier).values()
+        table.add_row(f" {printable(name)}", *cells)
     return table
+
+
+def tier_cells(result: Result, tier: TierUse) -> dict[str, str]:
+    return {
+        "tier": tier.tier,
+        "carried": _size(tier.bytes),
+        "mean": f"{tier.mean_use:.1%}",
+        "peak": f"{tier.peak_use:.0%}",
+        "crossed by": ", ".join(group.group for group in result.groups if tier.tier in group.tiers),
+    }
 
 
 def _size(size: float) -> str:

@@ -4,7 +4,9 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from clustersim.report.measured import Measured
 from clustersim.report.summary.basis import basis_lines, fault_lines
+from clustersim.report.summary.measured import measured_table
 from clustersim.report.summary.network import network_section
 from clustersim.report.summary.stages import stage_table
 from clustersim.report.summary.time_spent import time_spent
@@ -13,17 +15,18 @@ from clustersim.report.wording import counted, duration, figure, job_title, layo
 from clustersim.result.result import Result
 
 
-def print_summary(result: Result, *, assumptions: bool = False) -> None:
+def print_summary(result: Result, *, assumptions: bool = False, measured: Measured | None = None) -> None:
     blocks = [
         None if result.fits else _does_not_fit(result),
-        _job(result),
+        Group(Text(job_title(result), "bold"), *job_lines(result)),
         _headline(result),
+        measured_table(result, measured) if measured else None,
         time_spent(result),
         stage_table(result),
         network_section(result),
         notes("Faults", fault_lines(result)),
-        notes("Stragglers", _stragglers(result)),
-        notes("Dropped tokens", _dropped_tokens(result)),
+        notes("Stragglers", straggler_lines(result)),
+        notes("Dropped tokens", dropped_token_lines(result)),
         notes("Assumptions", basis_lines(result, in_full=assumptions), "dim"),
         notes("Warnings", result.warnings, "yellow"),
     ]
@@ -39,7 +42,7 @@ def _does_not_fit(result: Result) -> RenderableType:
     )
 
 
-def _job(result: Result) -> RenderableType:
+def job_lines(result: Result) -> list[str]:
     workload = result.workload
     size = f"{_billions(result.parameters)} parameters"
     if result.active_parameters != result.parameters:
@@ -53,27 +56,31 @@ def _job(result: Result) -> RenderableType:
         *["sequence parallel"] * workload.sequence_parallel,
         *[f"{recompute} recompute"] * (recompute != "none"),
     ]
-    return Group(Text(job_title(result), "bold"), f"{size}, {batch}", layout(result), ", ".join(techniques))
+    return [f"{size}, {batch}", layout(result), ", ".join(techniques)]
 
 
 def _billions(number: int) -> str:
     return f"{figure(number / 1e9)}B" if number >= 1e9 else f"{figure(number / 1e6)}M"
 
 
-def _headline(result: Result) -> RenderableType:
-    figures = {
+def headline_figures(result: Result) -> dict[str, str]:
+    return {
         "Step time": duration(result.step_time_s, digits=4),
         "Tokens/s": figure(result.tokens_per_s),
         "TFLOP/s/GPU": figure(result.tflops_per_gpu),
         "MFU": f"{result.mfu:.1%}",
         "Memory needed": f"{result.required_gib:,.1f} of {result.capacity_gib:,.1f} GiB",
     }
+
+
+def _headline(result: Result) -> RenderableType:
+    figures = headline_figures(result)
     table = Table(*figures, box=None, pad_edge=False, padding=(0, 2), header_style="none")
     table.add_row(*figures.values(), style="bold cyan")
     return table
 
 
-def _stragglers(result: Result) -> list[str]:
+def straggler_lines(result: Result) -> list[str]:
     return [
         f"rank {each.rank} (stage {result.rank(each.rank).pipeline_rank}) keeps a peer's collectives waiting "
         f"for {duration(each.waited_for_s)} a step"
@@ -81,6 +88,6 @@ def _stragglers(result: Result) -> list[str]:
     ]
 
 
-def _dropped_tokens(result: Result) -> list[str]:
+def dropped_token_lines(result: Result) -> list[str]:
     share = result.dropped_token_fraction
     return [f"{figure(100 * share)}% of routed tokens exceed their expert's capacity"] if share else []

@@ -9,32 +9,40 @@ from rich.text import Text
 from clustersim.report.wording import time_unit
 from clustersim.result.result import Result, StageResult
 
+NEEDS = "needs: the peak, plus allocator slack, the CUDA context and NCCL's buffers"
 _MOST_ROWS = 10
 _KINDS = {"weights": "weights", "gradients": "grads", "optimizer": "optim", "activations": "activ"}
 
 
-def stage_table(result: Result) -> RenderableType:
-    unit, per_second = time_unit(result.step_time_s)
-    headings = ("stage", "layers", *_KINDS.values(), "other", "peak", "needs", "compute", "comm", "idle")
-    columns = (Column(heading, justify="right", no_wrap=True) for heading in headings)
-    table = Table(*columns, box=None, padding=(0, 0, 0, 1), header_style="none")
-    runs = _runs_of_like_stages(result.stages, result.capacity_gib)
-    for run in runs:
+def stage_rows(result: Result) -> list[tuple[StageResult, dict[str, str]]]:
+    """The fullest of each run of like stages, and the cells that say which they are and what they hold."""
+    rows = []
+    for run in _runs_of_like_stages(result.stages, result.capacity_gib):
         members = [result.stages[number] for number in run]
         stage = max(members, key=lambda member: member.required_gib)
-        named = [stage.memory_gib[kind] for kind in _KINDS]
-        other = sum(size for kind, size in stage.memory_gib.items() if kind not in _KINDS)
-        memory = (*named, other, stage.peak_allocated_gib, stage.required_gib)
+        memory = {heading: stage.memory_gib[kind] for kind, heading in _KINDS.items()}
+        memory["other"] = sum(size for kind, size in stage.memory_gib.items() if kind not in _KINDS)
+        memory |= {"peak": stage.peak_allocated_gib, "needs": stage.required_gib}
+        cells = {"stage": _span(run), "layers": _span([member.layers for member in members])}
+        rows.append(
+            (stage, cells | {name: _cell(size, result.required_gib) for name, size in memory.items()})
+        )
+    return rows
+
+
+def stage_table(result: Result) -> RenderableType:
+    (unit, per_second), rows = time_unit(result.step_time_s), stage_rows(result)
+    headings = (*rows[0][1], "compute", "comm", "idle")
+    columns = (Column(heading, justify="right", no_wrap=True) for heading in headings)
+    table = Table(*columns, box=None, padding=(0, 0, 0, 1), header_style="none")
+    for stage, cells in rows:
         times = (stage.compute_s, stage.exposed_comm_s, stage.idle_s)
         table.add_row(
-            _span(run),
-            _span([member.layers for member in members]),
-            *(_cell(size, result.required_gib) for size in memory),
+            *cells.values(),
             *(_cell(seconds * per_second, result.step_time_s * per_second) for seconds in times),
             style="red" if stage.required_gib > result.capacity_gib else None,
         )
-    key = ["needs: the peak, plus allocator slack, the CUDA context and NCCL's buffers"]
-    key += ["a range of like stages shows its fullest"] * (len(runs) < len(result.stages))
+    key = [NEEDS, *["a range of like stages shows its fullest"] * (len(rows) < len(result.stages))]
     return Group(
         Text.assemble(("Stages", "bold"), f" (GiB per GPU at the peak; times in {unit})"),
         table,

@@ -12,6 +12,7 @@ from clustersim.result.result import Result
 
 _BAR_CELLS = 24
 _NEGLIGIBLE = 5e-4  # of the step: it would print as 0.0%
+_COLOURS = ("green", "yellow", "red")
 _NAMES = {"gemm": "GEMM", "memory_bound": "memory-bound"}
 
 
@@ -26,24 +27,34 @@ class _Bar:
         yield Text(cells.rstrip(), self.colour)
 
 
+def time_by_cause(result: Result) -> dict[str, tuple[float, dict[str, float]]]:
+    """For each part of the step, its seconds and those of its notable causes, as means over stages."""
+    stages, least = result.stages, _NEGLIGIBLE * result.step_time_s
+    splits = {
+        "compute": mean_split([stage.compute_by_kind_s for stage in stages]),
+        "exposed comm": mean_split([stage.exposed_by_axis_s for stage in stages]),
+        "idle": mean_split([stage.idle_by_cause_s for stage in stages]),
+    }
+    return {
+        part: (
+            sum(split.values()),
+            {_NAMES.get(name, name): spent for name, spent in split.items() if spent >= least},
+        )
+        for part, split in splits.items()
+    }
+
+
 def time_spent(result: Result) -> RenderableType:
     stages, step = result.stages, result.step_time_s
-    sections = (
-        ("compute", "green", mean_split([stage.compute_by_kind_s for stage in stages])),
-        ("exposed comm", "yellow", mean_split([stage.exposed_by_axis_s for stage in stages])),
-        ("idle", "red", mean_split([stage.idle_by_cause_s for stage in stages])),
-    )
     table = Table.grid(padding=(0, 2))
     for justify in "left", "right", "left", "right", "right":
         table.add_column(justify=justify)
     table.add_column(width=_BAR_CELLS)
-    for title, colour, seconds in sections:
-        heading = f" {title}", f"{sum(seconds.values()) / step:.1%}"
-        for name, spent in sorted(seconds.items(), key=lambda item: -item[1]):
-            if (share := spent / step) >= _NEGLIGIBLE:
-                label = _NAMES.get(name, name)
-                table.add_row(*heading, label, duration(spent), f"{share:.1%}", _Bar(share, colour))
-                heading = "", ""
+    for (title, (total, causes)), colour in zip(time_by_cause(result).items(), _COLOURS, strict=True):
+        heading = f" {title}", f"{total / step:.1%}"
+        for cause, spent in causes.items():
+            table.add_row(*heading, cause, duration(spent), f"{spent / step:.1%}", _Bar(spent / step, colour))
+            heading = "", ""
         if any(heading):
             table.add_row(*heading)
     scope = " (mean over stages)" if len(stages) > 1 else ""

@@ -1,0 +1,49 @@
+"""Advice in words, and for the terminal."""
+
+from rich.console import Group
+from rich.table import Column, Table
+from rich.text import Text
+
+from clustersim.report.terminal import print_report
+from clustersim.report.wording import counted, duration
+from clustersim.studies.advice import NOTABLE_GAIN, Advice, Suggestion
+
+
+def advice_title(advice: Advice) -> str:
+    return "What would help" if advice.result.fits else "What would make it fit"
+
+
+def advice_scope(advice: Advice) -> str:
+    tried = f"{counted(advice.simulated, 'change')} simulated"
+    if advice.suggestions:
+        return f"The best of {tried}. Each was made alone, so gains do not add up."
+    wanted = f"gains {NOTABLE_GAIN:.1%} and fits" if advice.result.fits else "makes it fit"
+    return f"Of {tried}, none {wanted}. Try other layouts with clustersim search."
+
+
+def suggestion_figures(suggestion: Suggestion) -> dict[str, str]:
+    return {
+        "Throughput": f"{suggestion.speedup - 1:+.1%}",
+        "Step": duration(suggestion.step_time_s, digits=4),
+        "Memory": f"{suggestion.required_gib:,.1f} GiB",
+    }
+
+
+def megatron_words(suggestion: Suggestion) -> str:
+    edits = {"add": suggestion.megatron_add, "remove": suggestion.megatron_remove}
+    words = "; ".join(f"{verb} {flags}" for verb, flags in edits.items() if flags)
+    return f"Megatron: {words}" if words else "Megatron cannot run this"
+
+
+def print_advice(advice: Advice) -> None:
+    heading = Group(Text(advice_title(advice), "bold"), advice_scope(advice))
+    if not advice.suggestions:
+        return print_report(heading)
+    figures = (
+        Column(name, justify="right", no_wrap=True) for name in suggestion_figures(advice.suggestions[0])
+    )
+    table = Table(*figures, Column("Change", overflow="fold"), box=None, pad_edge=False, header_style="none")
+    for each in advice.suggestions:
+        how = Text.assemble((each.change, "bold"), f"\n{each.set_args}\n", (megatron_words(each), "dim"))
+        table.add_row(*suggestion_figures(each).values(), how)
+    return print_report(Group(heading, table))

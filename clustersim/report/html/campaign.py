@@ -1,0 +1,65 @@
+"""The page of a campaign."""
+
+import io
+from collections.abc import Iterator
+
+from clustersim.report import campaign as words
+from clustersim.report.html.page import Bar, Cells, Page, Picture, Section, Segment, Table, page_for
+from clustersim.report.html.run_sections import trust
+from clustersim.report.plot.colours import BLUE, ORANGE
+from clustersim.report.wording import job_title
+from clustersim.studies.campaign.outcome import CampaignResult
+
+
+@page_for.register
+def _campaign_page(result: CampaignResult) -> Page:
+    answers = words.answers(result)
+    outcome = (
+        f"{words.goodput_with_margin(result)} goodput: "
+        f"{words.token_count(result.tokens)} tokens in {words.span(result.duration_s)}"
+    )
+    alarms = [f"{verdict.capitalize()}: {reason}" for verdict, reason in words.alarms(result).items()]
+    return Page(
+        title=job_title(result.healthy),
+        verdict=alarms[0] if alarms else outcome,
+        tone="bad" if alarms else "good",
+        reasons=[
+            *alarms[1:],
+            *(f"{name}: {' '.join(answer)}." for name, answer in answers.items() if answer[1]),
+        ],
+        about=words.job_lines(result),
+        figures={name: answer for name, (answer, _) in answers.items()},
+        overview=[_time_spent(result)],
+        in_full=_sections(result),
+        warnings=result.warnings,
+    )
+
+
+def _sections(result: CampaignResult) -> Iterator[Section]:
+    from clustersim.report.plot.campaign import draw_curves
+    from clustersim.report.plot.saving import save_figure
+
+    svg = io.BytesIO()
+    save_figure(lambda: draw_curves(result), svg, "svg")
+    picture = Picture(svg.getvalue(), "Tokens kept by each day, and goodput against checkpoint interval")
+    yield Section("Progress and checkpoint interval", [picture])
+    yield _time_spent(result)
+    if result.failures:
+        rows: list[Cells] = [
+            {
+                "Component": name,
+                "Failures": f"{count:,.1f}",
+                "": Bar([Segment(count / result.failures, ORANGE)]),
+            }
+            for name, count in result.failures_by_component.items()
+        ]
+        yield Section("Failures", [Table(rows, ["Component"])], "The mean over runs.")
+    yield trust(result.healthy)
+
+
+def _time_spent(result: CampaignResult) -> Section:
+    rows: list[Cells] = [
+        {**cells, "": Bar([Segment(max(share, 0), ORANGE if number else BLUE)])}
+        for number, (share, cells) in enumerate(words.time_rows(result))
+    ]
+    return Section("Where the time went", [Table(rows, ["cause"])])

@@ -1,0 +1,65 @@
+"""The page of a comparison: for each workload its figures, and where each step's time went."""
+
+from collections.abc import Iterator, Sequence
+
+from clustersim.report.comparison import columns
+from clustersim.report.html.page import Bar, Notes, Page, Section, Segment, Table, Tone, page_for, rows_of
+from clustersim.report.wording import counted, duration
+from clustersim.studies.comparison.rows import Comparison, Row
+
+
+@page_for.register
+def _comparison_page(comparison: Comparison) -> Page:
+    groups = list(comparison.by_workload().values())
+    fitting = sum(row.fits for row in comparison.rows)
+    extent = f"{fitting:,} of {counted(len(comparison.rows), 'combination')} simulated fit in memory"
+    alone = len(groups) == 1
+    return Page(
+        title=columns.title(groups[0]) if alone else f"{len(groups)} workloads compared",
+        verdict=_best(groups[0]) if alone else extent,
+        tone="good" if fitting else "bad",
+        reasons=[f"{extent}."] if alone else [f"{columns.title(rows)}. {_best(rows)}." for rows in groups],
+        overview=_sections(comparison),
+        warnings=comparison.warnings,
+    )
+
+
+def _best(rows: Sequence[Row]) -> str:
+    label, best = next(
+        each for each in zip(columns.labels(rows), rows, strict=True) if each[1].over_best == 1
+    )
+    step = duration(best.step_time_s, digits=4)
+    return f"Fastest: {label}, with {step} a step at {best.mfu:.1%} MFU" if best.fits else "None fits"
+
+
+def _sections(comparison: Comparison) -> Iterator[Section]:
+    for rows in comparison.by_workload().values():
+        labels = {"Case": columns.labels(rows)}
+        tones: list[Tone] = [
+            "bad" if not row.fits else "good" if row.over_best == 1 else "plain" for row in rows
+        ]
+        causes = [columns.bottleneck(row) for row in rows]
+        figures = Table(rows_of(labels | columns.figures(rows)), ["Case"], tones)
+        times = Table(
+            rows_of({**labels, "Step": _bars(rows), "Bottleneck": causes}),
+            ["Case", "Bottleneck"],
+            caption="Where the time went",
+            legend=dict(columns.PARTS[part] for part in columns.seconds_by_part(rows)),
+        )
+        yield Section(
+            columns.title(rows), [figures, times], "Over best is time per token, over the fastest's."
+        )
+    if comparison.rejected:
+        yield Section(
+            "Not legal", [Notes([f"{each.combination}: {each.reason}" for each in comparison.rejected])]
+        )
+
+
+def _bars(rows: Sequence[Row]) -> list[Bar]:
+    longest = max(row.step_time_s for row in rows)
+    segments = [
+        [Segment(spent / longest, colour, f"{name}, {duration(spent)}") for spent in seconds]
+        for part, seconds in columns.seconds_by_part(rows).items()
+        for name, colour in [columns.PARTS[part]]
+    ]
+    return [Bar(of_row) for of_row in zip(*segments, strict=True)]

@@ -1,0 +1,71 @@
+"""The page of one simulated step: the verdict, and then its sections in order."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from clustersim.report.advice import advice_scope, advice_title, megatron_words, suggestion_figures
+from clustersim.report.html import run_sections as sections
+from clustersim.report.html.page import Cells, Detailed, Page, Section, Table, page_for
+from clustersim.report.summary.page import headline_figures, job_lines
+from clustersim.report.wording import duration, job_title, shortfall
+from clustersim.result.bottleneck import find_bottleneck
+from clustersim.result.result import Result
+from clustersim.studies.advice import Advice
+
+
+@page_for.register
+def _run_page(result: Result) -> Page:
+    step, bottleneck = duration(result.step_time_s, digits=4), find_bottleneck(result)
+    reasons = [f"Bottleneck: {bottleneck.text} ({bottleneck.seconds / result.step_time_s:.0%} of the step)."]
+    if result.critical_path:
+        healthy = duration(result.healthy_step_time_s, digits=4)
+        reasons.append(f"Without its faults the step takes {healthy}; they add {result.slowdown - 1:.1%}.")
+    if result.fits:
+        spare = min(stage.capacity_gib - stage.required_gib for stage in result.stages)
+        verdict = f"Fits with {spare:,.1f} GiB to spare, and takes {step} a step at {result.mfu:.1%} MFU"
+    else:
+        verdict = f"Does not fit: {shortfall(result)}"
+        reasons.insert(0, "The times below assume enough memory.")
+    return Page(
+        title=job_title(result),
+        verdict=verdict,
+        tone="good" if result.fits else "bad",
+        reasons=reasons,
+        about=job_lines(result),
+        figures=headline_figures(result),
+        overview=[sections.time_spent(result)],
+        in_full=_sections(result),
+        warnings=result.warnings,
+    )
+
+
+@page_for.register
+def _advised_page(advice: Advice) -> Page:
+    page, section = _run_page(advice.result), _advice(advice)
+    best = [
+        f"Best change found: {each.change} ({suggestion_figures(each)['Throughput']} throughput)."
+        for each in advice.suggestions[:1]
+    ]
+    in_full = _sections(advice.result, section)
+    return replace(page, reasons=[*page.reasons, *best], overview=[section], in_full=in_full)
+
+
+def _sections(result: Result, *advice: Section) -> Iterator[Section]:
+    yield sections.timeline(result)
+    yield sections.time_spent(result)
+    yield from advice
+    if result.critical_path or result.stragglers:
+        yield sections.faults(result)
+    yield sections.memory(result)
+    if result.tiers:
+        yield sections.network(result)
+    yield sections.operators(result)
+    yield sections.trust(result)
+
+
+def _advice(advice: Advice) -> Section:
+    rows: list[Cells] = [
+        {"Change": Detailed(each.change, each.set_args, megatron_words(each)), **suggestion_figures(each)}
+        for each in advice.suggestions
+    ]
+    return Section(advice_title(advice), [Table(rows, words=["Change"])], advice_scope(advice))
