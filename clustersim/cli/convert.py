@@ -1,0 +1,60 @@
+"""`clustersim convert`."""
+
+from typing import Annotated, Literal
+
+import typer
+from typer import Argument, Option
+
+from clustersim.cli import options
+from clustersim.cli.outputs import check_output, print_json
+from clustersim.cli.parsing import parse_settings, parse_variables
+from clustersim.report.files import check_file, whole_file
+from clustersim.report.wording import printable
+
+Files = Annotated[
+    list[str], Argument(metavar="FILE...", help="Whatever a workload can be read from, or a topology.")
+]
+To = Annotated[
+    Literal["yaml", "megatron"],
+    Option("--to", case_sensitive=False, help="A YAML file, or Megatron's flags."),
+]
+Output = Annotated[
+    str | None, Option("-o", "--output", metavar="FILE", help="Where to save. Default: standard output.")
+]
+
+
+def convert(
+    files: Files,
+    to: To = "yaml",
+    settings: options.Settings = None,
+    variables: options.Variables = None,
+    output: Output = None,
+    as_json: options.Json = False,
+) -> None:
+    """Write a workload as YAML or as Megatron-LM arguments.
+
+    Several files combine: the first model stays, the last layout does, and a YAML file with only some keys
+    changes those.
+
+    \b
+    Examples:
+      clustersim convert config.json layout.yaml --to megatron
+      clustersim convert model.json strategy.json --to yaml -o job.yaml
+      clustersim convert system.json --to yaml -o cluster.yaml
+    """
+    from clustersim.formats import conversion
+
+    overrides = parse_settings(settings)
+    check_output("-o", output, check_file, [*files, *overrides.values()])
+    converted = conversion.convert(files, to, overrides, variables=parse_variables(variables))
+    if output is not None:
+        with whole_file(output) as file:
+            file.write(converted.text.encode())
+
+    if as_json:
+        print_json(converted._asdict())
+        return
+    for warning in converted.warnings:
+        typer.echo(f"warning: {printable(warning)}", err=True)
+    if output is None:
+        print(converted.text, end="")
