@@ -37,6 +37,7 @@ CASES = {
     "very-large": Case(run("405b-131k", 131072), 8, 2048),
     "moe": Case(run("deepseek-v3", 2048), 3, 500),
     "one-straggler": Case(run("405b", 16384, "--slow-gpu 4242=0.8"), 4, 1024),
+    "every-gpu-different": Case(run("70b", 1024, "--jitter 0.02"), 15, 1024),
     "hot-experts": Case(run("deepseek-v3", 2048, "--expert-imbalance 1.5"), 20, 2048),
     "five-fabrics": Case(
         f"compare deepseek-v3.args --gpus 2048 --topology {' --topology '.join(FABRICS)}", 15, 1024

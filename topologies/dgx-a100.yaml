@@ -11,14 +11,15 @@ device:
   memory_bandwidth: 2.039 TB/s
   kernels:
     gemm_efficiency: 0.948
-    sustained_share: 0.88  # an estimate; the PCIe card, with less power, keeps 0.82
+    sustained_share: 0.874
     tile_startup: 4.92 us
     small_tile_cost: 0.255
     partial_wave_cost: 0.709
     exposed_output: 0.27  # an estimate, from the PCIe card's weight gradients
+    memory_efficiency: 0.816
     latency: 3.07 us
-    flash: {efficiency: 0.688, backward_rate: 0.937, startup_keys: 243}
-    cudnn: {efficiency: 0.688, backward_rate: 0.937, startup_keys: 243}  # an estimate: as flash
+    flash: {efficiency: 0.782, backward_rate: 0.937, startup_keys: 243}
+    cudnn: {efficiency: 0.782, backward_rate: 0.937, startup_keys: 243}  # an estimate: as flash
     workspace: 4 MiB
 
 node:
@@ -26,13 +27,17 @@ node:
   scale_up: {bandwidth: 300 GB/s, efficiency: 0.702, latency: 0.392 us}
   nics: 8
   nic: {bandwidth: 200 Gb/s, efficiency: 0.92, latency: 0.6 us}  # efficiency and latency are estimates
-  host: {bandwidth: 25 GB/s}  # an estimate: 80% of PCIe 4 x16
+  host:
+    launch: 34 us  # this and the next are the B200 runs', whose software is alike
+    library_call: 173 us
+    bandwidth: 25 GB/s  # an estimate: 80% of PCIe 4 x16
 
 # 40-port switches, so 20 nodes to a leaf.
 fabric:
   wiring: rail
   nodes_per_leaf: 20
   nodes_per_pod: 100
+  switch_ports: 40
 
 collectives:
   latency: 10.8 us
@@ -54,3 +59,7 @@ calibration:
     data:
       - collectives in a node (252 of A100-SXM4-80GB in nccl-one-node.csv)
     hardware: 300 GB/s scale-up, 200 Gb/s NICs
+  steps:
+    data:
+      - whole steps (4 in runs.jsonl)
+    hardware: 312 TFLOP/s, 108 SMs, 2.039 TB/s, 300 GB/s scale-up, 200 Gb/s NICs

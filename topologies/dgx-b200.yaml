@@ -12,13 +12,14 @@ device:
   memory_bandwidth: 8 TB/s
   kernels:
     gemm_efficiency: 0.742
-    sustained_share: 0.681
+    sustained_share: 0.631
     fp8_efficiency: 0.98  # best GEMMs of 3,433 FP8 and 1,745 BF16 TFLOP/s (stas00/ml-engineering)
     grouped_efficiency: 0.898
     tile_startup: 0.0717 us
     small_tile_cost: 0.276
     partial_wave_cost: 0.0322
     exposed_output: 0.569
+    memory_efficiency: 0.538
     latency: 2.37 us
     attention: cudnn
     flash: {efficiency: 0.2}  # an estimate: FlashAttention-2 uses only Ampere's instructions
@@ -29,7 +30,10 @@ node:
   scale_up: {bandwidth: 900 GB/s, efficiency: 0.773, latency: 0.608 us}
   nics: 8
   nic: {bandwidth: 400 Gb/s, efficiency: 0.92, latency: 0.6 us}  # efficiency and latency are estimates
-  host: {bandwidth: 50 GB/s}  # an estimate: 80% of PCIe 5 x16
+  host:
+    launch: 33.8 us
+    library_call: 173 us
+    bandwidth: 50 GB/s  # an estimate: 80% of PCIe 5 x16
 
 fabric:
   wiring: rail
@@ -58,3 +62,7 @@ calibration:
     data:
       - collectives in a node (252 of B200 in nccl-one-node.csv)
     hardware: 900 GB/s scale-up, 400 Gb/s NICs
+  steps:
+    data:
+      - whole steps (22 in runs.jsonl)
+    hardware: 4500 FP8 and 2250 TFLOP/s, 148 SMs, 8 TB/s, 900 GB/s scale-up, 400 Gb/s NICs

@@ -12,23 +12,28 @@ device:
   memory_bandwidth: 3.35 TB/s
   kernels:
     gemm_efficiency: 0.829
-    sustained_share: 0.82  # an estimate
-    fp8_efficiency: 0.88  # best GEMMs of 1,403 FP8 and 795 BF16 TFLOP/s (stas00/ml-engineering)
+    sustained_share: 0.754
+    fp8_efficiency: 0.783
+    block_scaled_efficiency: 0.92  # to match the weight-gradient phases in deepseek-ai/profile-data
     tile_startup: 0.644 us
     small_tile_cost: 0.219
     partial_wave_cost: 0.01
+    memory_efficiency: 0.9  # an estimate. Left free, the fit to whole steps takes it to 1
     latency: 2.5 us
     attention: cudnn
-    flash: {efficiency: 0.392, backward_rate: 0.848, startup_keys: 240}
+    flash: {efficiency: 0.478, backward_rate: 0.849, startup_keys: 241}
     # Heads of 192 run at full rate, and backward at 0.85 of forward, in deepseek-ai/profile-data.
-    cudnn: {efficiency: 0.604, backward_rate: 0.85, wide_head_rate: 1.0, startup_keys: 185}
+    cudnn: {efficiency: 0.736, backward_rate: 0.85, wide_head_rate: 1.0, startup_keys: 183}
 
 node:
   gpus: 8
   scale_up: {bandwidth: 450 GB/s, efficiency: 0.821, latency: 0.352 us}
   nics: 8
   nic: {bandwidth: 400 Gb/s, efficiency: 0.92, latency: 0.6 us}  # efficiency and latency are estimates
-  host: {bandwidth: 50 GB/s}  # an estimate: 80% of PCIe 5 x16
+  host:
+    launch: 34 us  # this and the next are the B200 runs', whose software is alike
+    library_call: 173 us
+    bandwidth: 50 GB/s  # an estimate: 80% of PCIe 5 x16
 
 # The DGX SuperPOD: 64-port switches, so 32 nodes to a leaf and 2,048 GPUs in two tiers.
 fabric:
@@ -58,3 +63,7 @@ calibration:
     data:
       - collectives in a node (252 of H100 80GB HBM3 in nccl-one-node.csv)
     hardware: 450 GB/s scale-up, 400 Gb/s NICs
+  steps:
+    data:
+      - whole steps (14 in runs.jsonl)
+    hardware: 1979 FP8 and 989 TFLOP/s, 132 SMs, 3.35 TB/s, 450 GB/s scale-up, 400 Gb/s NICs

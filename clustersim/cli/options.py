@@ -7,7 +7,8 @@ from typer import Argument, Option
 WorkloadSource = Annotated[
     str,
     Argument(
-        metavar="WORKLOAD", help="A preset's name, a YAML file, or a Megatron-LM .args file, script or log."
+        metavar="WORKLOAD",
+        help="A preset's name, or a file: YAML, Megatron-LM's, Hugging Face's or SimuMax's.",
     ),
 ]
 With = Annotated[
@@ -48,6 +49,12 @@ SlowNics = Annotated[
 SlowLinks = Annotated[
     list[str] | None,
     Option("--slow-link", metavar="NAME=SPEED", help="The same for a link, as in leaf0-spine0=0.5."),
+]
+Jitter = Annotated[
+    str | None, Option("--jitter", metavar="SIGMA", help="Draw each GPU's speed once, with this deviation.")
+]
+FaultsFile = Annotated[
+    str | None, Option("--faults", metavar="FILE", help="A YAML file of faults, lasting or for a while.")
 ]
 ExpertImbalance = Annotated[
     str | None,

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from typing import TypeVar
 
+from clustersim.formats import load_faults
 from clustersim.spec import limits
 from clustersim.spec.errors import InputError, require
 from clustersim.spec.faults import Faults
@@ -30,6 +31,15 @@ def parse_settings(texts: list[str] | None) -> dict[str, str]:
     return settings
 
 
+def parse_variables(texts: list[str] | None) -> dict[str, str]:
+    variables: dict[str, str] = {}
+    for text in texts or ():
+        name, equals, value = text.partition("=")
+        require(name and equals, "--var", f"cannot read {text!r}; write NAME=VALUE, as in NNODES=4")
+        record_once(variables, name, value, f"--var {name}")
+    return variables
+
+
 def parse_varied(texts: list[str] | None) -> dict[str, list[object]]:
     varied: dict[str, list[object]] = {}
     for text in texts or ():
@@ -47,15 +57,23 @@ def _typed(text: str) -> object:
 
 
 def parse_faults(
-    slow_gpus: list[str] | None, slow_nics: list[str] | None = None, slow_links: list[str] | None = None
+    file: str | None,
+    jitter: str | None,
+    gpus: list[str] | None,
+    nics: list[str] | None,
+    links: list[str] | None,
 ) -> Faults:
-    return Faults(
-        slow_gpus=_parse_speeds(slow_gpus, "--slow-gpu", _RANK, int, "RANK=SPEED, as in 17=0.8"),
-        slow_nics=_parse_speeds(slow_nics, "--slow-nic", _RANK, int, "RANK=SPEED, as in 17=0.5"),
-        slow_links=_parse_speeds(
-            slow_links, "--slow-link", "(.+)", str.strip, "NAME=SPEED, as in leaf0-spine0=0.5"
-        ),
+    """The options add to the file, and win where both name one part."""
+    faults = (Faults() if file is None else load_faults(file)).model_dump()
+    faults["slow_gpus"] |= _parse_speeds(gpus, "--slow-gpu", _RANK, int, "RANK=SPEED, as in 17=0.8")
+    faults["slow_nics"] |= _parse_speeds(nics, "--slow-nic", _RANK, int, "RANK=SPEED, as in 17=0.5")
+    faults["slow_links"] |= _parse_speeds(
+        links, "--slow-link", "(.+)", str.strip, "NAME=SPEED, as in leaf0-spine0=0.5"
     )
+    try:
+        return Faults.from_dict(faults if jitter is None else faults | {"jitter": jitter})
+    except InputError as error:
+        raise InputError("--jitter", f"{error.problem}; try 0.02") from None
 
 
 def _parse_speeds(

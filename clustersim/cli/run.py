@@ -13,6 +13,7 @@ from clustersim.cli.parsing import parse_faults, parse_ranks, parse_settings
 from clustersim.report.files import check_file
 from clustersim.report.html import check_report_path, write_report
 from clustersim.report.plot import check_plot_path, plot_result, plot_topology
+from clustersim.report.progress import progress_bar
 from clustersim.report.schedule import check_schedule_path, write_schedule
 from clustersim.report.trace import check_ranks, check_trace_path, write_trace
 from clustersim.result.result import Result
@@ -70,6 +71,8 @@ def run(
     slow_gpus: options.SlowGpus = None,
     slow_nics: options.SlowNics = None,
     slow_links: options.SlowLinks = None,
+    jitter: options.Jitter = None,
+    faults_file: options.FaultsFile = None,
     expert_imbalance: options.ExpertImbalance = None,
     seed: options.Seed = 0,
     no_fold: NoFold = False,
@@ -94,12 +97,12 @@ def run(
       clustersim run job.args --topology dgx-b200 --gpus 1024 --json
       clustersim run llama3-70b --set recompute.mode=full --slow-gpu 17=0.8
     """
-    faults = parse_faults(slow_gpus, slow_nics, slow_links)
+    faults = parse_faults(faults_file, jitter, slow_gpus, slow_nics, slow_links)
     ranks = None if trace_ranks is None else parse_ranks(trace_ranks, "--trace-ranks")
     require(ranks is None or trace is not None, "--trace-ranks", "needs a trace; add --trace step.json")
     with_advice = with_advice or report is not None
     require(jobs is None or with_advice, "--jobs", "counts the simulations of --advice or --report; add one")
-    inputs = [source, *(extra_files or ()), topology_source, *parse_settings(settings).values()]
+    inputs = [source, *(extra_files or ()), topology_source, faults_file, *parse_settings(settings).values()]
     check_output("--report", report, check_report_path, inputs)
     check_output("--plot", plot, check_plot_path, inputs)
     check_output("--plot-topology", drawing, check_plot_path, inputs)
@@ -110,13 +113,17 @@ def run(
     check_output("--trace", trace, check_trace_path, inputs)
     check_output("--save-schedule", schedule, check_schedule_path, inputs)
     workload, topology = load_inputs(
-        source, topology_source, gpus, settings, expert_imbalance, variables=variables
+        [source, *(extra_files or ())], topology_source, gpus, settings, expert_imbalance, variables=variables
     )
 
     with in_users_terms(source):
         if ranks is not None:
             check_ranks(ranks, job_for(workload, gpus).gpus)
-        result = simulate(workload, topology, gpus=gpus, faults=faults, seed=seed, fold=not no_fold)
+        with progress_bar("Simulating") as progress:
+            result = simulate(
+                workload, topology, gpus=gpus, faults=faults, seed=seed, fold=not no_fold, progress=progress
+            )
+        result, measured = with_measured(result, source)
         advice = _advise(result, jobs) if with_advice else None
         # The trace can still be refused for its size, so it goes first, while nothing has been written.
         if trace is not None:
@@ -125,7 +132,6 @@ def run(
     answer = advice or result
     if report is not None:
         write_report(answer, report)
-    result, measured = with_measured(result, source)
     if plot is not None:
         plot_result(result, plot)
     if drawing is not None:
@@ -134,7 +140,8 @@ def run(
         write_schedule(result, schedule)
 
     if as_json:
-        print_json(answer.to_dict() | (result.operators().to_dict() if operators else {}))
+        beside = {"measured": measured.to_dict()} if measured else {}
+        print_json(answer.to_dict() | beside | (result.operators().to_dict() if operators else {}))
     else:
         from clustersim.report.advice import print_advice
         from clustersim.report.operators import print_operators

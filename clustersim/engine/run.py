@@ -14,6 +14,8 @@ from clustersim.engine.timeline import Timeline
 
 Progress = Callable[[int, int], object]  # called with how much is done, and of how much
 
+_PROGRESS_REPORTS = 25
+
 
 def run(
     ranks: Sequence[Rank],
@@ -74,5 +76,5 @@ def _compute(
                 index += 1
             passed += length
         timeline.task_ends.append(gpu.clock.now)
-        if progress:
+        if progress and len(timeline.task_ends) % (len(gpu.rank.program) // _PROGRESS_REPORTS + 1) == 0:
             progress(len(timeline.task_ends), len(gpu.rank.program))

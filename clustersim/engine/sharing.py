@@ -27,8 +27,8 @@ Loads = Sequence[tuple[Resource, float]]
 class Activity:
     """A running kernel or transfer. Its speed, from 0 to `limit`, is relative to running alone.
 
-    Speeds are max-min fair when each activity is at its limit, or has a `bottleneck`: a full resource on which
-    nobody is faster. A change that leaves this true for all the others needs no new solution.
+    Speeds are max-min fair when each activity is at its limit, or has a `bottleneck`: a full resource on
+    which nobody is faster. A change that leaves this true for all the others needs no new solution.
     """
 
     __slots__ = ("_clock", "_left", "_since", "bottleneck", "done", "limit", "loads", "speed")

@@ -3,18 +3,23 @@
 import networkx as nx
 import numpy as np
 
+from clustersim.hardware.link_faults import edge_named
 from clustersim.result.result import Result
+from clustersim.spec.faults import Condition
 
 _PEER_GROUPS = {"tensor": "tp", "data": "dp"}
-_NOTABLY_SLOW = 1.02
 
 
 def find_culprits(result: Result) -> list[int]:
     """The ranks behind a slowed link, then those that others waited for. Empty for an untroubled step."""
-    stragglers = [each.rank for each in result.stragglers]
-    if not result.critical_path:  # only a step with faults has one
-        return stragglers
-    return list(dict.fromkeys(_behind_slowest_link(result) + (stragglers or _slowest_gpu(result))))
+    faults = result.internals.faults
+    behind_links = [rank for each in (faults, *faults.windows) for rank in _behind_links(result, each)]
+    named = [
+        rank
+        for each in (faults, *faults.windows)
+        for rank in (*each.slow_gpus, *getattr(each, "paused_hosts", ()))
+    ]
+    return list(dict.fromkeys(behind_links + ([each.rank for each in result.stragglers] or named[:1])))
 
 
 def pipeline_of(result: Result, rank: int) -> list[int]:
@@ -35,25 +40,18 @@ def _group_of(result: Result, family: str, rank: int) -> list[int]:
     return list(map(int, groups[(groups == rank).any(axis=1)][0]))
 
 
-def _slowest_gpu(result: Result) -> list[int]:
-    """One that nobody waits for, as in a step bound by the host, still computes longer than its like."""
-    simulated = {number: result.rank(number) for number in result.internals.timelines}
-    quickest = {rank.plan: rank.compute_s for rank in sorted(simulated.values(), key=lambda r: -r.compute_s)}
-    slowness = {number: rank.compute_s / quickest[rank.plan] for number, rank in simulated.items()}
-    slowest = max(slowness, key=lambda number: slowness[number])
-    return [slowest] if slowness[slowest] > _NOTABLY_SLOW else []
-
-
-def _behind_slowest_link(result: Result) -> list[int]:
-    """The ranks nearest to the link that has lost the most bandwidth, if any has. For a NIC, its own."""
+def _behind_links(result: Result, condition: Condition) -> list[int]:
+    """The ranks with slow NICs, and those nearest to the first slow or dead link or switch."""
     network = result.internals.network_use.network
-    both_ways = np.bincount(network.edge_of_link, network.bandwidth[: len(network.edge_of_link)])
-    speeds = both_ways / [2 * trunk.bandwidth for trunk in network.trunks]
-    if np.allclose(speeds, 1):
-        return []
+    links = [*condition.dead_links, *condition.slow_links]
+    places = [min(edge_named(network.graph, name, "")) for name in links[:1]] + list(condition.slow_switches)
+    if not places:
+        return list(condition.slow_nics)
     rank_at = {network.vertices[gpu]: rank for rank, gpu in enumerate(gpu_of_rank(result))}
-    layers = nx.bfs_layers(network.graph, network.vertices[network.ends[speeds.argmin(), 0]])
-    return next(filter(None, (sorted(rank_at[v] for v in layer if v in rank_at) for layer in layers)), [])
+    layers = (
+        sorted(rank_at[v] for v in layer if v in rank_at) for layer in nx.bfs_layers(network.graph, places[0])
+    )
+    return [*condition.slow_nics, *next(filter(None, layers), [])]
 
 
 def gpu_of_rank(result: Result) -> list[int]:

@@ -47,7 +47,7 @@ class Kernels(Spec):
         0.9, description="An FP8 GEMM's share of its peak, over a 16-bit one's"
     )
     block_scaled_efficiency: Efficiency = Field(
-        0.75, description="Rate of an FP8 GEMM with the blockwise recipe, over one with a scale per tensor"
+        0.9, description="Rate of an FP8 GEMM with the blockwise recipe, over one with a scale per tensor"
     )
     grouped_efficiency: Efficiency = Field(0.95, description="Rate of a grouped GEMM over a batched one")
     unaligned_efficiency: Efficiency = Field(
@@ -97,8 +97,8 @@ class OtherDevice(Spec):
 
 
 class Host(Spec):
-    launch: Seconds = Field(15e-6, description="CPU time to issue a plain PyTorch kernel")
-    library_call: Seconds = Field(100e-6, description="CPU time to issue a GEMM or a collective")
+    launch: Seconds = Field(34e-6, description="CPU time to issue a plain PyTorch kernel")
+    library_call: Seconds = Field(173e-6, description="CPU time to issue a GEMM or a collective")
     bandwidth: Bandwidth = Field(25e9, description="Achieved rate between a GPU and host memory, each way")
     memory_bandwidth: Bandwidth = Field(200e9, description="Achieved rate of a node's host memory")
 
@@ -144,6 +144,7 @@ class Topology(Spec):
     version: Literal[1] = Field(1, description="Version of this file format")
     name: str = Field("topology", description="Shown in reports")
     description: str = Field("", description="One line, shown by `clustersim list`")
+    warnings: tuple[str, ...] = Field((), description="Caveats that every result repeats")
     device: Device
     node: Node = Field(default_factory=Node)
     fabric: Fabric = Field(default_factory=Fabric)

@@ -45,7 +45,8 @@ def attention_charts(records: list[Record]) -> Iterator[KernelTiming]:
         passes = record.choice("passes", ("fwd", "bwd", "fwd+bwd")).split("+")
         kernels = tuple(forward._replace(backward=each == "bwd") for each in passes)
         seconds = sum(each.flops for each in kernels) / (record.positive("measured_tflops") * 1e12)
-        yield KernelTiming(kernels, seconds, False, record.origin)
+        # These rates hold in training: DeepSeek's trace (deepseek-ai/profile-data) shows the same.
+        yield KernelTiming(kernels, seconds, True, record.origin)
 
 
 def training_kernels(records: list[Record]) -> Iterator[KernelTiming]:

@@ -1,25 +1,28 @@
 """What a result rests on: measurement or estimate, the factors assumed, and the faults asked for."""
 
-from clustersim.result.assumptions import ESTIMATE, name_assumptions
+from clustersim.report.wording import duration
+from clustersim.result.assumptions import ESTIMATE, name_faults
 from clustersim.result.result import Result
-from clustersim.spec.faults import Faults
 
+_PATH_SHARES_NAMED = 3
 _PARTS = {"gemm": "GEMMs", "elementwise": "memory-bound kernels", "steps": "whole steps"}
 
 
 def fault_lines(result: Result) -> list[str]:
-    """The assumptions that a healthy cluster would not have."""
-    healthy = name_assumptions(result.topology, Faults())
-    return [line for line in result.assumptions if line not in healthy]
+    return list(name_faults(result.internals.faults))
 
 
-def factor_lines(result: Result) -> list[str]:
-    faults = fault_lines(result)
-    return [line for line in result.assumptions if line not in faults]
-
-
-def trust_by_part(result: Result) -> dict[str, str]:
-    return {_PARTS.get(part, part): basis for part, basis in result.trust.items()}
+def fault_cost_lines(result: Result) -> list[str]:
+    if not result.critical_path:
+        return []
+    shares = result.critical_path[:_PATH_SHARES_NAMED]
+    path = ", ".join(
+        f"{each.time_s / result.step_time_s:.0%} rank {each.rank}'s {each.activity}" for each in shares
+    )
+    return [
+        f"the step takes {result.slowdown - 1:+.1%} against a healthy {duration(result.healthy_step_time_s, digits=4)}",
+        f"critical path: {path}",
+    ]
 
 
 def basis_lines(result: Result, in_full: bool) -> list[str]:

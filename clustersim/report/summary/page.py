@@ -5,7 +5,7 @@ from rich.table import Table
 from rich.text import Text
 
 from clustersim.report.measured import Measured
-from clustersim.report.summary.basis import basis_lines, fault_lines
+from clustersim.report.summary.basis import basis_lines, fault_cost_lines, fault_lines
 from clustersim.report.summary.measured import measured_table
 from clustersim.report.summary.network import network_section
 from clustersim.report.summary.stages import stage_table
@@ -24,7 +24,7 @@ def print_summary(result: Result, *, assumptions: bool = False, measured: Measur
         time_spent(result),
         stage_table(result),
         network_section(result),
-        notes("Faults", fault_lines(result)),
+        notes("Faults", fault_lines(result) + fault_cost_lines(result)),
         notes("Stragglers", straggler_lines(result)),
         notes("Dropped tokens", dropped_token_lines(result)),
         notes("Assumptions", basis_lines(result, in_full=assumptions), "dim"),
