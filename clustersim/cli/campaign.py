@@ -54,6 +54,7 @@ def campaign(
     runs: Runs = None,
     file: File = None,
     overrides: Overrides = None,
+    variables: options.Variables = None,
     seed: options.Seed = 0,
     jobs: options.Jobs = None,
     scheduler: options.Scheduler = None,

@@ -9,8 +9,7 @@ from clustersim.cli import options
 from clustersim.cli.errors import in_users_terms
 from clustersim.cli.outputs import check_output, print_json
 from clustersim.cli.parsing import parse_settings, parse_variables, parse_varied
-from clustersim.formats import load_workload
-from clustersim.formats.overrides import split_overrides
+from clustersim.formats.overrides import overridden_workload, split_overrides
 from clustersim.report.html import check_report_path, write_report
 from clustersim.report.plot import check_plot_path
 
@@ -70,9 +69,10 @@ def compare(
     check_output("--plot", plot, check_plot_path, inputs)
     check_output("--report", report, check_report_path, inputs)
 
-    of_workload, _ = split_overrides(overrides)
+    of_workload, values = split_overrides(overrides)[0], parse_variables(variables)
     sources = [
-        load_workload([each, *extra_files], of_workload) if extra_files else each for each in workloads
+        overridden_workload([each, *extra_files], of_workload, values, gpus) if extra_files else each
+        for each in workloads
     ]
     with in_users_terms(workloads[0] if len(workloads) == 1 else ""), progress_bar("Simulating") as progress:
         comparison = study.compare(
@@ -81,7 +81,7 @@ def compare(
             vary=vary,
             gpus=gpus,
             overrides=overrides,
-            variables=parse_variables(variables),
+            variables=values,
             seed=seed,
             jobs=jobs,
             scheduler=scheduler,

@@ -27,9 +27,11 @@ Seconds = Annotated[float, Option("--seconds", metavar="S", help="How long to ru
 def measure(
     source: options.WorkloadSource,
     output: Output,
+    extra_files: options.With = None,
     topology_source: options.TopologySource = None,
     gpus: options.Gpus = None,
     settings: options.Settings = None,
+    variables: options.Variables = None,
     device: Device = study.DEFAULT_DEVICE,
     seconds: Seconds = study.DEFAULT_SECONDS,
     seed: options.Seed = 0,
@@ -45,9 +47,14 @@ def measure(
     from clustersim.report.measurement import print_measurement, progress_bar
 
     check_output(
-        "--output", output, check_file, [source, topology_source, *parse_settings(settings).values()]
+        "--output",
+        output,
+        check_file,
+        [source, *(extra_files or ()), topology_source, *parse_settings(settings).values()],
     )
-    workload, topology = load_inputs(source, topology_source, gpus, settings)
+    workload, topology = load_inputs(
+        [source, *(extra_files or ())], topology_source, gpus, settings, variables=variables
+    )
     try:
         with in_users_terms(source), progress_bar() as progress:
             measurement = study.measure(

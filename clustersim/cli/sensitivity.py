@@ -14,9 +14,11 @@ Factor = Annotated[float, Option("--factor", metavar="X", help="How many times a
 
 def sensitivity(
     source: options.WorkloadSource,
+    extra_files: options.With = None,
     topology_source: options.TopologySource = None,
     gpus: options.Gpus = None,
     settings: options.Settings = None,
+    variables: options.Variables = None,
     factor: Factor = 2.0,
     seed: options.Seed = 0,
     jobs: options.Jobs = None,
@@ -33,7 +35,9 @@ def sensitivity(
     from clustersim.report.progress import progress_bar
     from clustersim.studies import sensitivity as study
 
-    workload, topology = load_inputs(source, topology_source, gpus, settings)
+    workload, topology = load_inputs(
+        [source, *(extra_files or ())], topology_source, gpus, settings, variables=variables
+    )
     with in_users_terms(source), progress_bar("Simulating") as progress:
         answer = study.sensitivity(
             workload,

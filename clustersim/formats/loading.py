@@ -2,13 +2,17 @@
 
 import os.path
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+from clustersim.formats.combining import followed_by, is_only_model, whole_model
 from clustersim.formats.document import parse_document
+from clustersim.formats.foreign import translated
 from clustersim.formats.graphs import with_networkx_read, without_wiring
-from clustersim.formats.megatron import read_workload_overrides, workload_from_args
+from clustersim.formats.megatron import read_workload_overrides
+from clustersim.formats.megatron.files import is_megatron_file, is_script, workload_from_file
+from clustersim.formats.pending import resolved
 from clustersim.formats.presets import Kind, preset_files
 from clustersim.formats.settings import Settings, merged, read_overrides, value_at, with_keys
 from clustersim.formats.tables import with_tables_read
@@ -21,27 +25,44 @@ from clustersim.spec.workload import Workload
 
 _Spec = TypeVar("_Spec", Workload, Topology)
 
-_ARGUMENT_SUFFIXES = (".args", ".txt")
 _NOT_INHERITED = ("name", "description")
 _NOUN: dict[Kind, str] = {"workloads": "workload", "topologies": "topology"}
 _OTHER: dict[Kind, Kind] = {"workloads": "topologies", "topologies": "workloads"}
 _SECTIONS: dict[Kind, tuple[str, ...]] = {"workloads": ("model", "batch"), "topologies": ("device", "node")}
 
 
-def load_workload(source: str | Path, overrides: Mapping[str, object] | None = None) -> Workload:
-    """A workload from a preset's name, a YAML file, or Megatron-LM arguments in an .args or .txt file.
+class _WrongKindError(InputError):
+    """A topology where a workload is needed, or the reverse."""
+
+
+def load_workload(
+    source: str | Path | Sequence[str | Path],
+    overrides: Mapping[str, object] | None = None,
+    *,
+    variables: Mapping[str, object] | None = None,
+) -> Workload:
+    """A workload from a preset's name, a YAML file, or Megatron-LM's arguments, launch script or log.
+
+    A Hugging Face config.json and SimuMax's files are read too. Of several sources, the first model and the
+    last layout are taken whole, and a YAML file with only some keys changes those.
 
     `overrides` replaces settings by dotted key before they are checked, as in `{"parallel.tensor": 4}`.
+    `variables` are values that a launch script takes from outside, as in `{"NNODES": 4, "1": "70b"}`.
     """
+    if not isinstance(source, str | Path):
+        if len(source) != 1:
+            return _combine(source, overrides or {}, variables)
+        (source,) = source
     path = _locate(source, "workloads", Path())
-    if _holds_arguments(path):
+    require(not variables or is_script(path), "--var", f"is for launch scripts, and {source} is not one")
+    if is_megatron_file(path):
         with blaming(str(source)):
-            return workload_from_args(read_text(path), overrides, path.stem)
+            return workload_from_file(path, overrides, variables)
     return _load(Workload, "workloads", path, str(source), read_workload_overrides(overrides))
 
 
 def load_topology(source: str | Path, overrides: Mapping[str, object] | None = None) -> Topology:
-    """A cluster from a preset's name or a YAML file, with overrides such as `{"node.nics": 4}`.
+    """A cluster from a preset's name, or a YAML or SimuMax file, with overrides such as `{"node.nics": 4}`.
 
     The override `graph` may be a NetworkX graph, which takes the place of the source's wiring.
     """
@@ -61,18 +82,50 @@ def load_faults(path: str | Path) -> Faults:
         return Faults.from_dict(parse_document(read_text(Path(path)), "keys such as slow_gpus: or windows:"))
 
 
-def _load(spec: type[_Spec], kind: Kind, path: Path, label: str, overrides: Settings) -> _Spec:
-    changes = _with_devices_read(with_keys({}, overrides), Path(), ())
-    settings = _laid_over({"name": path.stem} | _read_settings(path, kind, ()), changes)
+def is_topology(source: str) -> bool:
     try:
-        return spec.from_dict(with_tables_read(settings, Path()))
+        path = _locate(source, "workloads", Path())
+        if not is_megatron_file(path) and path.is_file():  # a pipe could not be read again
+            _read_settings(path, "workloads", ())
+    except _WrongKindError:
+        return True
+    return False
+
+
+def _combine(
+    sources: Sequence[str | Path], overrides: Mapping[str, object], variables: Mapping[str, object] | None
+) -> Workload:
+    paths = {str(source): _locate(source, "workloads", Path()) for source in sources}
+    require(paths, "source", "is empty; give a preset's name or a file")
+    scripts = [label for label, path in paths.items() if is_script(path)]
+    require(scripts or not variables, "--var", "is for launch scripts, and none of these files is one")
+    # Megatron's files may leave the model out, so they are read once it is known.
+    plain = {label: path for label, path in paths.items() if not is_megatron_file(path)}
+    read = {label: _read_settings(path, "workloads", ()) for label, path in plain.items()}
+    labels = sorted(paths, key=lambda label: not is_only_model(read.get(label, {})))
+    settings: Settings = {"name": paths[labels[0]].stem}
+    for label in labels:
+        if label not in read:
+            with blaming(labels[0]):
+                given = {**whole_model(settings), **overrides}
+            job = load_workload(label, given, variables=variables if label in scripts else None)
+            read[label] = job.model_dump(exclude_unset=True)
+        with blaming(label):
+            settings = followed_by(settings, read[label], label)
+    return _validated(Workload, settings, " with ".join(paths), read_workload_overrides(overrides))
+
+
+def _load(spec: type[_Spec], kind: Kind, path: Path, label: str, overrides: Settings) -> _Spec:
+    return _validated(spec, {"name": path.stem} | _read_settings(path, kind, ()), label, overrides)
+
+
+def _validated(spec: type[_Spec], settings: Settings, label: str, overrides: Settings) -> _Spec:
+    changes = _with_devices_read(with_keys({}, overrides), Path(), ())
+    try:
+        return spec.from_dict(resolved(with_tables_read(_laid_over(settings, changes), Path())))
     except InputError as error:
         error.source = error.source or (f"{label} (overridden)" if error.key in overrides else label)
         raise
-
-
-def _holds_arguments(path: Path) -> bool:
-    return path.suffix.lower() in _ARGUMENT_SUFFIXES
 
 
 def _locate(source: str | Path, kind: Kind, folder: Path) -> Path:
@@ -83,7 +136,7 @@ def _locate(source: str | Path, kind: Kind, folder: Path) -> Path:
     if name and os.path.exists(path):  # noqa: PTH110 (pathlib raises on a name that is too long)
         return path
     if name in preset_files(_OTHER[kind]):
-        raise InputError("", _wrong_kind(kind), name)
+        raise _WrongKindError("", _wrong_kind(kind), name)
     raise InputError("", f"no such file or {_NOUN[kind]} preset; {did_you_mean(path.stem, presets)}", name)
 
 
@@ -95,10 +148,10 @@ def _wrong_kind(kind: Kind) -> str:
 def _read_settings(path: Path, kind: Kind, derived: tuple[Path, ...]) -> Settings:
     """A file's settings over those of its base. `derived` are the files that led here."""
     with blaming(str(path)):
-        if _holds_arguments(path):
+        if is_megatron_file(path):
             require(kind == "workloads", "", _wrong_kind(kind))
-            return workload_from_args(read_text(path)).model_dump(exclude_unset=True)
-        settings = _checked_document(read_text(path), kind)
+            return workload_from_file(path).model_dump(exclude_unset=True)
+        settings = _checked_document(path, kind)
         settings = _with_topology_located(with_tables_read(settings, path.parent), path.parent)
         chain = (*derived, path)
         settings = _with_devices_read(settings, path.parent, chain)
@@ -125,13 +178,15 @@ def _with_devices_read(settings: Settings, folder: Path, chain: tuple[Path, ...]
     return settings | {"other_devices": list(map(read, others))} if isinstance(others, list) else settings
 
 
-def _checked_document(text: str, kind: Kind) -> Settings:
+def _checked_document(path: Path, kind: Kind) -> Settings:
+    text = read_text(path)
     if kind == "workloads" and re.match(r"\s*--[a-z]", text):
         raise InputError("", "holds Megatron arguments; give it a name that ends in .args")
     sections = " and ".join(f"{section}:" for section in _SECTIONS[kind])
-    document = parse_document(text, f"the sections {sections} or a base:")
+    document = parse_document(text, f"the sections {sections} or a base:", path.suffix.lower() == ".json")
+    document = translated(document, str(path))
     if document.keys() & _SECTIONS[_OTHER[kind]] and not document.keys() & _SECTIONS[kind]:
-        raise InputError("", _wrong_kind(kind))
+        raise _WrongKindError("", _wrong_kind(kind))
     return document
 
 
@@ -140,7 +195,7 @@ def _linked_file(key: str, name: object, kind: Kind, folder: Path, chain: tuple[
     try:
         path = _locate(str(name), kind, folder)
     except InputError as error:
-        raise InputError(key, str(error)) from None
+        raise type(error)(key, str(error)) from None
     if any(path.samefile(file) for file in chain):
         cycle = " -> ".join(file.name for file in (*chain, path))
         raise InputError(key, f"makes a cycle ({cycle}); remove one {key}")

@@ -1,5 +1,7 @@
 """A file's text, or the reason why it has none."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from clustersim.spec import limits
@@ -7,12 +9,20 @@ from clustersim.spec.errors import InputError
 
 
 def read_text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            content = file.read(limits.FILE_BYTES + 1)  # not the size on disk: a pipe has none
+    with reading(path), path.open("rb") as file:
+        content = file.read(limits.FILE_BYTES + 1)  # not the size on disk: a pipe has none
         if len(content) <= limits.FILE_BYTES:
             return content.decode("utf-8-sig")
-        problem = f"is larger than the limit of {limits.FILE_BYTES >> 20} MiB; is it the right file?"
+    problem = f"is larger than the limit of {limits.FILE_BYTES >> 20} MiB; is it the right file?"
+    raise InputError("", problem, str(path))
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turns a failure to read the file into an InputError."""
+    try:
+        yield
+        return
     except UnicodeDecodeError:
         problem = "is not UTF-8 text; save it as UTF-8"
     except IsADirectoryError:

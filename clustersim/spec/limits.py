@@ -1,6 +1,11 @@
 """Bounds on input, well above real use. Anything beyond one is refused before work starts."""
 
 FILE_BYTES = 16 * 2**20
+LOG_BYTES = 8 * 2**30
+SCRIPT_BYTES = 256 * 2**10
+SCRIPT_STEPS = 100_000  # statements and words followed, and 64 characters of what they expand to
+SCRIPT_DEPTH = 64
+SCRIPT_LAUNCHES = 16
 YAML_NODES = 2_000_000
 YAML_DEPTH = 32
 ARGUMENT_WORDS = 200_000

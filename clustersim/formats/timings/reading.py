@@ -4,13 +4,14 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from clustersim.formats.megatron.files import is_log
 from clustersim.formats.text import read_text
 from clustersim.formats.timings import nccl_tests, published
 from clustersim.formats.timings.collectives import collective_timing
 from clustersim.formats.timings.kernels import kernel_timing, unread_columns
 from clustersim.formats.timings.kinds import Timings
 from clustersim.formats.timings.records import read_records
-from clustersim.formats.timings.steps import Only, read_steps
+from clustersim.formats.timings.steps import Only, logged_step, read_steps
 from clustersim.spec.errors import blaming, require
 
 _STARTS_AS_JSON = re.compile(r"(?:\s*#.*\n)*\s*(?:\{|\[\s*\{)")
@@ -20,6 +21,9 @@ def read_timings(files: Iterable[str | Path], device: str | None = None, only: O
     """`device` picks among a CSV file's devices, and `only` among measured steps, as in {"set": "b200"}."""
     timings = Timings()
     for file in dict.fromkeys(map(str, files)):
+        if is_log(Path(file)):
+            timings.steps.append(logged_step(file, timings.warnings))
+            continue
         text = re.sub(r"\r\n?", "\n", read_text(Path(file)))
         with blaming(file):
             if nccl_tests.HEADER.search(text):

@@ -1,4 +1,4 @@
-"""Measured training steps, as a JSON object on each line."""
+"""Measured training steps, as a JSON object on each line or in a Megatron log."""
 
 import json
 import math
@@ -8,6 +8,7 @@ from typing import Any
 
 from clustersim.formats.loading import load_workload
 from clustersim.formats.megatron import workload_from_args
+from clustersim.formats.megatron.log import read_log
 from clustersim.formats.presets import preset_files
 from clustersim.formats.timings.kinds import Origin, StepTiming
 from clustersim.spec.errors import InputError, blaming, require
@@ -39,6 +40,17 @@ def read_steps(text: str, file: str, only: Only) -> list[StepTiming]:
         except InputError as error:
             raise InputError(f"line {number}", str(error), file) from None
     return timings
+
+
+def logged_step(file: str, warnings: list[str]) -> StepTiming:
+    log = read_log(Path(file))
+    if (seconds := log.step_time_s) is None:
+        raise InputError("", "has no iteration line after warm-up; give a log with two or more", file)
+    with blaming(file):
+        workload = log.workload()
+        Job(workload, log.gpus)
+    warnings += (f"{file}: {warning}" for warning in workload.warnings)
+    return StepTiming(workload, log.gpus, seconds, origin=Origin(file, log.line))
 
 
 def _object(line: str, number: int) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import count, product
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
@@ -54,6 +54,7 @@ def list_cases(
     vary: Varied,
     gpus: int | None,
     overrides: Mapping[str, object],
+    variables: Mapping[str, object] | None = None,
 ) -> list[Case]:
     _check(workloads, topologies, vary, gpus, overrides)
     set_in_workload, set_in_topology = split_overrides(overrides)
@@ -65,7 +66,8 @@ def list_cases(
         return _variants(overridden_topology, topologies or [default], set_in_topology, vary_topology)
 
     cases = []
-    for workload in _variants(overridden_workload, workloads, set_in_workload, vary_workload):
+    load = partial(overridden_workload, variables=variables, gpus=sizes[0])
+    for workload in _variants(load, workloads, set_in_workload, vary_workload):
         own = workload.spec.cluster.topology if isinstance(workload.spec, Workload) else None
         default = "" if topologies else own or DEFAULT_TOPOLOGY
         for topology, size in product(topologies_with_default(default), sizes):

@@ -21,6 +21,7 @@ def compare(
     vary: Varied | None = None,
     gpus: int | None = None,
     overrides: Mapping[str, object] | None = None,
+    variables: Mapping[str, object] | None = None,
     seed: int = 0,
     jobs: int | None = None,
     scheduler: str | None = None,
@@ -31,6 +32,7 @@ def compare(
     Workloads and topologies are loaded ones, presets' names or files; with no topology, a workload runs on
     its own. The keys of `overrides` and `vary` are a workload's, or a topology's after `topology.`; `gpus`
     can be varied too. The work is done by `jobs` processes, or by the Dask cluster at `scheduler`.
+    `variables` are for launch scripts, as in `load_workload`.
     Illegal combinations are listed in the answer, unless there is no other.
     """
     cases = list_cases(
@@ -39,6 +41,7 @@ def compare(
         vary or {},
         gpus,
         overrides or {},
+        variables,
     )
     with Workers(jobs, scheduler, calls=len(cases)) as workers:
         outcomes = workers.map(partial(_evaluate, seed=seed), cases, progress)

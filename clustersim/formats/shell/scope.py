@@ -1,0 +1,125 @@
+"""A script's variables as it goes along, and the bounds on how far it may go."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from itertools import takewhile
+
+from clustersim.formats.shell.unknowns import Unknown, Unknowns, marks
+from clustersim.spec import limits
+from clustersim.spec.errors import require
+
+Array = Mapping[str, str]  # by index. As in Bash, a plain variable is an array with the one index 0
+Variables = dict[str, Array]
+
+ARGUMENTS = "@"  # $1, $2 and so on are this array
+_CHARACTERS_PER_STEP = 64
+
+
+def array_of(values: list[str], first: int = 0) -> Array:
+    return {str(index): value for index, value in enumerate(values, first)}
+
+
+def _common_start(one: list[str], two: list[str]) -> list[str]:
+    return [first for first, _ in takewhile(lambda pair: pair[0] == pair[1], zip(one, two, strict=False))]
+
+
+class Scope:
+    def __init__(self, text: str, environment: Mapping[str, str], supplied: Mapping[str, str]) -> None:
+        self.unknowns = Unknowns()
+        self.line = 1
+        self.guesses = 0  # tests that took the user to pass nothing beyond what was supplied
+        self.used: set[str] = set()  # of the supplied variables
+        self._supplied: Variables = {name: {"0": value} for name, value in supplied.items()}
+        self.variables: Variables = {name: {"0": value} for name, value in environment.items()}
+        self.variables |= {name: value for name, value in self._supplied.items() if not name.isdigit()}
+        numbered = {name: value for name, value in supplied.items() if name.isdigit()}
+        self.variables[ARGUMENTS] = {name: numbered[name] for name in sorted(numbered, key=int)}
+        self._own = set(re.findall(r"\b(\w+)\+?=", text))
+        self._unset: set[str] = set()
+        self._steps = self._depth = 0
+
+    def read(self, name: str) -> Array | None:
+        if name.isdigit():
+            self.used.add(name)
+            arguments = self.variables.get(ARGUMENTS, {})
+            return {"0": arguments[name]} if name in arguments else None
+        value = self.variables.get(name)
+        if name == ARGUMENTS:
+            self.used.update(value or ())
+        elif value is self._supplied.get(name):
+            self.used.add(name)
+        return value
+
+    def write(self, name: str, value: Array) -> None:
+        text = " ".join(value.values())
+        self.spend(len(text))
+        if marks(text) and name in self._supplied:
+            value = self._supplied[name]
+        elif " " not in text:
+            self.unknowns.name(text, name)
+        self.variables[name] = value
+
+    def unknown(self, problem: str, variable: str = "") -> str:
+        return self.unknowns.mark(Unknown(self.line, problem, variable))
+
+    def following(self, *texts: str) -> str:
+        """The mark of a value that is computed from texts with unknowns in them."""
+        problem = "a value is computed from a command's output"
+        return self.unknowns.mark(Unknown(self.line, problem, causes=marks(*texts)))
+
+    def unset(self, name: str) -> str:
+        """A variable that the script sets elsewhere is its own, and among arguments stands for none."""
+        problem = f"${name} is an argument of the script" if name.isdigit() else f"${name} is not set"
+        mark = self.unknowns.mark(Unknown(self.line, problem, name, options=("",) * (name in self._own)))
+        self._unset.add(mark)
+        return mark
+
+    def is_unset(self, text: str) -> bool:
+        return text in self._unset
+
+    def merge(self, other: Variables, condition: str) -> None:
+        """Keep what is the same whichever way an unknown condition goes."""
+        self.spend(len(other))
+        for name in sorted(self.variables.keys() | other.keys()):
+            one, two = self.variables.get(name, {}), other.get(name, {})
+            if one == two:
+                continue
+            if one.keys() | two.keys() == {"0"}:
+                ours, theirs = (re.findall(r"\s+|\S+", each.get("0", "")) for each in (one, two))
+                self.write(name, {"0": "".join(self._either(name, condition, ours, theirs, joint=""))})
+            else:
+                values = self._either(name, condition, [*one.values()], [*two.values()], joint=" ")
+                self.write(name, array_of(values, first=int(name == ARGUMENTS)))
+
+    def _either(self, name: str, condition: str, one: list[str], two: list[str], joint: str) -> list[str]:
+        start = _common_start(one, two)
+        end = _common_start(one[len(start) :][::-1], two[len(start) :][::-1])[::-1]
+        options = tuple(joint.join(each[len(start) : len(each) - len(end)]) for each in (one, two))
+        line = self.unknowns[condition[0]].line
+        problem = f"${name} depends on a condition that only running the script would decide"
+        mark = self.unknowns.mark(Unknown(line, problem, name, condition, options))
+        is_among_words = not joint and any(len(each) > 1 for each in (one, two))
+        return [*start, f" {mark} " if is_among_words else mark, *end]
+
+    def spend(self, characters: int = 0) -> None:
+        self._steps += 1 + characters // _CHARACTERS_PER_STEP
+        require(
+            self._steps <= limits.SCRIPT_STEPS,
+            f"line {self.line}",
+            f"expands past the limit of {limits.SCRIPT_STEPS:,} steps; shorten its loops and values",
+        )
+
+    @contextmanager
+    def nested(self) -> Iterator[None]:
+        self.spend()
+        require(
+            self._depth < limits.SCRIPT_DEPTH,
+            f"line {self.line}",
+            f"is nested past the limit of {limits.SCRIPT_DEPTH} levels; does a function call itself?",
+        )
+        self._depth += 1
+        try:
+            yield
+        finally:
+            self._depth -= 1

@@ -1,0 +1,132 @@
+"""Megatron's logs as workloads and as measurements."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from clustersim.cli.app import app
+from clustersim.formats import load_workload, workload_from_args
+from clustersim.formats.megatron.catalogue import other_flags
+from clustersim.formats.megatron.dump import name_in_dump
+from clustersim.formats.megatron.log import read_log
+from clustersim.formats.megatron.mapping import MODELLED
+from clustersim.formats.timings.reading import read_timings
+from clustersim.spec import limits
+from clustersim.spec.errors import InputError
+
+LOG = Path(__file__).with_name("samples") / "train.log"
+TEXT = LOG.read_text()
+ORACLE = json.loads((Path(__file__).parents[2] / "oracles/flags.json").read_text())
+FLAGS = ORACLE["v0_14"] | ORACLE["added_at_head"]
+SMALL = {
+    "num_layers": 8,
+    "hidden_size": 1024,
+    "num_attention_heads": 8,
+    "seq_length": 2048,
+    "micro_batch_size": 1,
+    "vocab_size": 32000,
+}
+
+
+def dump(**values):
+    lines = (f"  {name} {'.' * (48 - len(name))} {value}" for name, value in sorted(values.items()))
+    return "\n".join(["----- arguments -----", *lines, "----- end of arguments -----\n"])
+
+
+def settings(workload):
+    return workload.model_dump(exclude={"name", "cluster"})
+
+
+def from_flags(flags):
+    return workload_from_args(
+        " ".join(f"--{k.replace('_', '-')} {v}" for k, v in SMALL.items()) + f" {flags}"
+    )
+
+
+def run(*arguments):
+    return CliRunner().invoke(app, ["run", *map(str, arguments)]).stdout
+
+
+def test_names_in_the_dump_are_megatrons():
+    flags = {*MODELLED, *(flag for flag, other in other_flags().items() if other.matters)} & FLAGS.keys()
+    assert {flag: name_in_dump(flag) for flag in flags} == {flag: FLAGS[flag]["dest"] for flag in flags}
+
+
+@pytest.mark.parametrize(
+    ("values", "flags"),
+    [
+        ({}, ""),
+        (
+            {"num_experts": 8, "moe_layer_freq": [0, 1] * 4, "add_bias_linear": False},
+            "--num-experts 8 --disable-bias-linear --moe-layer-freq '[0, 1, 0, 1, 0, 1, 0, 1]'",
+        ),
+        ({"multi_latent_attention": True, "kv_channels": 128}, "--multi-latent-attention"),
+        ({"bf16": True, "fp8": "hybrid", "window_size": (127, 0)}, "--bf16 --fp8-hybrid --window-size 127,0"),
+        (
+            {"pipeline_model_parallel_size": 2, "virtual_pipeline_model_parallel_size": 2},
+            "--pipeline-model-parallel-size 2 --num-layers-per-virtual-pipeline-stage 2",
+        ),
+        ({"checkpoint_activations": True, "checkpoint_num_layers": 1}, "--checkpoint-activations"),
+        ({"micro_batch_size": None, "batch_size": 4}, "--batch-size 4"),
+        ({"enable_cuda_graph": True}, "--enable-cuda-graph"),
+    ],
+)
+def test_a_dump_with_every_default_is_the_job_of_its_flags(write, values, flags):
+    defaults = {flag["dest"]: flag.get("default") for flag in FLAGS.values()}
+    logged = load_workload(write("job.log", dump(**defaults | SMALL | {"world_size": 8} | values)))
+    expected = from_flags(flags)
+    assert logged.warnings == tuple(each for each in expected.warnings if "repeated" not in each)
+    assert settings(logged) | {"warnings": ()} == settings(expected) | {"warnings": ()}
+
+
+def test_the_job_and_its_measurements_are_shown_together():
+    job = load_workload(LOG)
+    assert (job.cluster.gpus, job.model.vocab, job.model.bias, job.warnings) == (8, 32000, False, ())
+    measured = json.loads(run(LOG, "--json", "--gpus", 8))["measured"]
+    assert measured["step_time_s"] == pytest.approx(0.205)
+    assert [stage["peak_allocated_gib"] for stage in measured["stages"]] == [5, 4]
+    assert re.search(r"stage 1 peak +4.0 GiB", run(LOG))
+
+
+@pytest.mark.parametrize("change", [("--gpus", 16), ("--set", "parallel.tensor=1")])
+def test_a_changed_job_is_not_compared(change):
+    result = json.loads(run(LOG, "--json", *change))
+    assert "measured" not in result
+    assert any("changed the job" in warning for warning in result["warnings"])
+
+
+def test_memory_after_one_iteration_is_only_a_lower_bound(write):
+    assert "at least 5.0 GiB" in run(write("a.out", TEXT.replace("after 10", "after 1")))
+
+
+def test_each_restart_has_its_own_warm_up(write):
+    assert read_log(write("a.log", TEXT * 2)).step_times_s == (0.21, 0.2, 0.45, 0.19) * 2
+
+
+def test_of_different_jobs_the_last_that_trained_is_used(write):
+    other = TEXT.replace(". RMSNorm", ". LayerNorm")
+    job = load_workload(write("job.o123", TEXT + other + TEXT.partition("7:")[0]))
+    assert job.model.norm == "layernorm" and "different jobs" in job.warnings[0]
+
+
+def test_steps_of_a_batch_that_is_ramping_up_are_left_out(write):
+    assert read_log(write("a.log", TEXT.replace("size:    32", "size:    16", 3))).step_times_s == (
+        0.45,
+        0.19,
+    )
+
+
+def test_a_log_is_a_measured_step():
+    (step,) = read_timings([LOG]).steps
+    assert (step.gpus, step.seconds) == (8, pytest.approx(0.205))
+
+
+def test_logs_have_a_limit_of_their_own(write, monkeypatch):
+    monkeypatch.setattr(limits, "FILE_BYTES", 10)
+    assert read_timings([write("long.log", TEXT)]).steps
+    monkeypatch.setattr(limits, "LOG_BYTES", 10)
+    with pytest.raises(InputError, match="larger than the limit"):
+        load_workload(write("longer.log", TEXT))
