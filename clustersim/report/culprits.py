@@ -12,7 +12,7 @@ _PEER_GROUPS = {"tensor": "tp", "data": "dp"}
 
 def find_culprits(result: Result) -> list[int]:
     """The ranks behind a slowed link, then those that others waited for. Empty for an untroubled step."""
-    faults = result.internals.faults
+    faults = result.faults
     behind_links = [rank for each in (faults, *faults.windows) for rank in _behind_links(result, each)]
     named = [
         rank

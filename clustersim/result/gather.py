@@ -104,9 +104,7 @@ def gather_result(run: Run) -> Result:
         ),
         workload=workload,
         topology=topology,
-        internals=Internals(
-            plan, run.faults, every_rank, use, dict(zip(run.ranks, run.timelines, strict=True))
-        ),
+        internals=Internals(plan, every_rank, use, dict(zip(run.ranks, run.timelines, strict=True))),
     )
 
 

@@ -13,7 +13,6 @@ from clustersim.result.operators import Operators, tabulate_operators
 from clustersim.result.rank import RankResult
 from clustersim.spec.errors import require
 from clustersim.spec.faults import Faults
-from clustersim.spec.faults import Faults
 from clustersim.spec.topology import Topology
 from clustersim.spec.workload import Workload
 
@@ -54,7 +53,6 @@ class Internals:
     """For clustersim's own reports and studies. It may change in any release."""
 
     plan: Plan
-    faults: Faults
     ranks: Sequence[RankResult]
     network_use: NetworkUse
     timelines: dict[int, Timeline]  # of the ranks that were simulated

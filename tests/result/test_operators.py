@@ -55,10 +55,10 @@ def test_an_elementwise_row_is_held_against_memory_bandwidth():
     assert row.peak_fraction == pytest.approx(row.gb_per_s / 3350)
 
 
-def test_slices_of_an_overlapped_gemm_share_a_row():
+def test_an_overlapped_gemm_shows_as_its_last_slice_and_the_others():
     result = run(parallel__tensor=4, parallel__sequence=True, overlap__tensor=True, batch__total=1)
-    row = named(result.operators().kernels, "fc1")
-    assert (row.shape, row.calls) == ("1024x7168x4096", 2 * 4)
+    rows = {(row.shape, row.calls) for row in result.operators().kernels if row.name == "fc1"}
+    assert rows == {("3 x 1024x7168x4096", 2), ("1024x7168x4096", 2)}
 
 
 def test_a_gemm_that_is_quicker_than_the_host_is_launch_bound():
@@ -100,4 +100,5 @@ def test_a_large_gemm_wastes_next_to_nothing():
     ],
 )
 def test_a_bad_shape_is_told_what_is_wrong_with_it(kernel, cause):
-    assert cause in main_cause(H100, kernel, kernel_time(H100, kernel).seconds)
+    device = load_topology("dgx-h100", {"device.kernels.partial_wave_cost": 0.7}).device
+    assert cause in main_cause(device, kernel, kernel_time(device, kernel).seconds)

@@ -9,20 +9,30 @@ _PARTS = {"gemm": "GEMMs", "elementwise": "memory-bound kernels", "steps": "whol
 
 
 def fault_lines(result: Result) -> list[str]:
-    return list(name_faults(result.internals.faults))
+    return list(name_faults(result.faults))
 
 
 def fault_cost_lines(result: Result) -> list[str]:
     if not result.critical_path:
         return []
+    healthy = duration(result.healthy_step_time_s, digits=4)
     shares = result.critical_path[:_PATH_SHARES_NAMED]
     path = ", ".join(
         f"{each.time_s / result.step_time_s:.0%} rank {each.rank}'s {each.activity}" for each in shares
     )
     return [
-        f"the step takes {result.slowdown - 1:+.1%} against a healthy {duration(result.healthy_step_time_s, digits=4)}",
+        f"the step takes {result.slowdown - 1:+.1%} against a healthy {healthy}",
         f"critical path: {path}",
     ]
+
+
+def factor_lines(result: Result) -> list[str]:
+    faults = fault_lines(result)
+    return [line for line in result.assumptions if line not in faults]
+
+
+def trust_by_part(result: Result) -> dict[str, str]:
+    return {_PARTS.get(part, part): basis for part, basis in result.trust.items()}
 
 
 def basis_lines(result: Result, in_full: bool) -> list[str]:
