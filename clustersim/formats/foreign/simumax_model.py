@@ -8,11 +8,11 @@ from clustersim.spec import limits
 
 def read(file: Keys) -> Settings:
     layers, experts = file.count("layer_num", most=limits.LAYERS), file.whole("expert_num", 1)
-    model = {
+    model: Settings = {
         "layers": layers,
         "hidden": file.count("hidden_size"),
         "heads": file.count("head_num"),
-        "ffn_hidden": file.count("intermediate_size"),
+        "ffn_hidden": file.count("intermediate_size", file.values.get("moe_ffn_hidden_size")),
         "vocab": file.count("vocab_size"),
         "vocab_multiple": file.count("make_vocab_size_divisible_by", 128),
         "activation": "swiglu" if file.flag("use_swiglu") else "gelu",

@@ -19,7 +19,7 @@ _FLAT_ATTENTION = {"wide_head_rate": 1, "startup_keys": 0}
 def read(file: Keys) -> Settings:
     name, accelerator = str(file.get("sys_name", "GPU")), file.section("accelerator")
     warnings: list[str] = []
-    settings = {"device": _device(name, accelerator, warnings), "description": f"SimuMax's {name}"}
+    settings: Settings = {"device": _device(name, accelerator, warnings), "description": f"SimuMax's {name}"}
     settings = with_keys(settings, _links(file.section("networks"), file.count("num_per_node", 8)))
     if measured := measured_kernels(accelerator.section("op"), warnings):
         hardware = Topology.from_dict(settings).hardware("gemm")
@@ -39,7 +39,8 @@ def _doubt_b200_memory(settings: Settings) -> Settings:
 
 def _device(name: str, accelerator: Keys, warnings: list[str]) -> Settings:
     accelerator.ignore("backend")
-    accelerator.word("mode", ("roofline", "only_compute"), "roofline")
+    if accelerator.values.get("mode") == "roofline":  # as our kernels always are
+        accelerator.ignore("mode")
     ops, memory = accelerator.section("op"), accelerator.section("bandwidth").section("default")
     sms = next((count for chip, count in _SMS.items() if chip in name.lower()), None)
     if sms is None:

@@ -12,6 +12,7 @@ _Shape = tuple[Settings, float]  # a row of `device.measured`, and the FLOPs tha
 
 _DTYPES = ("bf16", "fp16", "fp32")
 _BACKWARD_FLOPS = 2.5
+_ROUND_TOKENS = 1024  # a microbatch is a multiple of this
 # How the call was made, not what it computes. Rows that differ only in these are merged.
 _OF_THE_CALL = ("dtype", "grad", "use_split_accumulator", "single_output", "qkv_contiguous")
 
@@ -56,7 +57,8 @@ def _gemm(dtype: str, shape: Keys) -> _Shape:
 
 def _grouped_gemm(dtype: str, shape: Keys) -> _Shape:
     """All three passes are labelled with the forward one's sizes and output type."""
-    groups, tokens, outputs, inputs = map(shape.count, ("ng", "m", "n", "k"))
+    groups, padded, outputs, inputs = map(shape.count, ("ng", "m", "n", "k"))
+    tokens = _before_rounding(padded, groups)
     out_dtype = shape.word("out_dtype", _DTYPES, "bf16")
     gradients = shape.word("main_grad_dtype", _DTYPES, "fp32")
     passes: dict[str, Settings] = {
@@ -66,7 +68,13 @@ def _grouped_gemm(dtype: str, shape: Keys) -> _Shape:
     }
     row = passes[shape.word("stage", passes)]
     row |= {"dtype": dtype, "accumulate": shape.flag("accumulate"), "batch": groups, "grouped": True}
-    return row, 2 * groups * tokens * outputs * inputs
+    return row, 2 * groups * padded * outputs * inputs
+
+
+def _before_rounding(tokens: int, groups: int) -> int:
+    """SimuMax rounds up what each rank sends an expert, and we round up the sum: its 616 is our 615."""
+    excess = tokens * groups % _ROUND_TOKENS
+    return tokens - excess // groups if excess < 0.005 * tokens * groups else tokens
 
 
 def _attention(backward: bool, shape: Keys) -> _Shape:
