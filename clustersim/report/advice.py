@@ -15,8 +15,10 @@ def advice_title(advice: Advice) -> str:
 
 def advice_scope(advice: Advice) -> str:
     tried = f"{counted(advice.simulated, 'change')} simulated"
-    if advice.suggestions:
+    if advice.suggestions and advice.result.fits:
         return f"The best of {tried}. Each was made alone, so gains do not add up."
+    if advice.suggestions:
+        return f"The fastest of {tried}. Throughput is against the step with enough memory."
     wanted = f"gains {NOTABLE_GAIN:.1%} and fits" if advice.result.fits else "makes it fit"
     return f"Of {tried}, none {wanted}. Try other layouts with clustersim search."
 
@@ -30,7 +32,7 @@ def suggestion_figures(suggestion: Suggestion) -> dict[str, str]:
 
 
 def megatron_words(suggestion: Suggestion) -> str:
-    edits = {"add": suggestion.megatron_add, "remove": suggestion.megatron_remove}
+    edits = {"set": suggestion.megatron_set, "remove": suggestion.megatron_remove}
     words = "; ".join(f"{verb} {flags}" for verb, flags in edits.items() if flags)
     return f"Megatron: {words}" if words else "Megatron cannot run this"
 

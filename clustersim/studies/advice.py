@@ -33,7 +33,7 @@ class Suggestion:
 
     change: str
     set_args: str  # to add to the command line, quoted for a shell
-    megatron_add: str | None
+    megatron_set: str | None
     megatron_remove: str | None
     step_time_s: float
     speedup: float  # the step as it is, over this one
@@ -69,7 +69,9 @@ def advise(result: Result, *, jobs: int | None = None, progress: Progress | None
 
     For a job that does not fit, they are changes that save memory, and those that make it fit are kept.
     """
-    trials = list(islice(_trials(result), _MOST_SIMULATED))
+    trials = list(
+        islice(_trials(result), _MOST_SIMULATED if result.fits else None)
+    )  # any of them may be the cure
     evaluate = partial(_evaluate, result.topology, result.gpus, result.faults, result.seed)
     with Workers(jobs, calls=len(trials)) as workers:
         outcomes = workers.map(evaluate, [trial.workload for trial in trials], progress)
@@ -83,17 +85,16 @@ def _trials(result: Result) -> Iterator[_Trial]:
     """The changes that are legal, and do something that no earlier one does."""
     workload, notable_s = result.workload, NOTABLE_GAIN * result.step_time_s
     worthwhile = (change for change in for_speed(result) if change.at_stake_s >= notable_s)
-    tried, idle = [workload], set(idle_settings(workload))
+    tried, idle = [workload.model_dump()], set(idle_settings(workload))
     for summary, settings, _ in worthwhile if result.fits else for_memory(result):
         try:
             trial = _applied(workload, summary, settings)
             Job(trial.workload, result.gpus)
         except InputError:
             continue
-        if trial.workload.model_dump() not in map(Workload.model_dump, tried) and idle.issuperset(
-            idle_settings(trial.workload)
-        ):
-            tried.append(trial.workload)
+        whole = trial.workload.model_dump()
+        if whole not in tried and idle.issuperset(idle_settings(trial.workload)):
+            tried.append(whole)
             yield trial
 
 
@@ -121,12 +122,12 @@ def _evaluate(
 
 
 def _suggest(result: Result, trial: _Trial, outcome: _Outcome) -> Suggestion:
-    add, remove = changed_flags(result.workload, trial.workload) or (None, None)
+    to_set, to_remove = changed_flags(result.workload, trial.workload) or (None, None)
     return Suggestion(
         change=trial.summary,
         set_args=" ".join(f"--set {shlex.quote(f'{key}={value}')}" for key, value in trial.settings.items()),
-        megatron_add=add,
-        megatron_remove=remove,
+        megatron_set=to_set,
+        megatron_remove=to_remove,
         step_time_s=outcome.step_time_s,
         speedup=result.step_time_s / outcome.step_time_s,
         required_gib=outcome.required_gib,

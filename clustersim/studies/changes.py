@@ -8,6 +8,7 @@ from typing import NamedTuple
 from clustersim.result.bottleneck import mean_split
 from clustersim.result.result import Result
 from clustersim.spec.stages import even_chunk_counts, split_layers
+from clustersim.spec.workload import Workload
 
 # Rough shares of a part of the step that a change can win back. They decide only what is worth simulating.
 _MOST, _SOME, _LITTLE = 0.8, 0.3, 0.03
@@ -37,8 +38,7 @@ def for_speed(result: Result) -> list[Change]:
 
 
 def for_memory(result: Result) -> Iterator[Change]:
-    """Those that usually cost the least time come first."""
-    workload = result.workload
+    workload, recompute = result.workload, result.workload.recompute
     zero, micro, tensor = workload.data_parallel.zero, workload.batch.micro, workload.parallel.tensor
     if tensor > 1:
         yield Change("Use sequence parallelism", {"parallel.sequence": True})
@@ -48,18 +48,21 @@ def for_memory(result: Result) -> Iterator[Change]:
     if micro > 2:
         yield Change("Halve the microbatch", _microbatch(result, micro // 2))
     yield Change("Fuse the loss", {"fusion.cross_entropy": "te"})
-    yield Change("Fuse attention", {"fusion.attention": "auto"})
+    if workload.fusion.attention == "unfused":
+        yield Change("Fuse attention", {"fusion.attention": "auto"})
+    if recompute.mode != "full":
+        already = recompute.modules if recompute.mode == "selective" else ()
+        modules = tuple(dict.fromkeys((*already, "moe" if workload.model.moe else "mlp")))
+        yield Change("Recompute the MLPs", {"recompute.mode": "selective", "recompute.modules": modules})
+        yield Change("Recompute half of the layers", _half_recomputed(workload))
     full: dict[str, object] = {"recompute.mode": "full", "recompute.method": "uniform", "recompute.layers": 1}
-    if workload.recompute.mode != "full":
-        modules = ("mlp", "moe")[workload.model.moe is not None]
-        yield Change("Recompute the MLPs", {"recompute.mode": "selective", "recompute.modules": (modules,)})
     yield Change("Recompute every layer", full)
+    yield Change("Recompute every layer, in the smallest microbatch", full | _microbatch(result, 1))
     if result.data_parallel > 1:
-        yield Change("Double tensor parallelism", {"parallel.tensor": 2 * tensor, "parallel.sequence": True})
+        yield Change("Double tensor parallelism", _tensor(result, 2 * tensor) | {"parallel.sequence": True})
         yield Change("Shard the weights too (ZeRO-3)", {"data_parallel.zero": 3})
-        yield Change("Recompute every layer, with ZeRO-3", {**full, "data_parallel.zero": 3})
-    else:
-        yield Change("Recompute every layer, in the smallest microbatch", full | _microbatch(result, 1))
+        everything = full | _microbatch(result, 1) | {"data_parallel.zero": 3}
+        yield Change("Recompute every layer, and shard the weights too", everything)
 
 
 def _for_compute(result: Result, compute: dict[str, float], host: float) -> Iterator[Change]:
@@ -76,9 +79,9 @@ def _for_compute(result: Result, compute: dict[str, float], host: float) -> Iter
     yield Change("Double the microbatch", larger, _LITTLE * compute["gemm"] + _MOST * host)
     yield Change("Recompute nothing", {"recompute.mode": "none"}, compute["recompute"])
     if workload.recompute.mode == "full" and workload.recompute.method == "uniform":
-        half = max(len(stage.layers) for stage in split_layers(workload)) // 2
-        block: dict[str, object] = {"recompute.method": "block", "recompute.layers": half}
-        yield Change("Recompute only half of the layers", block, compute["recompute"] / 2)
+        yield Change(
+            "Recompute only half of the layers", _half_recomputed(workload), compute["recompute"] / 2
+        )
 
 
 def _for_communication(result: Result, exposed: dict[str, float], host: float) -> Iterator[Change]:
@@ -87,8 +90,7 @@ def _for_communication(result: Result, exposed: dict[str, float], host: float) -
     beside: dict[str, object] = {"parallel.sequence": True, "overlap.tensor": True}
     yield Change("Overlap tensor-parallel communication", beside, tensor)
     yield Change("Use sequence parallelism", {"parallel.sequence": True}, _SOME * tensor)
-    if workload.batch.total:  # which otherwise grows with the replicas
-        yield Change("Halve tensor parallelism", {"parallel.tensor": workload.parallel.tensor // 2}, tensor)
+    yield Change("Halve tensor parallelism", _tensor(result, workload.parallel.tensor // 2), tensor)
 
     zero = workload.data_parallel.zero
     beside = {"data_parallel.overlap_grad_reduce": True, "data_parallel.overlap_param_gather": zero > 0}
@@ -151,7 +153,18 @@ def _balanced(result: Result) -> Iterator[Change]:
     yield Change("Balance the layers between stages", settings, busiest_s - max(busy))
 
 
+def _half_recomputed(workload: Workload) -> dict[str, object]:
+    half = max(len(stage.layers) for stage in split_layers(workload)) // 2
+    return {"recompute.mode": "full", "recompute.method": "block", "recompute.layers": half}
+
+
+# A global batch that is unset follows the microbatch and the replicas, so these two pin it.
+
+
+def _tensor(result: Result, size: int) -> dict[str, object]:
+    return {"parallel.tensor": size, "batch.total": result.global_batch}
+
+
 def _microbatch(result: Result, size: int) -> dict[str, object]:
-    """A global batch that is unset follows the microbatch, so it is pinned."""
     changed = size != result.workload.batch.micro
     return {"batch.micro": size, "batch.total": result.global_batch} if changed else {}

@@ -44,14 +44,14 @@ def workload_to_args(workload: Workload) -> str:
 
 
 def changed_flags(before: Workload, after: Workload) -> tuple[str, str] | None:
-    """The flags to add and those to remove, or None unless Megatron can run both."""
+    """The flags to set and those to remove, or None unless Megatron can run both."""
     try:
         old, new = (re.split(" (?=--)", workload_to_args(each)) for each in (before, after))
     except InputError:
         return None
-    return " ".join(flag for flag in new if flag not in old), " ".join(
-        flag for flag in old if flag not in new
-    )
+    kept = {flag.split()[0] for flag in new}
+    to_remove = (flag for flag in old if flag.split()[0] not in kept)
+    return " ".join(flag for flag in new if flag not in old), " ".join(to_remove)
 
 
 def _in_effect(workload: Workload) -> Settings:

@@ -4,7 +4,7 @@ import io
 from collections.abc import Iterator
 
 from clustersim.report import campaign as words
-from clustersim.report.html.page import Bar, Cells, Page, Picture, Section, Segment, Table, page_for
+from clustersim.report.html.page import Bar, Cells, Detailed, Page, Picture, Section, Segment, Table, page_for
 from clustersim.report.html.run_sections import trust
 from clustersim.report.plot.colours import BLUE, ORANGE
 from clustersim.report.wording import job_title
@@ -13,7 +13,6 @@ from clustersim.studies.campaign.outcome import CampaignResult
 
 @page_for.register
 def _campaign_page(result: CampaignResult) -> Page:
-    answers = words.answers(result)
     outcome = (
         f"{words.goodput_with_margin(result)} goodput: "
         f"{words.token_count(result.tokens)} tokens in {words.span(result.duration_s)}"
@@ -23,12 +22,11 @@ def _campaign_page(result: CampaignResult) -> Page:
         title=job_title(result.healthy),
         verdict=alarms[0] if alarms else outcome,
         tone="bad" if alarms else "good",
-        reasons=[
-            *alarms[1:],
-            *(f"{name}: {' '.join(answer)}." for name, answer in answers.items() if answer[1]),
-        ],
+        reasons=alarms[1:],
         about=words.job_lines(result),
-        figures={name: answer for name, (answer, _) in answers.items()},
+        figures={
+            name: Detailed(answer, remark=detail) for name, (answer, detail) in words.answers(result).items()
+        },
         overview=[_time_spent(result)],
         in_full=_sections(result),
         warnings=result.warnings,

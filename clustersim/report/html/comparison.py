@@ -33,7 +33,9 @@ def _best(rows: Sequence[Row]) -> str:
 
 
 def _sections(comparison: Comparison) -> Iterator[Section]:
-    for rows in comparison.by_workload().values():
+    groups = comparison.by_workload()
+    for rows in groups.values():
+        heading = columns.title(rows) if len(groups) > 1 else "Side by side"
         labels = {"Case": columns.labels(rows)}
         tones: list[Tone] = [
             "bad" if not row.fits else "good" if row.over_best == 1 else "plain" for row in rows
@@ -46,9 +48,7 @@ def _sections(comparison: Comparison) -> Iterator[Section]:
             caption="Where the time went",
             legend=dict(columns.PARTS[part] for part in columns.seconds_by_part(rows)),
         )
-        yield Section(
-            columns.title(rows), [figures, times], "Over best is time per token, over the fastest's."
-        )
+        yield Section(heading, [figures, times], "Over best is time per token, over the fastest's.")
     if comparison.rejected:
         yield Section(
             "Not legal", [Notes([f"{each.combination}: {each.reason}" for each in comparison.rejected])]

@@ -77,7 +77,7 @@ class Page:
     tone: Tone = "plain"
     reasons: Sequence[str] = ()
     about: Sequence[str] = ()
-    figures: Mapping[str, str] = field(default_factory=dict)
+    figures: Mapping[str, str | Detailed] = field(default_factory=dict)
     overview: Iterable[Section] = ()
     in_full: Iterable[Section] = ()
     warnings: Sequence[str] = ()

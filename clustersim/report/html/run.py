@@ -43,8 +43,9 @@ def _run_page(result: Result) -> Page:
 def _advised_page(advice: Advice) -> Page:
     page, section = _run_page(advice.result), _advice(advice)
     best = [
-        f"Best change found: {each.change} ({suggestion_figures(each)['Throughput']} throughput)."
+        f"Best change found: {each.change[0].lower()}{each.change[1:]}, for {gain} throughput."
         for each in advice.suggestions[:1]
+        for gain in [suggestion_figures(each)["Throughput"]]
     ]
     in_full = _sections(advice.result, section)
     return replace(page, reasons=[*page.reasons, *best], overview=[section], in_full=in_full)

@@ -1,0 +1,34 @@
+import json
+from pathlib import Path
+
+import pytest
+
+COMMANDS = ["run small.yaml", "compare small.yaml", "campaign small.yaml --days 1 --runs 2"]
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_a_report_is_written_beside_the_usual_output(cli, command):
+    assert "schema_version" in json.loads(cli(f"{command} --jobs 1 --json --report page.html").stdout)
+    assert "<h1>small on " in Path("page.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_a_bad_name_for_the_report_is_refused(cli, command):
+    done = cli(f"{command} --report page.pdf")
+    assert done.exit_code == 2 and "--report" in done.stderr and "must end in .html" in done.stderr
+
+
+def test_advice_is_the_same_in_the_terminal_and_in_json(cli):
+    best = json.loads(cli("run small.yaml --advice --jobs 1 --json").stdout)["advice"][0]
+    assert best["change"] in cli("run small.yaml --advice --jobs 1").stdout
+    after = json.loads(cli(f"run small.yaml {best['set_args']} --json").stdout)
+    assert after["step_time_s"] == best["step_time_s"] and "advice" not in after
+
+
+def test_when_nothing_helps_it_says_so(cli):
+    done = cli("run small.yaml --advice --jobs 1 --set topology.device.memory=1GiB")
+    assert "none makes it fit" in done.stdout
+
+
+def test_jobs_without_advice_is_refused(cli):
+    assert "--advice" in cli("run small.yaml --jobs 2").stderr

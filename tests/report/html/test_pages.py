@@ -1,0 +1,95 @@
+import subprocess
+import sys
+from html.parser import HTMLParser
+
+import pytest
+
+import clustersim
+from tests.report.html.names import hostile
+from tests.report.jobs import simulate_small
+
+
+class Parsed(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.attributes, self.texts, self.headings, self.tags = [], [], [], []
+        self.feed(html)
+        self.text = "\n".join(self.texts)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.attributes += attributes
+
+    def handle_data(self, data):
+        if data.strip() and self.tags[-1] not in ("script", "style", "title"):
+            self.texts.append(data.strip())
+            self.headings += [data] * (self.tags[-1] == "h2" and len(self.headings) < self.tags.count("h2"))
+
+
+@pytest.fixture
+def page(written):
+    return lambda answer: Parsed(written(answer).read_text(encoding="utf-8"))
+
+
+def test_names_never_become_markup(answer, page):
+    for parsed in page(answer), Parsed(answer._repr_html_()):
+        assert ("class", "injected") not in parsed.attributes
+
+
+@pytest.mark.parametrize(
+    ("study", "named"),
+    [
+        ("advise", ["workload", "topology", "device", "switch", "tier", "warning"]),
+        ("compare", ["workload", "topology", "warning"]),
+        ("campaign", ["workload", "topology", "component"]),
+    ],
+)
+def test_names_are_shown_as_they_were_written(answers, page, study, named):
+    text = page(answers[study]).text
+    assert [what for what in named if hostile(what) not in text] == []
+
+
+def test_a_page_refers_to_nothing_outside_itself(answer, written):
+    html = written(answer).read_text(encoding="utf-8")
+    targets = [value for name, value in Parsed(html).attributes if name in ("src", "href")]
+    assert all(target.startswith(("#", "data:")) for target in targets)
+    assert [mark for mark in ("://", "url(", "@import") if mark in html] == []
+
+
+def test_a_runs_sections_come_in_order(answers, page):
+    first, rest = (
+        ["Timeline", "Where the time went"],
+        ["Memory", "Link use", "Costliest operators", "How far to trust it"],
+    )
+    assert page(simulate_small()).headings == first + rest
+    assert page(answers["advise"]).headings == [*first, "What would help", "Faults and stragglers", *rest]
+
+
+def test_the_verdict_follows_the_title(page):
+    too_large = simulate_small(model={"hidden": 32768, "heads": 256})
+    assert page(too_large).texts[1].startswith("Does not fit: stage")
+    assert page(simulate_small()).texts[1].startswith("Fits with")
+
+
+def test_a_name_that_cannot_be_encoded_is_spelled_out(answers, page):
+    collective = answers["time_collective"]
+    renamed = type(collective)(**vars(collective) | {"warnings": ("集群 \udcff",)})
+    assert "集群 \\udcff" in page(renamed).text
+
+
+def test_a_notebook_gets_a_line_and_a_table_without_scripts(answer):
+    assert repr(answer).startswith(f"<{type(answer).__name__} ")
+    assert repr(answer).isprintable() and len(repr(answer)) < 500
+    tags = Parsed(answer._repr_html_()).tags
+    assert "table" in tags and not {"script", "body"} & set(tags)
+
+
+def test_what_is_not_an_answer_is_refused_and_leaves_no_file(tmp_path):
+    with pytest.raises(clustersim.InputError, match="a Faults has no report"):
+        clustersim.write_report(clustersim.Faults(), tmp_path / "page.html")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_starting_up_imports_no_templates():
+    code = "import sys, clustersim.cli; sys.exit('jinja2' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
