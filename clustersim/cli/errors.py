@@ -4,17 +4,18 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import typer
 
 from clustersim.engine.streams import DeadlockError
 from clustersim.formats import flag_for
+from clustersim.formats.megatron.files import is_megatron_file
 from clustersim.report.wording import printable
 from clustersim.spec.errors import InputError
 
 BAD_INPUT = 2
 
-_ARGUMENT_SUFFIXES = (".args", ".txt")
 _OPTION_FOR_KEY = {
     "gpus": "--gpus",
     "seed": "--seed",
@@ -53,6 +54,6 @@ def in_users_terms(workload: str) -> Iterator[None]:
         error.source = error.source or workload
         if option := _OPTION_FOR_KEY.get(error.key):
             error.problem += f" ({option})"
-        elif workload.lower().endswith(_ARGUMENT_SUFFIXES) and (flag := flag_for(error.key)):
+        elif (flag := flag_for(error.key)) and is_megatron_file(Path(workload)):
             error.problem += f" (Megatron's {flag})"
         raise

@@ -87,4 +87,4 @@ def _lines(path: Path) -> Iterator[str]:
         for line in iter(partial(file.readline, _LONGEST_LINE), ""):
             size += len(line)  # a pipe has no size on disk
             require(size <= limits.LOG_BYTES, "", too_large)
-            yield _COLOUR.sub("", line) if "\x1b" in line else line
+            yield _COLOUR.sub("", line).replace("\N{NO-BREAK SPACE}", " ")

@@ -57,10 +57,7 @@ class Statements:
             case "command":
                 return self._command(node)
             case "redirected_statement" if body := node.child_by_field_name("body"):
-                if body.type != "command":
-                    return self.run(body)
-                # In `a > log --flag`, the grammar takes the flag for a second destination.
-                return self._command(body, *(w for r in parts(node)[1:] for w in _destinations(r)[1:]))
+                return self.run(body)
             case "negated_command":
                 return negated(self.run(*parts(node)))
             case "test_command":
@@ -91,9 +88,9 @@ class Statements:
                 self.functions[field(node, "name")] = node.children_by_field_name("body")[0]
         return True
 
-    def _command(self, node: Node, *more: Node) -> Truth:
-        written = [*node.children_by_field_name("name"), *node.children_by_field_name("argument"), *more]
-        words = self.expander.words(written)
+    def _command(self, node: Node) -> Truth:
+        written = [*node.children_by_field_name("name"), *node.children_by_field_name("argument")]
+        words = self.expander.words(written + _after_redirects(node))
         own = [each for each in parts(node) if each.type == "variable_assignment"]  # as in A=1 command
         before = {field(each, "name"): self._scope.variables.get(field(each, "name")) for each in own}
         self.run(*own)
@@ -192,5 +189,12 @@ class Statements:
         return values[-1] if isinstance(values[-1], str) else values[-1] != 0
 
 
-def _destinations(redirect: Node) -> list[Node]:
-    return redirect.children_by_field_name("destination")
+def _after_redirects(command: Node) -> list[Node]:
+    """In `a > log --flag`, the grammar takes the flag for a second destination."""
+    node = command
+    while node.parent is not None and node.parent.end_byte == command.end_byte:
+        node = node.parent
+    if node.parent is None or node.parent.type != "redirected_statement":
+        return []
+    redirects = node.parent.children_by_field_name("redirect")
+    return [word for each in redirects for word in each.children_by_field_name("destination")[1:]]

@@ -13,11 +13,13 @@ _BASH = Language(tree_sitter_bash.language())
 _OPAQUE = ("command_substitution", "expansion", "heredoc_body")
 # The way to comment among continued lines. The grammar takes its closing backtick for part of the comment.
 _INLINE_COMMENT = re.compile(r"(?<=\s)`[ ]?#[^`\n]*+`")
+# The grammar splits a word such as ${A}_b-$C.log at its last variable, unless that has braces too.
+_BARE_VARIABLE = re.compile(r"(?<!\$)\$([A-Za-z_][A-Za-z0-9_]*|[0-9])")
 
 
 def parse(text: str, line: int | None = None) -> Node:
     """`line` takes the blame for text that a script made up, as for `eval`."""
-    text = _INLINE_COMMENT.sub("", text)
+    text = _BARE_VARIABLE.sub(r"${\1}", _INLINE_COMMENT.sub("", text))
     source = f"{text}\n\n".encode(errors="replace")  # the last line may end in a backslash
     require(
         len(source) <= limits.SCRIPT_BYTES,

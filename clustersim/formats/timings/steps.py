@@ -8,7 +8,6 @@ from typing import Any
 
 from clustersim.formats.loading import load_workload
 from clustersim.formats.megatron import workload_from_args
-from clustersim.formats.megatron.log import read_log
 from clustersim.formats.presets import preset_files
 from clustersim.formats.timings.kinds import Origin, StepTiming
 from clustersim.spec.errors import InputError, blaming, require
@@ -43,6 +42,8 @@ def read_steps(text: str, file: str, only: Only) -> list[StepTiming]:
 
 
 def logged_step(file: str, warnings: list[str]) -> StepTiming:
+    from clustersim.formats.megatron.log import read_log  # every command imports this module
+
     log = read_log(Path(file))
     if (seconds := log.step_time_s) is None:
         raise InputError("", "has no iteration line after warm-up; give a log with two or more", file)

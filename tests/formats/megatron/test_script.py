@@ -74,6 +74,7 @@ def test_sbatch_lines_size_a_job_launched_through_a_shell():
         "if [ $# -lt 2 ]; then exit 1; fi; X=6",
         "set -- --x 6; while [[ $# -gt 0 ]]; do case $1 in --x) X=$2; shift 2;; *) shift;; esac; done",
         "N=X; eval $N=6",
+        "A=1; B=(a/${A}_x-$A.b $A/$A-$A.c); X=$((3*${#B[@]}))",
     ],
 )
 def test_values_are_those_that_bash_gives(load, code):
@@ -101,6 +102,10 @@ def test_values_are_those_that_bash_gives(load, code):
 )
 def test_the_launcher_gives_the_gpus(load, launch, gpus):
     assert load(launch).cluster.gpus == gpus
+
+
+def test_flags_may_follow_a_redirection(load):
+    assert load("cd a && python JOB > log 2>&1 --global-batch-size 6").batch.total == 6
 
 
 def test_each_unknown_that_matters_is_named_and_can_be_supplied(load, monkeypatch):
