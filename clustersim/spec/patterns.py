@@ -2,6 +2,8 @@
 
 import ast
 import re
+from collections.abc import Sequence
+from itertools import groupby
 
 from clustersim.spec import limits
 from clustersim.spec.errors import InputError, require
@@ -32,6 +34,13 @@ def expand_layout(layout: str) -> list[str]:
         expanded += letters * times
         position = term.end()
     return expanded.split("|")
+
+
+def spell_layout(sizes: Sequence[int], mtp_layers: int) -> str:
+    """The layout of two or more stages with these numbers of layers."""
+    runs = [("t" * size + "|", len(list(run))) for size, run in groupby(sizes[1:-1])]
+    inner = "".join(stage if count == 1 else f"({stage})*{count}" for stage, count in runs)
+    return f"E{'t' * sizes[0]}|{inner}{'t' * sizes[-1]}{'m' * mtp_layers}L"
 
 
 def expand_layer_pattern(pattern: str, layers: int, key: str) -> tuple[bool, ...] | int:

@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import groupby
 from typing import NamedTuple
 
 from clustersim.result.bottleneck import mean_split
 from clustersim.result.result import Result
+from clustersim.spec.patterns import spell_layout
 from clustersim.spec.stages import even_chunk_counts, split_layers
 from clustersim.spec.workload import Workload
 
@@ -142,11 +142,8 @@ def _balanced(result: Result) -> Iterator[Change]:
         layers[min(range(taker, len(stages), ranks), key=layers.__getitem__)] += 1
         busy[giver], busy[taker] = busy[giver] - layer_s, busy[taker] + layer_s
 
-    words = ["t" * count + "m" * len(stage.mtp_layers) for count, stage in zip(layers, stages, strict=True)]
-    runs = ((word, len(list(alike))) for word, alike in groupby(words[:-1]))
-    leading = "".join(f"({word}|)*{times}" if times > 1 else f"{word}|" for word, times in runs)
     settings: dict[str, object] = {
-        "pipeline.layout": f"E{leading}{words[-1]}L",
+        "pipeline.layout": spell_layout(layers, result.workload.model.mtp_layers),
         **dict.fromkeys(("pipeline.first_rank_layers", "pipeline.last_rank_layers")),
         **dict.fromkeys(("pipeline.embedding_as_layer", "pipeline.loss_as_layer"), False),
     }

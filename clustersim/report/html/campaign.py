@@ -17,6 +17,10 @@ def _campaign_page(result: CampaignResult) -> Page:
         f"{words.goodput_with_margin(result)} goodput: "
         f"{words.token_count(result.tokens)} tokens in {words.span(result.duration_s)}"
     )
+    figures = {
+        name: Detailed(answer, remark=detail) for name, (answer, detail) in words.answers(result).items()
+    }
+    figures["Failures"] = Detailed(figures["Failures"].text)  # their components have a section
     alarms = [f"{verdict.capitalize()}: {reason}" for verdict, reason in words.alarms(result).items()]
     return Page(
         title=job_title(result.healthy),
@@ -24,9 +28,7 @@ def _campaign_page(result: CampaignResult) -> Page:
         tone="bad" if alarms else "good",
         reasons=alarms[1:],
         about=words.job_lines(result),
-        figures={
-            name: Detailed(answer, remark=detail) for name, (answer, detail) in words.answers(result).items()
-        },
+        figures=figures,
         overview=[_time_spent(result)],
         in_full=_sections(result),
         warnings=result.warnings,

@@ -6,6 +6,7 @@ from dataclasses import replace
 from clustersim.report.advice import advice_scope, advice_title, megatron_words, suggestion_figures
 from clustersim.report.html import run_sections as sections
 from clustersim.report.html.page import Cells, Detailed, Page, Section, Table, page_for
+from clustersim.report.summary.basis import fault_cost_lines
 from clustersim.report.summary.page import headline_figures, job_lines
 from clustersim.report.wording import duration, job_title, shortfall
 from clustersim.result.bottleneck import find_bottleneck
@@ -17,9 +18,7 @@ from clustersim.studies.advice import Advice
 def _run_page(result: Result) -> Page:
     step, bottleneck = duration(result.step_time_s, digits=4), find_bottleneck(result)
     reasons = [f"Bottleneck: {bottleneck.text} ({bottleneck.seconds / result.step_time_s:.0%} of the step)."]
-    if result.critical_path:
-        healthy = duration(result.healthy_step_time_s, digits=4)
-        reasons.append(f"Without its faults the step takes {healthy}; they add {result.slowdown - 1:.1%}.")
+    reasons += [f"With its faults, {line}." for line in fault_cost_lines(result)[:1]]
     if result.fits:
         spare = min(stage.capacity_gib - stage.required_gib for stage in result.stages)
         verdict = f"Fits with {spare:,.1f} GiB to spare, and takes {step} a step at {result.mfu:.1%} MFU"
@@ -42,8 +41,9 @@ def _run_page(result: Result) -> Page:
 @page_for.register
 def _advised_page(advice: Advice) -> Page:
     page, section = _run_page(advice.result), _advice(advice)
+    aim = "Best change found" if advice.result.fits else "To make it fit"
     best = [
-        f"Best change found: {each.change[0].lower()}{each.change[1:]}, for {gain} throughput."
+        f"{aim}: {each.change[0].lower()}{each.change[1:]}, for {gain} throughput."
         for each in advice.suggestions[:1]
         for gain in [suggestion_figures(each)["Throughput"]]
     ]
