@@ -60,8 +60,8 @@ def _qwen_experts(config: Keys) -> Settings:
         "use_sliding_window",
         "is not modelled in Qwen's MoE models; set it to false, and use model.sliding_window",
     )
-    step, dense = config.count("decoder_sparse_step", 1), set(map(str, config.items("mlp_only_layers")))
-    sparse = ((layer + 1) % step == 0 and str(layer) not in dense for layer in _layers(config))
+    step, dense = config.count("decoder_sparse_step", 1), config.wholes("mlp_only_layers")
+    sparse = ((layer + 1) % step == 0 and layer not in dense for layer in _layers(config))
     experts = "num_local_experts" if "num_local_experts" in config.values else "num_experts"
     width = config.count("moe_intermediate_size")
     return _router(config, experts) | {"ffn_hidden": width, "layers": layer_pattern(sparse)}

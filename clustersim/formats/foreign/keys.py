@@ -69,6 +69,9 @@ class Keys:
         require(isinstance(items, list), self.prefix + key, "must be a list, in square brackets")
         return items
 
+    def wholes(self, key: str) -> set[int]:
+        return {Keys({key: item}, prefix=self.prefix).whole(key) for item in self.items(key)}
+
     def section(self, key: str) -> "Keys":
         """A missing section is empty."""
         values = self.get(key, {})

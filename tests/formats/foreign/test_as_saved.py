@@ -35,6 +35,7 @@ SAVED = {
     "windows and tabs": lambda text: json.dumps(json.loads(text), indent="\t").replace("\n", "\r\n"),
     "quoted": lambda text: re.sub(r": ([\d.]+|true|false)", r': "\1"', text),
     "exponents": lambda text: re.sub(r": (\d+)\b(?!\.)", r": \1e0", text),
+    "points": lambda text: re.sub(r"(: |\[)(\d+)\b(?!\.)", r"\1\2.0", text),
     "separators": lambda text: re.sub(r": (\d+)(\d{3})\b", r': "\1_\2"', text),
     "dtype": lambda text: text.replace('"bf16"', '"BFloat16"'),
 }
