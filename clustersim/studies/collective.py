@@ -87,7 +87,7 @@ def time_collective(
         seconds = algorithm.seconds(slowest_link[pattern])
         rate = size / seconds / 1e9 if seconds else 0.0
         rows.append(CollectiveRow(size, seconds, rate, rate * bus_factor(op, gpus), algorithm.name))
-    warnings = (*routing_warnings(network), *_idle_settings(topology, rows))
+    warnings = (*topology.warnings, *routing_warnings(network), *_idle_settings(topology, rows))
     return CollectiveResult(op, topology.name, gpus, tuple(rows), warnings)
 
 
