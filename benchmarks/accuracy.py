@@ -36,7 +36,7 @@ PEERS = {"SimuMax": "simumax_step_time_s", "Calculon": "calculon_step_time_s"}
 class Fit(NamedTuple):
     """How a preset was fitted to whole steps: on which runs, and from which values of which parameters."""
 
-    only: dict[str, str]
+    only: dict[str, str | list[str]]
     start: dict[str, float]
 
 
@@ -52,9 +52,9 @@ FITS = {
             f"{_HOST}.library_call": 1e-4,
         },
     ),
-    "dgx-a100": Fit({"model": "gpt-22b,gpt-175b"}, {f"{_KERNELS}.sustained_share": 0.88, **_MEMORY}),
+    "dgx-a100": Fit({"model": ["gpt-22b", "gpt-175b"]}, {f"{_KERNELS}.sustained_share": 0.88, **_MEMORY}),
     "dgx-h100": Fit(
-        {"set": "h100", "gpus": "32,256,1024"},
+        {"set": "h100", "gpus": ["32", "256", "1024"]},
         {f"{_KERNELS}.sustained_share": 0.82, f"{_KERNELS}.fp8_efficiency": 0.88},
     ),
 }
