@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint scenarios
 
 demo: .venv/installed
 	mkdir -p out
@@ -9,6 +9,9 @@ demo: .venv/installed
 
 test: .venv/installed
 	$(BIN)/pytest -q
+
+scenarios: .venv/installed
+	set -e; for script in $(filter-out %/page.py,$(wildcard scenarios/*.py)); do $(BIN)/python $$script; done
 
 lint: .venv/installed
 	$(BIN)/ruff check .
