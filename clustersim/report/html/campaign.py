@@ -1,10 +1,10 @@
 """The page of a campaign."""
 
-import io
 from collections.abc import Iterator
 
 from clustersim.report import campaign as words
-from clustersim.report.html.page import Bar, Cells, Detailed, Page, Picture, Section, Segment, Table, page_for
+from clustersim.report.html.page import Bar, Cells, Detailed, Page, Section, Segment, Table, page_for
+from clustersim.report.html.picture import picture_of
 from clustersim.report.html.run_sections import trust
 from clustersim.report.plot.colours import BLUE, ORANGE
 from clustersim.report.wording import job_title
@@ -37,11 +37,8 @@ def _campaign_page(result: CampaignResult) -> Page:
 
 def _sections(result: CampaignResult) -> Iterator[Section]:
     from clustersim.report.plot.campaign import draw_curves
-    from clustersim.report.plot.saving import save_figure
 
-    svg = io.BytesIO()
-    save_figure(lambda: draw_curves(result), svg, "svg")
-    picture = Picture(svg.getvalue(), "Tokens kept by each day, and goodput against checkpoint interval")
+    picture = picture_of(lambda: draw_curves(result), "Tokens kept by each day, and goodput by interval")
     yield Section("Progress and checkpoint interval", [picture])
     yield _time_spent(result)
     if result.failures:

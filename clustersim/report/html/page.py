@@ -50,6 +50,11 @@ class Notes:
 
 
 @dataclass(frozen=True)
+class Code:
+    text: str
+
+
+@dataclass(frozen=True)
 class Picture:
     svg: bytes
     description: str
@@ -64,7 +69,7 @@ class Timeline:
 @dataclass(frozen=True)
 class Section:
     title: str
-    blocks: Sequence[Table | Notes | Picture | Timeline]
+    blocks: Sequence[Table | Notes | Code | Picture | Timeline]
     remark: str = ""
 
 
