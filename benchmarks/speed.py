@@ -43,6 +43,8 @@ CASES = {
         f"compare deepseek-v3.args --gpus 2048 --topology {' --topology '.join(FABRICS)}", 15, 1024
     ),
     "campaign": Case("campaign 405b.args --topology dgx-b200 --gpus 16384 --days 54 --runs 200", 10, 1024),
+    "search": Case("search 70b.args --topology dgx-b200 --gpus 1024 --jobs 1", 13, 1024),
+    "search-moe": Case("search deepseek-v3.args --topology dgx-b200 --gpus 2048 --jobs 1", 60, 1024),
 }
 
 

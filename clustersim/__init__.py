@@ -4,7 +4,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from clustersim.formats import list_presets, load_faults, load_topology, load_workload, show_preset
-from clustersim.formats.conversion import convert
 from clustersim.report.calibration import write_topology
 from clustersim.report.html import make_displayable, write_report
 from clustersim.report.plot import draw_timeline, plot_result, plot_topology
@@ -21,12 +20,15 @@ from clustersim.studies.measure import measure
 
 if TYPE_CHECKING:
     from clustersim.formats.campaign import load_campaign
+    from clustersim.formats.conversion import convert
     from clustersim.report.campaign import plot_campaign
     from clustersim.report.comparison import plot_comparison
+    from clustersim.report.search import plot_search
     from clustersim.studies.advice import advise
     from clustersim.studies.campaign.campaign import campaign
     from clustersim.studies.comparison.compare import compare
     from clustersim.studies.diagnosis.diagnose import diagnose
+    from clustersim.studies.search.search import search
     from clustersim.studies.sensitivity import sensitivity
 
 # Imported when first used, so that other commands start no slower for them.
@@ -34,10 +36,13 @@ _MODULE_OF = {
     "advise": "clustersim.studies.advice",
     "campaign": "clustersim.studies.campaign.campaign",
     "compare": "clustersim.studies.comparison.compare",
+    "convert": "clustersim.formats.conversion",
     "diagnose": "clustersim.studies.diagnosis.diagnose",
     "load_campaign": "clustersim.formats.campaign",
     "plot_campaign": "clustersim.report.campaign",
     "plot_comparison": "clustersim.report.comparison",
+    "plot_search": "clustersim.report.search",
+    "search": "clustersim.studies.search.search",
     "sensitivity": "clustersim.studies.sensitivity",
 }
 
@@ -76,7 +81,9 @@ __all__ = [
     "plot_campaign",
     "plot_comparison",
     "plot_result",
+    "plot_search",
     "plot_topology",
+    "search",
     "sensitivity",
     "show_preset",
     "simulate",

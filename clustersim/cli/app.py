@@ -12,10 +12,12 @@ from clustersim.cli.campaign import campaign
 from clustersim.cli.collective import collective
 from clustersim.cli.command import Command
 from clustersim.cli.compare import compare
+from clustersim.cli.convert import convert
 from clustersim.cli.diagnose import diagnose
 from clustersim.cli.list import list_
 from clustersim.cli.measure import measure
 from clustersim.cli.run import run
+from clustersim.cli.search import search
 from clustersim.cli.sensitivity import sensitivity
 from clustersim.cli.show import show
 
@@ -30,11 +32,13 @@ app = typer.Typer(
 app.command("run", cls=Command)(run)
 app.command("collective", cls=Command)(collective)
 app.command("compare", cls=Command)(compare)
+app.command("search", cls=Command)(search)
 app.command("sensitivity", cls=Command)(sensitivity)
 app.command("diagnose", cls=Command)(diagnose)
 app.command("campaign", cls=Command)(campaign)
 app.command("measure", cls=Command)(measure)
 app.command("calibrate", cls=Command)(calibrate)
+app.command("convert", cls=Command)(convert)
 app.command("list", cls=Command)(list_)
 app.command("show", cls=Command)(show)
 

@@ -24,6 +24,9 @@ Vary = Annotated[
     list[str] | None,
     Option("--vary", metavar="KEY=V1,V2,...", help="Try each value of a --set key, or of gpus. Repeatable."),
 ]
+Retune = Annotated[
+    bool, Option("--retune", help="Search for each combination's best layout, and compare those.")
+]
 Csv = Annotated[str | None, Option("--csv", metavar="FILE.csv", help="Write a line for each combination.")]
 Plot = Annotated[str | None, Option("--plot", metavar="FILE", help="Draw the steps: .png, .svg or .pdf.")]
 
@@ -36,6 +39,7 @@ def compare(
     gpus: options.Gpus = None,
     settings: options.Settings = None,
     variables: options.Variables = None,
+    retune: Retune = False,
     seed: options.Seed = 0,
     jobs: options.Jobs = None,
     scheduler: options.Scheduler = None,
@@ -82,6 +86,7 @@ def compare(
             gpus=gpus,
             overrides=overrides,
             variables=values,
+            retune=retune,
             seed=seed,
             jobs=jobs,
             scheduler=scheduler,

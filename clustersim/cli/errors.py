@@ -24,7 +24,7 @@ _OPTION_FOR_KEY = {
     "slow_links": "--slow-link",
     "ranks": "--trace-ranks",
 }
-_OWN_OPTIONS = ("jobs", "scheduler", "factor", "vary")  # no file is to blame for these
+_OWN_OPTIONS = ("jobs", "scheduler", "factor", "vary", "top", "memory-margin")  # no file is to blame
 
 
 @contextmanager

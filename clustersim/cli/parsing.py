@@ -40,13 +40,15 @@ def parse_variables(texts: list[str] | None) -> dict[str, str]:
     return variables
 
 
-def parse_varied(texts: list[str] | None) -> dict[str, list[object]]:
+def parse_varied(
+    texts: list[str] | None, option: str = "--vary", example: str = "gpus=64,128"
+) -> dict[str, list[object]]:
     varied: dict[str, list[object]] = {}
     for text in texts or ():
         key, _, listed = (part.strip() for part in text.partition("="))
         # A comma inside brackets or quotes belongs to its value.
         values = [value.strip() for value in re.findall(r"""(?:\[.*?\]|\{.*?\}|".*?"|'.*?'|[^,])+""", listed)]
-        require(key and values and all(values), "--vary", f"cannot read {text!r}; write it like gpus=64,128")
+        require(key and values and all(values), option, f"cannot read {text!r}; write it like {example}")
         record_once(varied, key, list(map(_typed, dict.fromkeys(values))), key)
     return varied
 

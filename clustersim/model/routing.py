@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clustersim.spec.model import MixtureOfExperts
+from clustersim.spec.training import Routing
 from clustersim.spec.workload import Workload
 
 Floats = NDArray[np.float64]
@@ -38,6 +39,8 @@ def route_tokens(workload: Workload, seed: int) -> dict[int, LayerRouting]:
     if (moe := workload.model.moe) is None:
         return {}
     layers = [layer for layer, sparse in enumerate(workload.model.moe_layers()) if sparse]
+    if workload.routing == Routing():
+        return dict.fromkeys(layers, _serve(workload, moe, _popularity(workload, moe, 0, (seed, 0))))
     return {
         layer: _serve(workload, moe, _popularity(workload, moe, row, (seed, layer)))
         for row, layer in enumerate(layers)

@@ -44,19 +44,19 @@ class MemoryReplay:
         peak = level = sum(tensor.bytes for tensor in resident)
         peak_task = 0
         for number, task in enumerate(program):
-            rise, change = self._swing(task.steps)
+            rise, change = self.swing(task.steps)
             if level + rise > peak:
                 peak, peak_task = level + rise, number
             level += change
         return peak, peak_task, level
 
-    def _swing(self, steps: Steps) -> tuple[int, int]:
+    def swing(self, steps: Steps) -> tuple[int, int]:
         """The most that `steps` add at any point, and what they have added by the end."""
         if (known := self._swings.get(id(steps))) is None:
             highest = level = 0
             for step in steps:
                 if isinstance(step, Block):
-                    rise, change = self._swing(step.steps)
+                    rise, change = self.swing(step.steps)
                     highest, level = max(highest, level + rise), level + change
                 elif isinstance(step, Allocate):
                     level += step.bytes

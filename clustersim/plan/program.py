@@ -190,6 +190,8 @@ class ProgramBuilder:
 
     def _exchange_replicas(self, name: str, width: float, to_owner: bool) -> Steps:
         """Copies of hot experts send their gradients to the owners, and get the new weights back."""
+        if not self.setting.routing:
+            return ()
         model, stages = self.workload.model, [self.setting.job.stages[stage] for stage in self.chunks]
         lent: Counter[int] = Counter()
         for layer in (layer for stage in stages for layer in (*stage.layers, *stage.mtp_layers)):

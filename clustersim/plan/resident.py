@@ -1,7 +1,8 @@
 """The memory that a GPU holds from one step to the next."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
+from clustersim.model.unit import Unit
 from clustersim.ops.steps import Allocate
 from clustersim.plan.chunk import Chunk
 from clustersim.plan.optimizer import state_bytes_per_element
@@ -15,6 +16,12 @@ _OVERLAP_BUFFERS = 12  # Transformer Engine 2.7 registers this many, each of one
 
 
 def resident_tensors(sharding: Sharding, chunks: Sequence[Chunk], workspace_bytes: int) -> list[Allocate]:
+    units = {unit for chunk in chunks for unit in chunk.units}
+    tensors = *model_state(sharding, chunks), *buffers(sharding.workload, units, workspace_bytes)
+    return [tensor for tensor in tensors if tensor.bytes]
+
+
+def model_state(sharding: Sharding, chunks: Sequence[Chunk]) -> list[Allocate]:
     workload, zero = sharding.workload, sharding.data.zero
     width = DTYPE_BYTES[workload.precision.dtype]
     parameters = [parameter for chunk in chunks for parameter in chunk.parameters]
@@ -28,20 +35,17 @@ def resident_tensors(sharding: Sharding, chunks: Sequence[Chunk], workspace_byte
     state = round(shard * (1 - workload.offload.optimizer)) * state_bytes_per_element(workload)
     one_expert = sum(p.elements // p.copies for p in parameters if p.split == "expert")
     replicas = workload.experts.replicas * one_expert
-    tensors = [
+    return [
         Allocate("weights", "weights", weights),
         Allocate("FP8 weights", "weights", sharding.fp8_copy_bytes(staying)),
         Allocate("expert replicas", "weights", replicas * width),
         Allocate("gradients", "gradients", (shard if zero >= 2 else elements) * sharding.gradient_width),
         Allocate("expert replica gradients", "gradients", replicas * sharding.gradient_width),
         Allocate("optimizer state", "optimizer", state),
-        *_buffers(workload, chunks, workspace_bytes),
     ]
-    return [tensor for tensor in tensors if tensor.bytes]
 
 
-def _buffers(workload: Workload, chunks: Sequence[Chunk], workspace_bytes: int) -> list[Allocate]:
-    units = {unit for chunk in chunks for unit in chunk.units}
+def buffers(workload: Workload, units: Set[Unit], workspace_bytes: int) -> list[Allocate]:
     weights = [parameter for unit in units for parameter in unit.parameters if parameter.is_gemm_weight]
     # A GEMM that accumulates in place still has to hand autograd a gradient; one per shape is kept for that.
     shapes = {weight.shape for weight in weights} if workload.fusion.grad_accumulation else set()

@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+from string import digits
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -10,12 +12,13 @@ from clustersim.hardware.network import Floats, Indices, Network
 from clustersim.hardware.outages import NetworkWithOutages
 from clustersim.hardware.placement import place
 from clustersim.plan.plan import Plan
-from clustersim.spec.errors import did_you_mean, require
+from clustersim.spec.errors import InputError, require
 from clustersim.spec.faults import Condition, Faults
 from clustersim.spec.topology import Device, Topology
 
 _Key = TypeVar("_Key")
 
+_KINDS_NAMED = 8
 _SLOWEST_DRAW = 0.1
 _JITTER_STREAM = 1  # keeps its draws apart from those of placement, which has the same seed
 
@@ -61,10 +64,10 @@ def set_up(plan: Plan, topology: Topology, faults: Faults, seed: int) -> Cluster
     for window in sorted(faults.windows, key=lambda window: window.start):
         for rank in window.paused_hosts:
             pauses[rank] += ((window.start, window.end),)
-    return Cluster(gpus, *_devices(topology, gpus), spells, dict(pauses))
+    return Cluster(gpus, *devices_of(topology, gpus), spells, dict(pauses))
 
 
-def _devices(topology: Topology, gpus: Indices) -> tuple[Indices, list[Device]]:
+def devices_of(topology: Topology, gpus: Indices) -> tuple[Indices, list[Device]]:
     devices = [topology.device, *(other.device for other in topology.other_devices)]
     if not topology.graph:
         return np.zeros_like(gpus), devices
@@ -91,10 +94,7 @@ def _network(conditions: list[Condition], healthy: Network, gpus: Indices, seed:
     slow_links = [pair for each in conditions for pair in each.slow_links.items()]
     for switch, speed in (pair for each in conditions for pair in each.slow_switches.items()):
         if switch not in (switches := healthy.vertices[healthy.gpus :]):
-            alike = [name for name in switches if name[:2] == switch[:2]] or switches
-            require(
-                False, "slow_switches", f"there is no switch {switch!r}; {did_you_mean(switch, alike[-8:])}"
-            )
+            raise InputError("slow_switches", f"there is no switch {switch!r}; {_hint(switch, switches)}")
         slow_links += [(f"{switch}-{neighbour}", speed) for neighbour in healthy.graph[switch]]
     slow_nics = [(int(gpus[rank]), speed) for each in conditions for rank, speed in each.slow_nics.items()]
     dead = [name for each in conditions for name in each.dead_links]
@@ -105,6 +105,16 @@ def _network(conditions: list[Condition], healthy: Network, gpus: Indices, seed:
     if isinstance(network, NetworkWithOutages):
         network.cut(dead, gpus)
     return network
+
+
+def _hint(name: str, switches: Sequence[str]) -> str:
+    """The first and last of each kind, as a cluster may have thousands."""
+    kinds: dict[str, list[str]] = defaultdict(list)
+    for switch in switches:
+        kinds[switch.rstrip(digits)].append(switch)
+    close = get_close_matches(name[:100].rstrip(digits), kinds, n=1) or list(kinds)[:_KINDS_NAMED]
+    ranges = (" to ".join(dict.fromkeys((kinds[kind][0], kinds[kind][-1]))) for kind in close)
+    return f"this job has {', '.join(ranges) or 'none'}"
 
 
 def _compounded(speeds: Iterable[tuple[_Key, float]]) -> dict[_Key, float]:

@@ -22,6 +22,12 @@ from clustersim.spec.topology import Device, Topology
 _REDUCING = ("all_reduce", "reduce_scatter")
 
 
+def as_run(collective: Collective, by_copy_engine: Sequence[str]) -> Collective:
+    """A copy engine holds no SMs, but cannot reduce."""
+    copies = collective.axis in by_copy_engine and collective.kind not in _REDUCING
+    return collective._replace(sms=0) if copies else collective
+
+
 def route(plan: Plan, network: Network, gpu_of_rank: Indices) -> list[Routed]:
     users: dict[tuple[str, tuple[int, ...]], dict[Collective, list[int]]] = defaultdict(
         lambda: defaultdict(list)
@@ -37,8 +43,7 @@ def route(plan: Plan, network: Network, gpu_of_rank: Indices) -> list[Routed]:
         family = Routed(name, ranks, Communicators(network, gpu_of_rank[ranks]), {}, {})
         variants_using: dict[Pattern, set[int]] = defaultdict(set)
         for collective, variants in variants_of.items():
-            copies = collective.axis in by_copy_engine and collective.kind not in _REDUCING
-            algorithms = family.communicators.algorithms(collective._replace(sms=0) if copies else collective)
+            algorithms = family.communicators.algorithms(as_run(collective, by_copy_engine))
             family.algorithms[collective] = algorithms
             for pattern in filter(None, (algorithm.pattern for algorithm in algorithms)):
                 variants_using[pattern].update(variants)

@@ -24,7 +24,7 @@ DEFAULT_TOPOLOGY = "dgx-h100"
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
+def collector_paused() -> Iterator[None]:
     """A step makes millions of small objects that last. Searching them for cycles would double its time."""
     was_enabled = gc.isenabled()
     gc.disable()
@@ -35,7 +35,7 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-@_collector_paused()
+@collector_paused()
 def simulate(
     workload: Workload,
     topology: Topology | None = None,

@@ -7,6 +7,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from clustersim.report.comparison import columns
+from clustersim.report.search.words import describe
 from clustersim.report.terminal import notes, print_report
 from clustersim.studies.comparison.rows import Comparison, Row
 
@@ -34,6 +35,13 @@ def _workload(rows: Sequence[Row]) -> Iterator[RenderableType]:
     for label, row in zip(columns.labels(rows), rows, strict=True):
         causes.add_row(label, columns.bottleneck(row))
     yield Group(Text("Bottleneck", "bold"), causes)
+
+    layouts = Table.grid(Column(overflow="fold"), Column(overflow="fold"), padding=(0, 2))
+    for label, row in zip(columns.labels(rows), rows, strict=True):
+        if row.retuned:
+            layouts.add_row(label, describe(row.retuned))
+    if layouts.rows:
+        yield Group(Text("Best layout", "bold"), layouts)
 
 
 def _table(rows: Sequence[Row], cells: Mapping[str, Sequence[str]]) -> Table:

@@ -22,6 +22,7 @@ def compare(
     gpus: int | None = None,
     overrides: Mapping[str, object] | None = None,
     variables: Mapping[str, object] | None = None,
+    retune: bool = False,
     seed: int = 0,
     jobs: int | None = None,
     scheduler: str | None = None,
@@ -33,6 +34,8 @@ def compare(
     its own. The keys of `overrides` and `vary` are a workload's, or a topology's after `topology.`; `gpus`
     can be varied too. The work is done by `jobs` processes, or by the Dask cluster at `scheduler`.
     `variables` are for launch scripts, as in `load_workload`.
+    With `retune`, each combination runs in the best layout that `search` finds for it, within the keys that
+    are set or varied.
     Illegal combinations are listed in the answer, unless there is no other.
     """
     cases = list_cases(
@@ -43,8 +46,9 @@ def compare(
         overrides or {},
         variables,
     )
+    given = {*(vary or ()), *(overrides or ())} if retune else None
     with Workers(jobs, scheduler, calls=len(cases)) as workers:
-        outcomes = workers.map(partial(_evaluate, seed=seed), cases, progress)
+        outcomes = workers.map(partial(_evaluate, seed=seed, retune_within=given), cases, progress)
     rows = [each for each in outcomes if isinstance(each, Row)]
     rejected = tuple(each for each in outcomes if isinstance(each, Rejected))
     if not rows:
@@ -52,14 +56,19 @@ def compare(
     return Comparison(_ranked(Comparison(tuple(rows), ())), rejected)
 
 
-def _evaluate(case: Case, seed: int) -> Row | Rejected:
+def _evaluate(case: Case, seed: int, retune_within: set[str] | None) -> Row | Rejected:
     combination, workload, topology, gpus = case
     if isinstance(workload, InputError):
         return Rejected(combination, workload)
     if isinstance(topology, InputError):
         return Rejected(combination, topology)
     try:
-        return Row.of(combination, simulate(workload, topology, gpus=gpus, seed=seed))
+        if retune_within is None:
+            return Row.of(combination, simulate(workload, topology, gpus=gpus, seed=seed))
+        from clustersim.studies.search.retune import retuned
+
+        best = retuned(workload, topology, gpus, retune_within, seed)
+        return replace(Row.of(combination, simulate(best.workload, topology, seed=seed)), retuned=best)
     except InputError as error:
         return Rejected(combination, error)
     except DeadlockError as error:

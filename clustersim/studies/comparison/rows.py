@@ -1,12 +1,13 @@
 """What a comparison found. These are small and plain, because they travel back from workers."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple, Self
 
 from clustersim.result.bill import Bill, draw_up_bill
 from clustersim.result.bottleneck import Bottleneck, find_bottleneck, mean_split
 from clustersim.result.result import SCHEMA_VERSION, Result
 from clustersim.spec.errors import InputError
+from clustersim.studies.search.findings import Found
 
 
 class Combination(NamedTuple):
@@ -36,6 +37,7 @@ class Row:
     bill: Bill
     run: dict[str, Any]  # what `clustersim run --json` prints
     over_best: float = 1.0  # time per token, over that of the workload's fastest row that fits
+    retuned: Found | None = None  # the layout that a search chose for it
 
     @classmethod
     def of(cls, combination: Combination, result: Result) -> Self:
@@ -60,8 +62,9 @@ class Row:
         return [*self.run["warnings"], *self.bill.warnings]
 
     def to_dict(self) -> dict[str, Any]:
-        figures = asdict(self)
-        del figures["combination"]
+        figures = asdict(replace(self, retuned=None))
+        del figures["combination"], figures["retuned"]
+        figures |= self.retuned.as_text() if self.retuned else {}
         run, bill = figures.pop("run"), figures.pop("bill")
         return {**run, **self.combination._asdict(), **figures, **bill, "warnings": self.warnings}
 

@@ -1,0 +1,50 @@
+"""The page of a search."""
+
+from collections.abc import Iterator
+
+from clustersim.report.html.page import Code, Page, Section, Table, Tone, page_for
+from clustersim.report.html.picture import picture_of
+from clustersim.report.search import words
+from clustersim.studies.search.findings import Search
+
+
+@page_for.register
+def _search_page(search: Search) -> Page:
+    verdict, *reasons = words.verdict(search)
+    return Page(
+        title=words.title(search),
+        verdict=verdict,
+        tone="good" if search.layouts else "bad",
+        reasons=reasons,
+        overview=[*_layouts(search), _fates(search)],
+        in_full=_sections(search),
+        warnings=search.warnings,
+    )
+
+
+def _sections(search: Search) -> Iterator[Section]:
+    from clustersim.report.search.plot import draw_search
+
+    yield from _layouts(search)
+    if best := next(iter(search.layouts), search.on_more_gpus):
+        form = "Megatron-LM's arguments" if best.megatron_args else f"YAML ({best.megatron_obstacle})"
+        code = Code(best.megatron_args or best.workload_yaml)
+        yield Section("The best layout", [code], f"On {best.run['gpus']:,} GPUs, as {form}.")
+    picture = picture_of(lambda: draw_search(search), "Each layout's step time against its memory")
+    yield Section("Time against memory", [picture])
+    yield _fates(search)
+
+
+def _layouts(search: Search) -> Iterator[Section]:
+    if shown := words.shown(search):
+        rows = [{"": name, **words.figures(search, found)} for name, found in shown.items()]
+        tones: list[Tone] = [
+            "bad" if not found.fits(search.margin_gib) else "good" if name == "1" else "plain"
+            for name, found in shown.items()
+        ]
+        yield Section("Layouts", [Table(rows, ["", "Layout"], tones)])
+
+
+def _fates(search: Search) -> Section:
+    rows = [{"Layouts": f"{count:,}", "Fate": fate} for count, fate in words.fates(search)]
+    return Section("All that were tried", [Table(rows, ["Fate"])])

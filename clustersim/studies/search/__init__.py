@@ -1,0 +1,1 @@
+"""The fastest parallel layouts of a workload that fit."""

@@ -1,0 +1,109 @@
+"""What a search found. These are small and plain, because they travel back from workers and into files."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from clustersim.formats import workload_to_args, workload_to_yaml
+from clustersim.result.result import SCHEMA_VERSION
+from clustersim.spec.errors import InputError
+from clustersim.spec.workload import Workload
+
+Figures = dict[str, Any]  # what `clustersim run --json` prints
+
+
+@dataclass(frozen=True)
+class Found:
+    """A layout that was simulated. Give `workload` to `simulate` for the whole result."""
+
+    workload: Workload
+    run: Figures
+
+    @property
+    def step_time_s(self) -> float:
+        return float(self.run["step_time_s"])
+
+    @property
+    def required_gib(self) -> float:
+        return float(self.run["required_gib"])
+
+    def fits(self, margin_gib: float = 0.0) -> bool:
+        return bool(self.required_gib + margin_gib <= self.run["capacity_gib"])
+
+    @property
+    def workload_yaml(self) -> str:
+        return workload_to_yaml(self.workload)
+
+    @property
+    def megatron_args(self) -> str | None:
+        return self._as_megatron()[0]
+
+    @property
+    def megatron_obstacle(self) -> str | None:
+        """Why Megatron cannot run it, if it cannot."""
+        return self._as_megatron()[1]
+
+    def as_text(self) -> dict[str, str | None]:
+        args, obstacle = self._as_megatron()
+        return {"workload_yaml": self.workload_yaml, "megatron_args": args, "megatron_obstacle": obstacle}
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.run | self.as_text()
+
+    def _as_megatron(self) -> tuple[str | None, str | None]:
+        try:
+            return workload_to_args(self.workload), None
+        except InputError as error:
+            return None, str(error)
+
+
+class Refusal(NamedTuple):
+    """The layouts that were illegal because of one key."""
+
+    key: str
+    layouts: int
+    example: str
+
+
+class Point(NamedTuple):
+    step_time_s: float
+    required_gib: float
+
+
+@dataclass(frozen=True)
+class Search:
+    """`to_dict` gives what `clustersim search --json` prints."""
+
+    workload: str
+    topology: str
+    gpus: int
+    capacity_gib: float
+    margin_gib: float
+    layouts: tuple[Found, ...]  # best first
+    own: Found | None  # the user's layout, if it is legal
+    illegal: tuple[Refusal, ...]
+    considered: int  # legal layouts
+    fitting: int
+    simulated: int
+    times: tuple[Point, ...]  # of the simulated layouts that fit
+    bounds: tuple[Point, ...]  # of all that fit, the least that their passes take
+    complete: bool  # False if it was interrupted
+    closest: Found | None  # if nothing fits, the layout that needs the least memory
+    on_more_gpus: Found | None  # and a layout on the fewest GPUs that were found to do
+    warnings: tuple[str, ...]
+
+    def speedup(self, found: Found) -> float | None:
+        """Over the user's own layout."""
+        return self.own.step_time_s / found.step_time_s if self.own else None
+
+    def to_dict(self) -> dict[str, Any]:
+        counts = ("gpus", "capacity_gib", "margin_gib", "complete", "considered", "fitting", "simulated")
+        others = {"own": self.own, "closest": self.closest, "on_more_gpus": self.on_more_gpus}
+        return {
+            "schema_version": SCHEMA_VERSION,
+            **{name: getattr(self, name) for name in ("workload", "topology", *counts)},
+            "illegal": [refusal._asdict() for refusal in self.illegal],
+            "layouts": [found.to_dict() | {"speedup": self.speedup(found)} for found in self.layouts],
+            **{name: found and found.to_dict() for name, found in others.items()},
+            "fewest_gpus": self.on_more_gpus and self.on_more_gpus.run["gpus"],
+            "warnings": list(self.warnings),
+        }
