@@ -3,7 +3,12 @@ from pathlib import Path
 
 import pytest
 
-COMMANDS = ["run small.yaml", "compare small.yaml", "campaign small.yaml --days 1 --runs 2"]
+COMMANDS = [
+    "run small.yaml",
+    "compare small.yaml",
+    "campaign small.yaml --days 1 --runs 2",
+    "search small.yaml --top 1 --only parallel.pipeline=1 --only batch.micro=1 --only recompute.mode=none",
+]
 
 
 @pytest.mark.parametrize("command", COMMANDS)

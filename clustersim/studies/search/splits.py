@@ -1,9 +1,9 @@
 """The ways worth trying to deal a model's layers to pipeline stages."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 
 from clustersim.spec.model import Model
+from clustersim.spec.patterns import spell_layout
 from clustersim.spec.stages import V_SHAPED
 from clustersim.studies.search.layout import Split
 
@@ -55,6 +55,4 @@ def spelled(model: Model, ranks: int, schedule: str, sizes: Sequence[int]) -> Sp
         and schedule not in (*V_SHAPED, "dualpipe")
     ):
         return split._replace(first_rank_layers=sizes[0], last_rank_layers=sizes[-1])
-    runs = [("t" * size + "|", len(list(run))) for size, run in groupby(sizes[1:-1])]
-    inner = "".join(stage if count == 1 else f"({stage})*{count}" for stage, count in runs)
-    return split._replace(layout=f"E{'t' * sizes[0]}|{inner}{'t' * sizes[-1]}{'m' * model.mtp_layers}L")
+    return split._replace(layout=spell_layout(sizes, model.mtp_layers))

@@ -10,6 +10,7 @@ from tests.report.html.names import hostile
 from tests.report.jobs import SMALL
 
 TIMINGS = Path(__file__).parents[2] / "formats" / "timings" / "samples" / "all_reduce.log"
+FEW_LAYOUTS = {"parallel.pipeline": 1, "parallel.context": 1, "batch.micro": 1, "recompute.mode": "none"}
 
 
 @pytest.fixture(scope="session")
@@ -41,6 +42,7 @@ def answers(tmp_path_factory):
         "advise": clustersim.advise(result, jobs=1),
         "compare": clustersim.compare(workload, [preset, wired], vary={"parallel.tensor": [2, 3]}, jobs=1),
         "campaign": clustersim.campaign(workload, preset, settings=settings, jobs=1),
+        "search": clustersim.search(workload, preset, only=FEW_LAYOUTS, top=2, jobs=1),
         "sensitivity": clustersim.sensitivity(workload, preset, jobs=1),
         "time_collective": clustersim.time_collective("all_reduce", wired, gpus=8),
         "diagnose": clustersim.diagnose(traces),
@@ -54,6 +56,7 @@ def answers(tmp_path_factory):
         "advise",
         "compare",
         "campaign",
+        "search",
         "sensitivity",
         "time_collective",
         "diagnose",

@@ -41,6 +41,7 @@ def test_names_never_become_markup(answer, page):
     [
         ("advise", ["workload", "topology", "device", "switch", "tier", "warning"]),
         ("compare", ["workload", "topology", "warning"]),
+        ("search", ["workload", "topology", "warning"]),
         ("campaign", ["workload", "topology", "component"]),
     ],
 )
