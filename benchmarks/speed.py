@@ -6,15 +6,19 @@ Machines differ, so costs are in units: the CPU time of a million bare SimPy tim
 """
 
 import argparse
+import compileall
 import os
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 import simpy
+
+import clustersim
 
 DATA = Path(__file__).resolve().parent / "data"
 
@@ -23,6 +27,7 @@ class Case(NamedTuple):
     command: str
     units: float
     mebibytes: int
+    simumax: float | None = None  # the units of SimuMax v1.2's event loop alone, where it can run the case
 
 
 def run(workload: str, gpus: int, options: str = "") -> str:
@@ -31,11 +36,11 @@ def run(workload: str, gpus: int, options: str = "") -> str:
 
 FABRICS = ("dgx-h100", "h100-oversubscribed", "h100-rail-only", "h100-dragonfly", "gb200-nvl72")
 CASES = {
-    "dense": Case(run("70b", 1024), 1.0, 300),
+    "dense": Case(run("70b", 1024), 1.0, 300, 9.5),
     "traced": Case(run("70b", 1024, "--trace x.json"), 3, 600),
-    "large": Case(run("405b", 16384), 1.5, 500),
+    "large": Case(run("405b", 16384), 1.5, 500, 7.1),
     "very-large": Case(run("405b-131k", 131072), 8, 2048),
-    "moe": Case(run("deepseek-v3", 2048), 3, 500),
+    "moe": Case(run("deepseek-v3", 2048), 3, 500, 65),
     "one-straggler": Case(run("405b", 16384, "--slow-gpu 4242=0.8"), 4, 1024),
     "every-gpu-different": Case(run("70b", 1024, "--jitter 0.02"), 15, 1024),
     "hot-experts": Case(run("deepseek-v3", 2048, "--expert-imbalance 1.5"), 20, 2048),
@@ -45,6 +50,19 @@ CASES = {
     "campaign": Case("campaign 405b.args --topology dgx-b200 --gpus 16384 --days 54 --runs 200", 10, 1024),
     "search": Case("search 70b.args --topology dgx-b200 --gpus 1024 --jobs 1", 13, 1024),
     "search-moe": Case("search deepseek-v3.args --topology dgx-b200 --gpus 2048 --jobs 1", 60, 1024),
+}
+
+# Every rank of the full cases would take hours operation by operation, so these have two replicas.
+SMALL = "--set batch.total=32"
+AGAINST_NO_FOLD = {
+    "dense": run("70b", 64, SMALL),
+    "one slow GPU": run("70b", 64, f"{SMALL} --slow-gpu 17=0.8"),
+    "every GPU different": run("70b", 64, f"{SMALL} --jitter 0.02"),
+}
+# A case, the same made larger, and the most that the cost may grow.
+GROWTH = {
+    "10 x the microbatches": (run("70b", 1024), run("70b", 1024, "--set batch.total=10240"), 10),
+    "8 x the GPUs": (run("405b", 16384), run("405b-131k", 131072), 8),
 }
 
 
@@ -75,29 +93,64 @@ def measure(command: str) -> tuple[float, float]:
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}; default: all")
-    names = parser.parse_args().cases or list(CASES)
-    if unknown := set(names) - set(CASES):
-        parser.error(f"unknown case {', '.join(sorted(unknown))}")
-
-    unit = min(unit_seconds() for _ in range(3))
-    print(f"one unit is {unit:.2f} s\n")
-    print(f"{'case':<16}{'seconds':>8}{'units':>8}{'limit':>7}{'MiB':>7}{'limit':>7}")
-    missed = False
+def check_cases(names: list[str], unit: float) -> bool:
+    print(f"{'case':<21}{'seconds':>8}{'units':>8}{'limit':>7}{'MiB':>7}{'limit':>7}  times SimuMax's speed")
+    passed = True
     for name in names:
         case = CASES[name]
         seconds, mebibytes = measure(case.command)
         over = seconds / unit > case.units or mebibytes > case.mebibytes
-        missed |= over
-        print(
-            f"{name:<16}{seconds:8.2f}{seconds / unit:8.2f}{case.units:7g}{mebibytes:7.0f}{case.mebibytes:7}"
-            + "  OVER" * over
-        )
-    return int(missed)
+        passed &= not over
+        figures = f"{seconds:8.2f}{seconds / unit:8.2f}{case.units:7g}{mebibytes:7.0f}{case.mebibytes:7}"
+        faster = ""
+        if case.simumax:
+            whole, alone = (case.simumax * unit / each for each in (seconds, simulate_seconds(case.command)))
+            faster = f"  {whole:.0f}, or {alone:.0f} for simulate alone"
+        print(f"{name:<21}{figures}{faster}{'  OVER' * over}")
+    return passed
+
+
+def simulate_seconds(command: str) -> float:
+    """The CPU time of a `run` case without imports and files."""
+    _, workload, _, topology, _, gpus = command.split()
+    simulate, inputs = (
+        clustersim.simulate,
+        (clustersim.load_workload(DATA / workload), clustersim.load_topology(topology)),
+    )
+    start = time.process_time()
+    simulate(*inputs, gpus=int(gpus))
+    return time.process_time() - start
+
+
+def check_growth() -> bool:
+    for name, command in AGAINST_NO_FOLD.items():
+        ratio = measure(f"{command} --no-fold")[0] / measure(command)[0]
+        print(f"{name}, on 64 GPUs: {ratio:.0f} times as fast as --no-fold")
+    passed = True
+    for name, (small, large, most) in GROWTH.items():
+        growth = measure(large)[0] / measure(small)[0]
+        passed &= growth <= most
+        print(f"{name} cost {growth:.1f} times as much{'  OVER' * (growth > most)}")
+    return passed
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    known = [*CASES, "growth"]
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(known)}; default: all")
+    names = parser.parse_args().cases or known
+    if unknown := set(names) - set(known):
+        parser.error(f"unknown case {', '.join(sorted(unknown))}")
+
+    # An installed package is compiled, and a checkout may not be.
+    compileall.compile_dir(Path(clustersim.__file__).parent, quiet=2)
+    unit = median(unit_seconds() for _ in range(3))
+    print(f"one unit is {unit:.2f} s\n")
+    passed = check_cases([name for name in names if name in CASES], unit)
+    if "growth" in names:
+        print()
+        passed &= check_growth()
+    return int(not passed)
 
 
 if __name__ == "__main__":

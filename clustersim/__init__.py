@@ -3,61 +3,67 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from clustersim.formats import list_presets, load_faults, load_topology, load_workload, show_preset
-from clustersim.report.calibration import write_topology
-from clustersim.report.html import make_displayable, write_report
-from clustersim.report.plot import draw_timeline, plot_result, plot_topology
-from clustersim.report.trace import write_trace
-from clustersim.result.result import Result
-from clustersim.simulation.simulate import simulate
-from clustersim.spec.errors import InputError
-from clustersim.spec.faults import Faults
-from clustersim.spec.topology import Topology
-from clustersim.spec.workload import Workload
-from clustersim.studies.calibration.calibrate import calibrate
-from clustersim.studies.collective import time_collective
-from clustersim.studies.measure import measure
-
 if TYPE_CHECKING:
+    from clustersim.formats import list_presets, load_faults, load_topology, load_workload, show_preset
     from clustersim.formats.campaign import load_campaign
     from clustersim.formats.conversion import convert
+    from clustersim.report.calibration import write_topology
     from clustersim.report.campaign import plot_campaign
     from clustersim.report.comparison import plot_comparison
+    from clustersim.report.html import write_report
+    from clustersim.report.plot import draw_timeline, plot_result, plot_topology
     from clustersim.report.search import plot_search
+    from clustersim.report.trace import write_trace
+    from clustersim.result.result import Result
+    from clustersim.simulation.simulate import simulate
+    from clustersim.spec.errors import InputError
+    from clustersim.spec.faults import Faults
+    from clustersim.spec.topology import Topology
+    from clustersim.spec.workload import Workload
     from clustersim.studies.advice import advise
+    from clustersim.studies.calibration.calibrate import calibrate
     from clustersim.studies.campaign.campaign import campaign
+    from clustersim.studies.collective import time_collective
     from clustersim.studies.comparison.compare import compare
     from clustersim.studies.diagnosis.diagnose import diagnose
+    from clustersim.studies.measure import measure
     from clustersim.studies.search.search import search
     from clustersim.studies.sensitivity import sensitivity
 
-# Imported when first used, so that other commands start no slower for them.
+# Each name is imported when it is first used, so that a command pays only for what it needs.
 _MODULE_OF = {
-    "advise": "clustersim.studies.advice",
-    "campaign": "clustersim.studies.campaign.campaign",
-    "compare": "clustersim.studies.comparison.compare",
-    "convert": "clustersim.formats.conversion",
-    "diagnose": "clustersim.studies.diagnosis.diagnose",
-    "load_campaign": "clustersim.formats.campaign",
-    "plot_campaign": "clustersim.report.campaign",
-    "plot_comparison": "clustersim.report.comparison",
-    "plot_search": "clustersim.report.search",
-    "search": "clustersim.studies.search.search",
-    "sensitivity": "clustersim.studies.sensitivity",
+    "Faults": "spec.faults",
+    "InputError": "spec.errors",
+    "Result": "result.result",
+    "Topology": "spec.topology",
+    "Workload": "spec.workload",
+    "advise": "studies.advice",
+    "calibrate": "studies.calibration.calibrate",
+    "campaign": "studies.campaign.campaign",
+    "compare": "studies.comparison.compare",
+    "convert": "formats.conversion",
+    "diagnose": "studies.diagnosis.diagnose",
+    "draw_timeline": "report.plot",
+    "list_presets": "formats",
+    "load_campaign": "formats.campaign",
+    "load_faults": "formats",
+    "load_topology": "formats",
+    "load_workload": "formats",
+    "measure": "studies.measure",
+    "plot_campaign": "report.campaign",
+    "plot_comparison": "report.comparison",
+    "plot_result": "report.plot",
+    "plot_search": "report.search",
+    "plot_topology": "report.plot",
+    "search": "studies.search.search",
+    "sensitivity": "studies.sensitivity",
+    "show_preset": "formats",
+    "simulate": "simulation.simulate",
+    "time_collective": "studies.collective",
+    "write_report": "report.html",
+    "write_topology": "report.calibration",
+    "write_trace": "report.trace",
 }
-
-
-def __getattr__(name: str) -> object:
-    if name not in _MODULE_OF:
-        raise AttributeError(f"module 'clustersim' has no attribute {name!r}")
-    found = getattr(import_module(_MODULE_OF[name]), name)
-    make_displayable(found)
-    return found
-
-
-for _study in simulate, time_collective, calibrate:
-    make_displayable(_study)
-
 
 __all__ = [
     "Faults",
@@ -92,3 +98,17 @@ __all__ = [
     "write_topology",
     "write_trace",
 ]
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'clustersim' has no attribute {name!r}")
+    from clustersim.report.html import make_displayable
+
+    found = globals()[name] = getattr(import_module(f"clustersim.{_MODULE_OF[name]}"), name)
+    make_displayable(found)
+    return found
+
+
+def __dir__() -> list[str]:
+    return __all__

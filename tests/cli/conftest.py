@@ -2,7 +2,7 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from clustersim.cli.app import app
+from clustersim.cli.app import build_app
 from tests.report.jobs import SMALL
 
 
@@ -12,4 +12,4 @@ def cli(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("FORCE_COLOR", raising=False)
     (tmp_path / "small.yaml").write_text(yaml.safe_dump(SMALL))
-    return lambda line: CliRunner().invoke(app, line, prog_name="clustersim", catch_exceptions=False)
+    return lambda line: CliRunner().invoke(build_app(), line, prog_name="clustersim", catch_exceptions=False)

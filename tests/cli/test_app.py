@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from clustersim.cli.app import app
+from clustersim.cli.app import COMMANDS
 
 
 def python(*arguments, **options):
@@ -17,9 +17,9 @@ def test_version(cli):
     assert re.fullmatch(r"clustersim \d+\.\d+\.\d+\n", cli("--version").stdout)
 
 
-@pytest.mark.parametrize("name", [command.name for command in app.registered_commands])
+@pytest.mark.parametrize("name", COMMANDS)
 def test_every_commands_help_has_an_example(cli, name):
-    assert re.search(rf"Examples?:\n +clustersim {name}", cli(f"{name} --help").stdout)
+    assert re.search(rf"Examples?:\n( +clustersim .*\n)* +clustersim {name}", cli(f"{name} --help").stdout)
 
 
 def test_a_json_run_imports_nothing_heavy(cli):

@@ -5,7 +5,7 @@ import pytest
 from typer.testing import CliRunner
 
 import clustersim
-from clustersim.cli.app import app
+from clustersim.cli.app import build_app
 from clustersim.hardware.kernels import kernel_time
 from clustersim.ops.kernels import Attention, Gemm
 from tests.jobs import workload
@@ -26,7 +26,7 @@ def gpu(monkeypatch):
 @pytest.fixture
 def cli(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    return lambda line: CliRunner().invoke(app, line, catch_exceptions=False)
+    return lambda line: CliRunner().invoke(build_app(), line, catch_exceptions=False)
 
 
 def of_kind(kernels, kind):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from clustersim.cli.app import app
+from clustersim.cli.app import build_app
 from clustersim.formats import load_workload, workload_from_args
 from clustersim.formats.megatron.catalogue import other_flags
 from clustersim.formats.megatron.dump import name_in_dump
@@ -47,7 +47,7 @@ def from_flags(flags):
 
 
 def run(*arguments):
-    return CliRunner().invoke(app, ["run", *map(str, arguments)]).stdout
+    return CliRunner().invoke(build_app(), ["run", *map(str, arguments)]).stdout
 
 
 def test_names_in_the_dump_are_megatrons():
