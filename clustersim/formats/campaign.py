@@ -4,13 +4,11 @@ import os.path
 from collections.abc import Mapping
 from pathlib import Path
 
+from clustersim.formats.document import parse_document
 from clustersim.formats.settings import Settings, read_overrides, with_keys
 from clustersim.formats.text import read_text
-from clustersim.formats.yaml_reader import parse_yaml
 from clustersim.spec.campaign import CampaignSettings
-from clustersim.spec.errors import InputError, blaming, require
-
-_VERSION = 1
+from clustersim.spec.errors import InputError, blaming
 
 
 def load_campaign(
@@ -29,13 +27,5 @@ def load_campaign(
 
 def _read(source: str) -> Settings:
     with blaming(source):
-        document = parse_yaml(read_text(Path(os.path.expanduser(source))))  # noqa: PTH111 (pathlib can raise)
-        if not isinstance(document, dict):
-            raise InputError("", "must be a YAML mapping, with keys such as days: and checkpoint:")
-        version = document.pop("version", _VERSION)
-        require(
-            str(version) == str(_VERSION),
-            "version",
-            f"this clustersim reads version {_VERSION}, not {version!r}; upgrade it if the file is newer",
-        )
-        return document
+        text = read_text(Path(os.path.expanduser(source)))  # noqa: PTH111 (pathlib can raise)
+        return parse_document(text, "keys such as days: and checkpoint:")
