@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from clustersim.result.result import Result
-from clustersim.studies.campaign.planning import is_hopeless, quickest_restart
+from clustersim.studies.campaign.planning import best_every, is_hopeless, quickest_restart
 from clustersim.studies.campaign.run import Setup
 from clustersim.studies.campaign.states import Step
 
@@ -20,18 +20,25 @@ def caveats(
     elif too_few := [step.gpus for step in steps if not step.fits]:
         yield f"the job does not fit in memory once it shrinks to {max(too_few):,} GPUs"
     if is_hopeless(setup):
+        best, cadence = best_every(setup, healthy.step_time_s), setup.checkpoints.cadence(every)
+        remedy = "" if is_hopeless(setup, best) else f"; try a checkpoint every {_seconds(best)}"
         yield (
-            f"the job can never finish: it fails every {setup.hazards.mtbf():,.4g} s, "
-            f"faster than it restarts ({quickest_restart(setup):,.0f} s) and reaches a checkpoint "
-            f"({every + setup.checkpoints.stall:,.0f} s more)"
+            f"the job can never finish: it fails every {_seconds(setup.hazards.mtbf())}, "
+            f"faster than it restarts ({_seconds(quickest_restart(setup))}) and completes a checkpoint "
+            f"({_seconds(every + cadence.stall + cadence.usable_after)} more){remedy}"
         )
     elif not tokens:
         yield "no run kept any work: a failure always came before the first checkpoint"
     elif settings.tokens and settings.tokens > tokens:
         yield f"the token budget outlasts the {settings.days:g} days, so its time is extrapolated"
     if setup.horizon < settings.seconds:
-        yield f"only {setup.horizon:,.4g} s were played: counts are scaled up, but the spares needed are not"
+        played = _seconds(setup.horizon)
+        yield f"only {played} were played: counts are scaled up, but the spares needed are not"
     if every < healthy.step_time_s:
         yield f"checkpoint.every is less than a step's {healthy.step_time_s:.3g} s, which no real job can do"
     if late := sum(each.at >= settings.seconds for each in settings.failures.replay or ()):
         yield f"failures.replay: {late:,} left out, for coming after the {settings.days:g} days"
+
+
+def _seconds(time: float) -> str:
+    return f"{time:,.0f} s" if time >= 100 else f"{time:.3g} s"

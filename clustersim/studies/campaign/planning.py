@@ -85,10 +85,10 @@ def quickest_restart(setup: Setup) -> float:
     return restart.detection + restart.diagnosis + restart.setup + reload
 
 
-def is_hopeless(setup: Setup) -> bool:
-    """Whether failures come too fast to restart and reach a checkpoint."""
+def is_hopeless(setup: Setup, every: float | None = None) -> bool:
+    """Whether failures come too fast to restart and reach a checkpoint, by default at the job's interval."""
     if setup.hazards.replayed:
         return False
-    cadence = setup.checkpoints.cadence(setup.settings.checkpoint.every or best_every(setup))
+    cadence = setup.checkpoints.cadence(every or setup.settings.checkpoint.every or best_every(setup))
     calm_needed = quickest_restart(setup) + cadence.every + cadence.stall + cadence.usable_after
     return math.exp(-calm_needed / setup.hazards.mtbf()) < _HOPELESS

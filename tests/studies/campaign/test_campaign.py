@@ -51,6 +51,21 @@ def test_a_job_that_fails_faster_than_it_restarts_says_so():
     assert (result.never_finishes, result.goodput, result.time_to_tokens_s) == (True, 0, None)
     assert result.failures == pytest.approx(365 * DAY / 10, rel=0.2)
     assert "can never finish" in result.warnings[0]
+    assert "try a checkpoint" not in result.warnings[0]
+
+
+def test_a_job_that_only_its_interval_dooms_is_told_a_better_one():
+    """The best interval is near sqrt(2 x 50,000 x 1) - 2/3 seconds."""
+    result = campaign(days=30, failures__gpu_mtbf=50_000 * GPUS, checkpoint={"every": "20d", "stall": 1})
+    assert "fails every 50,000 s" in result.warnings[0]
+    assert result.warnings[0].endswith("try a checkpoint every 316 s")
+
+
+def test_a_write_that_outlasts_the_time_between_failures_is_shown_as_the_cause():
+    size = campaign().checkpoint_bytes
+    slow = {"mode": "async", "every": 50_000, "stall": 0, "storage_bandwidth": f"{size / 40_000} B/s"}
+    result = campaign(failures__gpu_mtbf=HOUR * GPUS, checkpoint=slow, restart__total=60)
+    assert "(90,000 s more)" in result.warnings[0]
 
 
 @pytest.mark.parametrize(
