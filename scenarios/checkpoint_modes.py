@@ -3,8 +3,8 @@
 Published: for a 65B model on 1,536 H800s, DLRover's in-memory checkpoints cut the stall from 2 minutes to
 0.2 s, so that it saves every 10 steps instead of every 250 (its docs/blogs/flash_checkpoint.md).
 
-Without a peer's copy, most failures fall back to the half-hourly write to storage. That period is rounded to
-whole checkpoints, which makes the grey curve uneven.
+Without a peer's copy, most failures fall back to the half-hourly write to storage. That period is rounded up
+to whole checkpoints, which makes the grey curve uneven.
 """
 
 import matplotlib.pyplot as plt

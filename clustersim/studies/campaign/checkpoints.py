@@ -11,6 +11,8 @@ from clustersim.spec.job import Job
 from clustersim.spec.topology import Topology
 from clustersim.spec.training import DTYPE_BYTES
 
+_ROUNDING = 1e-9  # so that an interval that divides a period is not taken to fall short of it
+
 
 @dataclass(frozen=True)
 class Cadence:
@@ -77,7 +79,8 @@ class Checkpoints:
         one_in = 1
         if self.settings.mode == "memory":
             fewest = math.ceil(self.to_storage / (every + stall))
-            one_in = max(round(self.settings.persist_every / every), fewest, 1)
+            due = math.ceil(self.settings.persist_every / every - _ROUNDING)
+            one_in = max(due, fewest, 1)
         return Cadence(every, stall, self.background, max(self.background, self.background_write), one_in)
 
 

@@ -61,6 +61,14 @@ def test_an_asynchronous_checkpoint_waits_for_the_write_before():
     assert replay(checkpoint__mode="async", checkpoint__every=60, **writing_for(240)).goodput == approx(0.25)
 
 
+def test_storage_gets_the_first_checkpoint_after_its_period_and_none_before():
+    """With one every 25 minutes, that is the third. Else such intervals would seem to beat the best."""
+    memory = {"mode": "memory", "every": 25 * MINUTE, "stall": 0, "persist_every": HOUR, "peer_copy": False}
+    settings = {f"checkpoint__{key}": value for key, value in memory.items()}
+    assert replay(70 * MINUTE, **settings).lost_s["lost_work"] == approx(70 * MINUTE)
+    assert replay(80 * MINUTE, **settings).lost_s["lost_work"] == approx(5 * MINUTE)
+
+
 IN_MEMORY = {"checkpoint__mode": "memory", "checkpoint__every": 600, "checkpoint__persist_every": HOUR}
 
 
