@@ -10,8 +10,13 @@ from clustersim.studies.diagnosis.outcome import Diagnosis
 def verdict(diagnosis: Diagnosis) -> str:
     if diagnosis.suspects:
         return counted(len(diagnosis.suspects), "suspect")
-    compared = diagnosis.gpus_compared or diagnosis.nics_compared
-    return "Nothing stands out as slow" if compared else "Nothing could be compared"
+    if diagnosis.gpus_compared and diagnosis.nics_compared:
+        return "Nothing stands out as slow"
+    if diagnosis.gpus_compared:
+        return "No GPU stands out, and no NIC was checked"
+    if diagnosis.nics_compared:
+        return "No NIC stands out, and no GPU was checked"
+    return "Nothing could be compared"
 
 
 def scope(diagnosis: Diagnosis) -> str:

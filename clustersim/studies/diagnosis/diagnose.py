@@ -9,7 +9,7 @@ from clustersim.spec.errors import InputError
 from clustersim.studies.diagnosis.gpus import Timing, Work, gpu_speeds, slow_gpus, time_works
 from clustersim.studies.diagnosis.nics import Place, channel_speeds, slow_nics
 from clustersim.studies.diagnosis.outcome import Diagnosis
-from clustersim.studies.diagnosis.transfers import Calls, best_transfers, list_calls
+from clustersim.studies.diagnosis.transfers import Calls, Channel, Transfer, best_transfers, list_calls
 from clustersim.studies.workers import Progress
 
 _USUAL_GPUS_PER_HOST = 8
@@ -36,7 +36,8 @@ def diagnose(folder: str | Path, *, progress: Progress | None = None) -> Diagnos
     ranks, repeats = _read(files, progress)
     places, guessed = _places(ranks)
     gpus = gpu_speeds({number: rank.works for number, rank in ranks.items()})
-    channels = channel_speeds(best_transfers({number: rank.calls for number, rank in ranks.items()}), places)
+    transfers = best_transfers({number: rank.calls for number, rank in ranks.items()})
+    channels = channel_speeds(transfers, places)
     nic_suspects, unexplained = slow_nics(channels, places)
     nics = {rank for channel in channels for rank in channel.ranks}
 
@@ -58,6 +59,7 @@ def diagnose(folder: str | Path, *, progress: Progress | None = None) -> Diagnos
             unchecked := sorted(ranks.keys() - nics)
         ):
             yield f"NICs not checked, as no other group makes like transfers: rank {_some(unchecked)}"
+            yield from _to_check_by_hand(transfers, places, set(unchecked))
         if guessed and nics:
             yield f"no hosts or devices are named, so each {_USUAL_GPUS_PER_HOST} ranks count as a host"
         if among := sorted({rank for channel in unexplained for rank in channel.ranks}):
@@ -94,6 +96,25 @@ def _places(ranks: Mapping[int, _Rank]) -> tuple[dict[int, Place], bool]:
     if any(rank.device for rank in ranks.values()):  # launchers number a host's ranks in its devices' order
         return {number: Place(number - rank.device, rank.device) for number, rank in ranks.items()}, False
     return {number: Place(*divmod(number, _USUAL_GPUS_PER_HOST)) for number in ranks}, True
+
+
+def _to_check_by_hand(
+    transfers: Mapping[Channel, Transfer], places: Mapping[int, Place], unchecked: set[int]
+) -> Iterator[str]:
+    """A trace does not give a NIC's rate, but its reader can find out what a transfer should take."""
+    between_hosts = [
+        channel
+        for channel in transfers
+        if not unchecked.isdisjoint(channel.ranks) and len({places[rank].host for rank in channel.ranks}) > 1
+    ]
+    if between_hosts:
+        channel = max(between_hosts, key=lambda each: transfers[each].seconds)
+        size, seconds = transfers[channel]
+        yield (
+            f"a slow NIC is not ruled out: {channel.name} of {size / 2**20:,.0f} MiB among "
+            f"{len(channel.ranks):,} ranks took {1e3 * seconds:,.2f} ms at best; "
+            "compare that with nccl-tests or `clustersim collective`"
+        )
 
 
 def _some(items: Sequence[object]) -> str:

@@ -90,7 +90,7 @@ def _explain(
             break
         explained = charges[worst]
         ranks = sorted(rank for rank in score if (charges[rank], score[rank]) == (explained, score[worst]))
-        kinds = ", ".join(sorted({channel.kind.strip("_").removesuffix("_base") for channel in explained}))
+        kinds = ", ".join(sorted({channel.name for channel in explained}))
         speed = median(speeds[channel] for channel in explained)
         _add(suspects, Suspect(tuple(ranks), "nic", speed, f"{kinds}, against other groups"), places)
         slow = [channel for channel in slow if channel not in explained]

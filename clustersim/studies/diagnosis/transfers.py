@@ -21,6 +21,11 @@ class Channel(NamedTuple):
     ranks: tuple[int, ...]
     group: str
 
+    @property
+    def name(self) -> str:
+        """The kind, without the decoration of PyTorch's `_allgather_base`."""
+        return self.kind.strip("_").removesuffix("_base")
+
 
 class Transfer(NamedTuple):
     bytes: int

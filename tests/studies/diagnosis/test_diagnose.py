@@ -1,10 +1,12 @@
 import json
+import re
 import shutil
 
 import pytest
 
 from benchmarks.diagnosis import run_case
 from clustersim import Faults, InputError, diagnose, load_topology, simulate, write_trace
+from clustersim.report.diagnosis import verdict
 from tests.jobs import workload
 from tests.studies.diagnosis.profiles import profile, write_profiles
 
@@ -49,6 +51,19 @@ def test_waiting_for_an_untraced_rank_is_not_a_slow_nic(tmp_path):
 
 def test_one_rank_alone_is_not_called_healthy(tmp_path):
     assert "GPUs not checked" in diagnose(write_profiles(tmp_path, ranks=[0])).warnings[1]
+
+
+def test_a_lone_group_is_not_called_healthy_and_its_transfer_is_given(tmp_path):
+    """One end of the pipeline sends 2^24 bf16 elements in 700 us / 0.25, with 2% of noise."""
+    diagnosis = diagnose(write_profiles(tmp_path, ranks=[1, 3], nic_speeds={3: 0.25}))
+    assert verdict(diagnosis) == "No GPU stands out, and no NIC was checked"
+    (time,) = re.findall(r"not ruled out: send of 32 MiB among 2 ranks took (\S+) ms", diagnosis.warnings[-1])
+    assert float(time) == pytest.approx(2.8, rel=0.06)
+
+
+def test_plain_data_parallelism_does_not_rule_out_a_slow_nic(tmp_path):
+    diagnosis = diagnose_job(tmp_path, workload(model__layers=1), slow_nics={3: 0.25})
+    assert "a slow NIC is not ruled out" in diagnosis.warnings[-1]
 
 
 def test_a_hot_expert_is_not_a_slow_gpu(tmp_path):
