@@ -30,7 +30,7 @@ print_table(
         "slowdown",
         "MFU lost (points)",
         "GPUs' worth lost",
-        "a peer waits (s)",
+        "collectives wait (s)",
         "on critical path",
     ],
     [

@@ -1,5 +1,7 @@
 """`clustersim run`."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
@@ -18,7 +20,8 @@ from clustersim.report.schedule import check_schedule_path, write_schedule
 from clustersim.report.trace import check_ranks, check_trace_path, write_trace
 from clustersim.result.result import Result
 from clustersim.simulation.simulate import simulate
-from clustersim.spec.errors import blaming, require
+from clustersim.spec.errors import InputError, blaming, require
+from clustersim.spec.faults import Window
 
 if TYPE_CHECKING:
     from clustersim.studies.advice import Advice
@@ -119,7 +122,8 @@ def run(
     with in_users_terms(source):
         if ranks is not None:
             check_ranks(ranks, job_for(workload, gpus).gpus)
-        with progress_bar("Simulating") as progress:
+        flags = {"slow_gpus": slow_gpus, "slow_nics": slow_nics, "slow_links": slow_links}
+        with _blaming_faults(faults_file, flags), progress_bar("Simulating") as progress:
             result = simulate(
                 workload, topology, gpus=gpus, faults=faults, seed=seed, fold=not no_fold, progress=progress
             )
@@ -162,3 +166,14 @@ def _advise(result: Result, jobs: int | None) -> "Advice":
 
     with progress_bar("Trying changes") as progress:
         return advise(result, jobs=jobs, progress=progress)
+
+
+@contextmanager
+def _blaming_faults(file: str | None, flags: Mapping[str, object]) -> Iterator[None]:
+    """A part that the cluster lacks is found only once it is built, long after the file was read."""
+    try:
+        yield
+    except InputError as error:
+        if file is not None and error.key in Window.model_fields and not flags.get(error.key):
+            error.source = file
+        raise

@@ -6,7 +6,9 @@ import numpy as np
 from clustersim.hardware.link_faults import edge_named
 from clustersim.hardware.network import Indices, Network
 from clustersim.hardware.routing import Hops, Router
-from clustersim.spec.errors import require
+from clustersim.spec.errors import InputError
+
+_NAMED = 3
 
 
 class NetworkWithOutages(Network):
@@ -19,14 +21,15 @@ class NetworkWithOutages(Network):
         alive = np.flatnonzero(~self._dead)
         left: nx.Graph[int] = nx.empty_graph(len(self.vertices))
         left.add_edges_from(self.ends[alive].tolist())
-        reached = nx.node_connected_component(left, int(gpus[0]))
-        apart = [self.vertices[gpu] for gpu in gpus.tolist() if gpu not in reached]
-        require(
-            not apart,
-            "dead_links",
-            f"this cuts the cluster in two, so the step cannot finish: {len(apart)} GPUs, "
-            f"{', '.join(apart[:3])} among them, have no way to {self.vertices[gpus[0]]}; leave a link alive",
-        )
+        in_job = set(gpus.tolist())
+        reached = max(nx.connected_components(left), key=lambda part: len(part & in_job))
+        if apart := [self.vertices[gpu] for gpu in sorted(in_job - reached)]:
+            more = f" and {len(apart) - _NAMED:,} more" if len(apart) > _NAMED else ""
+            raise InputError(
+                "dead_links",
+                f"this cuts the cluster in two: no way is left from {', '.join(apart[:_NAMED])}{more} "
+                "to the rest; leave a link alive, or for a flap, give it 0.001 in a window's slow_links",
+            )
         self._first_link = np.searchsorted(self.edge_of_link, np.arange(len(self.ends) + 1))
         width = np.bincount(self.edge_of_link, self.bandwidth[: len(self.edge_of_link)]).astype(float)
         self._way_round = Router(len(self.vertices), alive, self.ends, width, np.zeros(len(width), np.int64))

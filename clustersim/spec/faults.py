@@ -28,6 +28,10 @@ class Condition(Spec):
     )
     dead_links: Names = Field((), description="Links that traffic is routed around")
 
+    @property
+    def is_degraded(self) -> bool:
+        return any(getattr(self, name) for name in Condition.model_fields)
+
 
 class Window(Condition):
     """A condition that holds for part of the step."""
@@ -39,8 +43,13 @@ class Window(Condition):
     )
 
     @model_validator(mode="after")
-    def _lasts(self) -> Self:
+    def _does_something(self) -> Self:
         require(self.end > self.start, "windows.end", f"must be after the start; try {self.start + 1:g} s")
+        require(
+            self.is_degraded or self.paused_hosts,
+            "windows",
+            f"the one that ends at {self.end:g} s holds no fault; add one, such as slow_gpus: {{17: 0.8}}",
+        )
         return self
 
 
@@ -55,7 +64,7 @@ class Faults(Condition):
 
     def changes(self) -> list[float]:
         """The times after 0 at which speeds or routes change."""
-        lasting = (w for w in self.windows if any(getattr(w, name) for name in Condition.model_fields))
+        lasting = (window for window in self.windows if window.is_degraded)
         return sorted({time for window in lasting for time in (window.start, window.end)} - {0})
 
     def at(self, time: float) -> list[Condition]:

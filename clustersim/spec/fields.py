@@ -102,6 +102,8 @@ def _explain(spec: type[Spec], failure: ValidationError) -> InputError:
             return InputError(key, f"is required: {fields[key].description}")
         case "missing" | "model_type":
             inner = [name for name, field in fields.items() if name.startswith(f"{key}.")]
+            if not inner:  # within a list
+                return InputError(key, "is required" if error["type"] == "missing" else "must be a section")
             return InputError(key, f"must be a section, with keys such as {', '.join(inner[:3])}")
         case "value_error":
             return InputError(key, str(error["ctx"]["error"]))

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 SMALL = ["run", "llama3-8b", "--set", "model.layers=2", "--set", "batch.total=4"]
 
@@ -29,3 +30,9 @@ def test_options_add_to_a_file_and_the_summary_says_what_they_cost(tmp_path):
 def test_a_negative_jitter_is_refused_by_name():
     refused = clustersim(*SMALL, "--jitter", "-1")
     assert refused.returncode == 2 and "--jitter" in refused.stderr
+
+
+def test_a_part_that_the_cluster_lacks_is_blamed_on_the_file_that_names_it(cli):
+    Path("faults.yaml").write_text("dead_links: [nic0-leaf99]")
+    assert cli("run small.yaml --faults faults.yaml").stderr.startswith("error: faults.yaml: dead_links")
+    assert "faults.yaml" not in cli("run small.yaml --faults faults.yaml --slow-gpu 999=0.5").stderr

@@ -69,9 +69,10 @@ def test_traffic_goes_round_a_dead_link_through_the_other_nics():
     assert result.slowdown > 1
 
 
-def test_a_fault_that_cuts_the_cluster_in_two_says_so():
-    with pytest.raises(InputError, match=r"cuts the cluster in two.*1 GPUs, gpu5"):
-        run({"dead_links": ["gpu5-switch0"]}, gpus=8)
+@pytest.mark.parametrize("gpu", ["gpu0", "gpu5"])
+def test_a_fault_that_cuts_the_cluster_in_two_names_the_smaller_part(gpu):
+    with pytest.raises(InputError, match=f"cuts the cluster in two.*from {gpu} to the rest"):
+        run({"dead_links": [f"{gpu}-switch0"]}, gpus=8)
 
 
 def test_jitter_is_seeded_and_has_its_standard_deviation():
@@ -103,7 +104,10 @@ def test_a_fault_after_the_step_is_named_as_having_no_effect():
     [
         ({"slow_gpus": {0: 0}}, r"slow_gpus\.0.*0\.001"),
         ({"slow_nodes": {2: 0.5}}, "no node 2"),
-        ({"slow_switches": {"lef0": 0.5}}, "did you mean leaf0"),
+        ({"slow_switches": {"lef0": 0.5}}, "this job has leaf0 to leaf7$"),
+        ({"slow_switches": {"tor": 0.5}}, "switch0 to switch1, .*leaf0 to leaf7"),
+        ({"windows": [{"start": 1, "paused_hosts": 0}]}, r"windows\.0\.end: is required"),
+        ({"windows": [{"end": 1}]}, "ends at 1 s holds no fault"),
         ({"dead_links": ["nic0-leaf9"]}, "dead_links: there is no link"),
         ({"windows": [{"end": 1, "paused_hosts": [16]}]}, "paused_hosts: there is no rank 16"),
         ({"windows": [{"start": 2, "end": 1}]}, "must be after the start"),
