@@ -98,7 +98,8 @@ def _add_fabric(graph: "nx.Graph[str]", topology: Topology, gpus: int) -> None:
     leaf_of_nic = [nic // node.nics // fabric.nodes_per_leaf * rails + nic % rails for nic in range(nics)]
     leaves = _connect(graph, "nic", "leaf", leaf_of_nic, Trunk.of("leaf", node.nic))
     if fabric.kind == "dragonfly":
-        _add_dragonfly(graph, fabric, node.nic, leaves)
+        if leaves > 1:
+            _add_dragonfly(graph, fabric, node.nic, leaves)
         return
 
     planes = 1 if fabric.kind == "fat_tree" else rails

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,9 +38,16 @@ def count_parts(network: Network) -> Parts:
     ]
     cabled = {tier: edges for tier, edges in cabled.items() if edges.any()}
 
+    cables = network.cables.copy()
+
     def cable_ends(*tiers: NDArray[np.bool_]) -> Floats:
-        cables = network.cables * sum(tiers)
-        return np.bincount(network.ends.ravel(), cables.repeat(2), vertices).astype(float)
+        return np.bincount(network.ends.ravel(), (cables * sum(tiers)).repeat(2), vertices).astype(float)
+
+    is_tree = not topology.graph and topology.fabric.kind != "dragonfly"
+    if is_tree:  # a part-filled leaf or pod has no use for more cables up than it has down
+        for downlinks, uplinks in pairwise(cabled.values()):
+            fed_by = cable_ends(downlinks)[network.ends[uplinks]].sum(axis=1)
+            cables[uplinks] = np.minimum(cables[uplinks], fed_by)
 
     ports = cable_ends(*cabled.values())
     counted = np.arange(vertices) < network.gpus
@@ -51,15 +59,13 @@ def count_parts(network: Network) -> Parts:
         counted |= np.char.startswith(network.vertices, POOL)
 
     # A fat tree's vertex stands for as many switches as its cables need. Any other is one switch.
-    is_tree = not topology.graph and topology.fabric.kind != "dragonfly"
     boxes = np.ceil(ports.round(6) / topology.fabric.switch_ports) if is_tree else np.ones(vertices)
     switches: Counter[str] = Counter()
     for tier, edges in cabled.items():
         here = (cable_ends(edges) > 0) & ~counted
         switches[tier if is_tree or topology.graph else "leaf"] += int(boxes[here].sum())
         counted |= here
-    cables = {tier: _whole(network.cables[edges].sum()) for tier, edges in cabled.items()}
-    return Parts(nics, dict(+switches), cables)
+    return Parts(nics, dict(+switches), {tier: _whole(cables[edges].sum()) for tier, edges in cabled.items()})
 
 
 def _whole(cables: float) -> int:

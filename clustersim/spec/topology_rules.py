@@ -8,7 +8,12 @@ from clustersim.spec.topology import Topology
 from clustersim.spec.unused import only_with
 
 _LARGEST_MESH = 64
-_TREE_KEYS = ("fabric.nodes_per_pod", "fabric.leaf_oversubscription", "fabric.pod_oversubscription")
+_TREE_KEYS = (
+    "fabric.nodes_per_pod",
+    "fabric.leaf_oversubscription",
+    "fabric.pod_oversubscription",
+    "fabric.switch_ports",
+)
 _DRAGONFLY_KEYS = ("fabric.leaves_per_group", "fabric.local_links", "fabric.global_links")
 
 # What a graph takes the place of.
@@ -20,7 +25,6 @@ REPLACED_BY_GRAPH = (
     "fabric.kind",
     "fabric.wiring",
     "fabric.nodes_per_leaf",
-    "fabric.switch_ports",
     *_TREE_KEYS,
     *_DRAGONFLY_KEYS,
     "placement.gpus_per_node",

@@ -1,6 +1,6 @@
 import pytest
 
-from clustersim import load_topology
+from clustersim import InputError, load_topology
 from clustersim.hardware.inventory import Parts, count_parts
 from clustersim.hardware.network import Network
 
@@ -55,3 +55,27 @@ def test_a_users_graph_is_counted_as_drawn():
     assert parts("dgx-h100", 3, {"graph": graph}) == Parts(
         5, {"edge": 2, "core": 1}, {"edge": 5, "core": 200}
     )
+
+
+def test_part_filled_leaves_have_no_more_cables_up_than_down():
+    assert parts("dgx-h100", 64) == Parts(64, {"leaf": 8, "spine": 1}, {"leaf": 64, "spine": 64})
+    assert parts("h100-rail-only", 264) == Parts(264, {"leaf": 16, "spine": 8}, {"leaf": 264, "spine": 264})
+
+
+def test_one_node_in_a_second_pod_does_not_buy_the_whole_pod():
+    counted = parts("dgx-h100", 2056)
+    assert counted.cables_by_tier == {"leaf": 2056, "spine": 2056, "core": 2056}
+    assert counted.switches_by_tier == {"leaf": 64 + 8, "spine": 64 + 1, "core": 33}
+
+
+def test_a_part_filled_oversubscribed_leaf_keeps_the_uplinks_that_it_can_fill():
+    assert parts("h100-oversubscribed", 24).cables_by_tier == {"leaf": 24, "spine": 2 * 4}
+
+
+def test_a_dragonfly_that_fits_one_switch_is_that_switch():
+    assert parts("h100-dragonfly", 16) == Parts(16, {"leaf": 1}, {"leaf": 16})
+
+
+def test_a_dragonfly_refuses_a_port_count_that_it_would_ignore():
+    with pytest.raises(InputError, match=r"fabric\.switch_ports"):
+        load_topology("h100-dragonfly", {"fabric.switch_ports": 32})
