@@ -46,7 +46,8 @@ def duration(seconds: float, digits: int = 3) -> str:
 
 def job_title(result: Result) -> str:
     topology = result.topology
-    return printable(f"{result.workload.name} on {result.gpus:,} x {topology.device.name} ({topology.name})")
+    devices = dict.fromkeys([topology.device.name, *(each.device.name for each in topology.other_devices)])
+    return printable(f"{result.workload.name} on {result.gpus:,} x {' or '.join(devices)} ({topology.name})")
 
 
 def layout(result: Result) -> str:

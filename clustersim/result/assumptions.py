@@ -50,17 +50,22 @@ def name_faults(faults: Faults) -> Iterator[str]:
 
 def describe_trust(topology: Topology) -> dict[str, str]:
     """What each part's times rest on: gemm, attention, elementwise, collectives and (whole) steps."""
-    return {
-        part: _trust(getattr(topology.calibration, part), topology.hardware(part)) for part in get_args(Part)
-    }
+    return {part: _trust(topology, part) for part in get_args(Part)}
 
 
-def _trust(evidence: Evidence | None, hardware: str) -> str:
+def _trust(topology: Topology, part: Part) -> str:
+    evidence: Evidence | None = getattr(topology.calibration, part)
     if evidence is None:
         return ESTIMATE
-    if evidence.hardware != hardware:
+    if evidence.hardware != topology.hardware(part):
         return f"{ESTIMATE}, with efficiencies from other hardware ({evidence.hardware})"
-    return f"calibrated on {'; '.join(evidence.data)}"
+    basis = f"calibrated on {'; '.join(evidence.data)}"
+    others = dict.fromkeys(
+        each.device.name for each in topology.other_devices if each.device != topology.device
+    )
+    if others and part != "collectives":  # a device comes without its own topology's record
+        return f"{ESTIMATE} for {', '.join(others)}, which this topology has no record of; otherwise {basis}"
+    return basis
 
 
 def _kernel_factors(topology: Topology) -> Iterator[str]:

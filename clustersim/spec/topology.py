@@ -21,6 +21,7 @@ from clustersim.spec.fields import (
 from clustersim.spec.measured import Calibration, Measured, Part
 
 _UNWIRED = 1e9  # a graph takes the place of a node's links; without one, they must be given
+_USUAL_DOMAIN = ("switch", 8)
 
 
 class AttentionLibrary(Spec):
@@ -157,12 +158,24 @@ class Topology(Spec):
 
     def hardware(self, part: Part) -> str:
         """The nominal figures that a part's measurements hold for."""
-        device, node = self.device, self.node
+        device = self.device
         chip = f"{device.bf16 / 1e12:g} TFLOP/s, {device.sms} SMs, {device.memory_bandwidth / 1e12:g} TB/s"
         if device.fp8:
             chip = f"{device.fp8 / 1e12:g} FP8 and {chip}"
-        links = f"{node.scale_up.bandwidth / 1e9:g} GB/s scale-up, {node.nic.bandwidth * 8 / 1e9:g} Gb/s NICs"
-        return {"collectives": links, "steps": f"{chip}, {links}"}.get(part, chip)
+        return {"collectives": self._links, "steps": f"{chip}, {self._links}"}.get(part, chip)
+
+    @property
+    def _links(self) -> str:
+        if self.graph:
+            rates = sorted({link.bandwidth for link in self.graph.links})
+            return f"a graph with links of {' and '.join(f'{rate / 1e9:g}' for rate in rates)} GB/s"
+        node, scale_up = self.node, self.node.scale_up
+        domain = (
+            "" if (scale_up.kind, node.gpus) == _USUAL_DOMAIN else f" in a {scale_up.kind} of {node.gpus}"
+        )
+        return (
+            f"{scale_up.bandwidth / 1e9:g} GB/s scale-up{domain}, {node.nic.bandwidth * 8 / 1e9:g} Gb/s NICs"
+        )
 
     @model_validator(mode="after")
     def _obeys_rules(self) -> Self:

@@ -33,3 +33,25 @@ def test_other_peaks_or_links_void_the_bases_calibration(tmp_path):
     assert calibrated(load_topology("dgx-h100")) >= {"gemm", "attention", "collectives"}
     assert calibrated(load_topology(tmp_path / "next.yaml")) == {"collectives"}
     assert calibrated(load_topology("dgx-h800")) == {"gemm", "attention"}
+
+
+def test_timings_of_eight_gpus_on_a_switch_do_not_vouch_for_another_domain():
+    assert calibrated(load_topology("gb200-nvl72")) == set()
+    assert calibrated(load_topology("dgx-a100", {"node.scale_up.kind": "mesh"})) == {"gemm", "attention"}
+
+
+def pair(bandwidth):
+    return {"graph": {"gpus": 2, "links": [{"connect": "gpu0", "to": "gpu1", "bandwidth": bandwidth}]}}
+
+
+def test_a_record_made_on_a_graph_holds_for_its_link_rates_only():
+    hardware = load_topology("dgx-h100", pair(1e11)).hardware("collectives")
+    record = {"calibration.collectives": {"data": ["a log"], "hardware": hardware}}
+    assert "collectives" in calibrated(load_topology("dgx-h100", pair(1e11) | record))
+    assert "collectives" not in calibrated(load_topology("dgx-h100", pair(2e11) | record))
+
+
+def test_one_devices_record_does_not_vouch_for_another_beside_it():
+    mixed = load_topology("dgx-h100", pair(1e11) | {"other_devices": [{"gpus": "gpu1", "device": "mi300x"}]})
+    assert calibrated(mixed) == set()
+    assert "MI300X" in describe_trust(mixed)["gemm"]
