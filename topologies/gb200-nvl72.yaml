@@ -3,13 +3,17 @@ description: 72 Blackwell GPUs on NVSwitch, of which a job uses 64; 400 Gb/s eac
 base: dgx-b200
 
 # Peaks, memory and links are from NVIDIA's data sheets as compiled in stas00/ml-engineering.
-# Efficiencies and latencies are estimates: those fitted to the B200.
+# Efficiencies, latencies and the host's costs are estimates: those fitted to the B200's parts and whole steps,
+# on 8 GPUs to a switch.
 device:
   name: GB200
   bf16: 2500 TFLOP/s
   fp8: 5000 TFLOP/s
   sms: 152  # an estimate
   memory: 184 GiB  # an estimate of what the driver shows of the nominal 186
+  kernels:
+    # The peak is 11% above the B200's, but the best GEMM only 4.4%: 1,822 against 1,745 TFLOP/s (same source).
+    gemm_efficiency: 0.697
 
 node:
   gpus: 72  # one NVLink domain: a rack of 18 hosts

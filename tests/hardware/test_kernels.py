@@ -98,3 +98,9 @@ def test_measured_shapes_are_refused_on_another_device_or_incomplete():
         load_topology("dgx-h100", {"device.measured.hardware": "1 TFLOP/s"})
     with pytest.raises(InputError, match="needs the keys time, m, n, k"):
         device({"gemm": [{"m": 1}]})
+
+
+def test_a_gb200_gains_on_a_b200_what_their_best_published_gemms_do():
+    b200, gb200 = (load_topology(name).device for name in ("dgx-b200", "gb200-nvl72"))
+    gain = gb200.bf16 * gb200.kernels.gemm_efficiency / (b200.bf16 * b200.kernels.gemm_efficiency)
+    assert gain == pytest.approx(1822 / 1745, rel=0.01)
