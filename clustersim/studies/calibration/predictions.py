@@ -46,5 +46,8 @@ def crosses_nodes(topology: Topology, timing: CollectiveTiming) -> bool:
 
 
 def _nodes(topology: Topology, timing: CollectiveTiming) -> int | None:
-    """A log tells hosts apart, but a rack-sized scale-up domain is one node however many hosts it has."""
-    return timing.hosts if topology.node.gpus <= _MOST_GPUS_IN_A_HOST else None
+    """A log tells hosts apart, but a rack-sized scale-up domain is one node however many hosts it has.
+
+    A graph has nodes of its own, and its GPUs are taken as its placement says.
+    """
+    return None if topology.graph or topology.node.gpus > _MOST_GPUS_IN_A_HOST else timing.hosts

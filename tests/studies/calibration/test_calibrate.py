@@ -125,3 +125,13 @@ def test_runs_on_other_clusters_are_used_only_when_picked(tmp_path):
 def test_timings_that_no_parameter_can_explain_are_doubted(tmp_path):
     (tmp_path / "k.csv").write_text("kernel,bytes,time_us\nelementwise,1e10,5\nelementwise,2e10,10\n")
     assert "check the timings' units" in calibrate(cluster(), tmp_path / "k.csv").warnings[0]
+
+
+def test_collectives_across_hosts_calibrate_the_library_on_a_graph(tmp_path):
+    links = [{"connect": ["gpu0", "gpu1", "gpu2", "gpu3"], "to": "hub", "bandwidth": 5e10}]
+    graph = {"graph": {"gpus": 4, "switches": ["hub"], "links": links}}
+    rows = time_collective("all_reduce", cluster(graph | {"collectives.latency": 40e-6}), 4).rows
+    lines = ["op,gpus,nodes,bytes,time_s", *(f"all_reduce,4,4,{row.bytes:.0f},{row.time_s}" for row in rows)]
+    (tmp_path / "timed.csv").write_text("\n".join(lines))
+    fitted = calibrate(cluster(graph), [tmp_path / "timed.csv"]).topology
+    assert fitted.collectives.latency == pytest.approx(40e-6, rel=0.2)
