@@ -3,9 +3,12 @@
     python benchmarks/parts.py --data FOLDER
 
 The timings are other people's and are not in this repository; docs/calibration.md lists them.
+Kernels are judged at the values that the presets had before whole steps moved a few of them, and the
+last column is the mean error of the preset as shipped. Collectives are judged as shipped.
 """
 
 import argparse
+import runpy
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -44,6 +47,7 @@ class Row(NamedTuple):
     file: str
     what: str
     errors: np.ndarray  # |predicted / measured - 1|
+    shipped_errors: np.ndarray
     target: float
 
     @property
@@ -52,19 +56,23 @@ class Row(NamedTuple):
 
 
 def part_errors(data: Path) -> Iterator[Row]:
+    step_fits = runpy.run_path(str(Path(__file__).with_name("accuracy.py")))["FITS"]
     for file, device, preset, target in KERNELS:
         timings = read_timings([_find(data, file)], device).kernels
-        errors = abs(np.expm1(kernel_errors(load_topology(preset), timings)))
+        errors, shipped = (
+            abs(np.expm1(kernel_errors(load_topology(preset, values), timings)))
+            for values in (step_fits[preset].start, None)
+        )
         is_gemm = np.array([isinstance(each.kernels[0], Gemm) for each in timings])
         for what, chosen in (("GEMM", is_gemm), ("attention", ~is_gemm)):
             if chosen.any():
-                yield Row(preset, file, what, errors[chosen], target)
+                yield Row(preset, file, what, errors[chosen], shipped[chosen], target)
     for file, device, preset, target in COLLECTIVES:
         sweeps = read_timings([_find(data, file)], device).collectives
         errors = abs(np.expm1(collective_errors(load_topology(preset), sweeps)))
         large = np.array([each.bytes >= LARGE_BYTES for each in sweeps])
-        yield Row(preset, file, "16 MiB and more", errors[large], target)
-        yield Row(preset, file, "smaller", errors[~large], SMALL_TARGET)
+        yield Row(preset, file, "16 MiB and more", errors[large], errors[large], target)
+        yield Row(preset, file, "smaller", errors[~large], errors[~large], SMALL_TARGET)
 
 
 def check_parts(data: Path | None) -> bool:
@@ -73,9 +81,12 @@ def check_parts(data: Path | None) -> bool:
         print("kernels and collectives: not checked (give --data FOLDER)")
         return True
     rows = list(part_errors(data))
-    print(f"{'topology':12}{'file':22}{'':16}{'timings':>8}{'mean':>8}{'worst':>8}{'target':>8}")
+    print(
+        f"{'topology':12}{'file':22}{'':16}{'timings':>8}{'mean':>8}{'worst':>8}{'target':>8}{'shipped':>9}"
+    )
     for row in rows:
         figures = f"{len(row.errors):8}{row.errors.mean():8.1%}{row.errors.max():8.1%}{row.target:8.0%}"
+        figures += f"{row.shipped_errors.mean():9.1%}"
         print(f"{row.topology:12}{row.file:22}{row.what:16}{figures}{'' if row.passes else '  MISSED'}")
     return all(row.passes for row in rows)
 
