@@ -8,6 +8,7 @@ from clustersim.spec.measured import Evidence, Part
 from clustersim.spec.topology import Topology
 
 ESTIMATE = "data-sheet estimate"
+ACROSS_NODES = "collectives across nodes"
 _SLOW_PARTS_NAMED = 8
 
 
@@ -48,9 +49,12 @@ def name_faults(faults: Faults) -> Iterator[str]:
                 )
 
 
-def describe_trust(topology: Topology) -> dict[str, str]:
+def describe_trust(topology: Topology, crosses_nodes: bool = False) -> dict[str, str]:
     """What each part's times rest on: gemm, attention, elementwise, collectives and (whole) steps."""
-    return {part: _trust(topology, part) for part in get_args(Part)}
+    trust = {part: _trust(topology, part) for part in get_args(Part)}
+    if crosses_nodes:
+        trust["fabric"] = trust["collectives"] if ACROSS_NODES in trust["collectives"] else ESTIMATE
+    return trust
 
 
 def _trust(topology: Topology, part: Part) -> str:

@@ -95,7 +95,7 @@ def gather_result(run: Run) -> Result:
         busiest_links=use.busiest_links,
         groups=use.groups,
         unused_gpus=run.network.gpus - job.gpus,
-        trust=describe_trust(topology),
+        trust=describe_trust(topology, crosses_nodes=bool(run.network.node_of.any())),
         assumptions=name_assumptions(topology, run.faults),
         warnings=(
             *_unused_algorithm(topology, run.families),

@@ -162,3 +162,9 @@ def test_many_small_experts_are_slower_one_by_one_than_grouped():
 def test_counts_that_no_router_could_give_are_refused():
     with pytest.raises(InputError, match=r"routing\.counts.*more than every token"):
         workload("mixtral-8x7b", parallel__expert=8, routing__counts=[[1] + [0] * 7])
+
+
+def test_timings_within_a_node_do_not_vouch_for_the_fabric():
+    assert "fabric" not in run(gpus=8).trust
+    assert run(gpus=16).trust["fabric"] == "data-sheet estimate"
+    assert "nccl_16.log" in run(gpus=16, topology="azure-ndv4").trust["fabric"]

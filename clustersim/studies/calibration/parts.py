@@ -10,6 +10,7 @@ from clustersim.formats.timings import CollectiveTiming, KernelTiming, Timings
 from clustersim.hardware.attention import library_of
 from clustersim.hardware.network import Floats
 from clustersim.ops.kernels import Attention, Elementwise, Gemm
+from clustersim.result.assumptions import ACROSS_NODES
 from clustersim.spec.measured import Part
 from clustersim.spec.topology import Topology
 from clustersim.studies.calibration import parameters as known
@@ -63,7 +64,7 @@ def stages(topology: Topology, timings: Timings) -> list[Stage[Any]]:
         attention("cuDNN attention", "cudnn"),
         attention("FlashAttention-2", "flash"),
         Stage("collectives in a node", "collectives", known.WITHIN_NODE, within, collective_errors),
-        Stage("collectives across nodes", "collectives", known.ACROSS_NODES, across, collective_errors),
+        Stage(ACROSS_NODES, "collectives", known.ACROSS_NODES, across, collective_errors),
     ]
     return [stage for stage in every if stage.timings]
 
