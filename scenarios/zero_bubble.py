@@ -67,7 +67,5 @@ save(figure)
 
 differences = [abs(simulated - measured) for pairs in points.values() for measured, simulated in pairs]
 outside = sum(difference > TOLERANCE for difference in differences)
-print(
-    f"{outside} of {len(differences)} are more than {TOLERANCE} points off; the most is {max(differences):.1f}"
-)
+print(f"{outside} of {len(differences)} are over {TOLERANCE} points off, at most {max(differences):.1f}")
 sys.exit(outside > KNOWN_MISSES)
