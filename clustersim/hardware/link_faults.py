@@ -24,7 +24,7 @@ def link_speeds(
     speeds: dict[Edge, float] = {}
     for gpu, speed in sorted(slow_nics.items(), key=lambda item: -item[1]):
         outward = [other for other, edge in graph[gpu].items() if edge["trunk"].tier != SCALE_UP]
-        require(outward, "slow_nics", f"{gpu} uses no NIC, as the job lies within one scale-up domain")
+        require(outward, "slow_nics", f"{gpu} has no NIC, as the job lies within one scale-up domain")
         cables = [(gpu, other) for other in outward]
         if has_nics:
             (nic,) = outward
