@@ -13,9 +13,10 @@ from clustersim.cli.measured import with_measured
 from clustersim.cli.outputs import check_output, print_json
 from clustersim.cli.parsing import parse_faults, parse_ranks, parse_settings
 from clustersim.report.files import check_file
-from clustersim.report.html import check_report_path, write_report
+from clustersim.report.html import Answer, check_report_path, write_report
+from clustersim.report.measured import MeasuredRun
 from clustersim.report.plot import check_plot_path, plot_result, plot_topology
-from clustersim.report.progress import progress_bar
+from clustersim.report.progress import busy, progress_bar
 from clustersim.report.schedule import check_schedule_path, write_schedule
 from clustersim.report.trace import check_ranks, check_trace_path, write_trace
 from clustersim.result.result import Result
@@ -131,21 +132,23 @@ def run(
         advice = _advise(result, jobs) if with_advice else None
         # The trace can still be refused for its size, so it goes first, while nothing has been written.
         if trace is not None:
-            with blaming("--trace"):
+            with blaming("--trace"), busy("Writing the trace"):
                 write_trace(result, trace, ranks)
-    answer = advice or result
+    answer: Answer = MeasuredRun(advice or result, measured) if measured else advice or result
     if report is not None:
-        write_report(answer, report)
+        with busy("Writing the report"):
+            write_report(answer, report)
     if plot is not None:
-        plot_result(result, plot)
+        with busy("Drawing the step"):
+            plot_result(result, plot)
     if drawing is not None:
-        plot_topology(result, drawing)
+        with busy("Drawing the cluster"):
+            plot_topology(result, drawing)
     if schedule is not None:
         write_schedule(result, schedule)
 
     if as_json:
-        beside = {"measured": measured.to_dict()} if measured else {}
-        print_json(answer.to_dict() | beside | (result.operators().to_dict() if operators else {}))
+        print_json(answer.to_dict() | (result.operators().to_dict() if operators else {}))
     else:
         from clustersim.report.advice import print_advice
         from clustersim.report.operators import print_operators
@@ -161,7 +164,6 @@ def run(
 
 
 def _advise(result: Result, jobs: int | None) -> "Advice":
-    from clustersim.report.progress import progress_bar
     from clustersim.studies.advice import advise
 
     with progress_bar("Trying changes") as progress:

@@ -30,3 +30,15 @@ def progress_bar(label: str) -> Iterator[Progress | None]:
     with bar:
         task = bar.add_task(label, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total or None, refresh=True)
+
+
+@contextmanager
+def busy(label: str) -> Iterator[None]:
+    """A spinner for work that cannot be counted. It takes a thread, so the block must not fork."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    from rich.console import Console
+
+    with Console(stderr=True).status(label):
+        yield

@@ -37,3 +37,13 @@ def test_when_nothing_helps_it_says_so(cli):
 
 def test_jobs_without_advice_is_refused(cli):
     assert "--advice" in cli("run small.yaml --jobs 2").stderr
+
+
+def test_the_page_of_a_log_shows_what_it_measured(cli):
+    log = Path(__file__).parents[1] / "formats/megatron/samples/train.log"
+    Path("train.log").write_bytes(log.read_bytes())
+    assert {"measured", "advice"} <= json.loads(
+        cli("run train.log --jobs 1 --report page.html --json").stdout
+    ).keys()
+    page = Path("page.html").read_text(encoding="utf-8")
+    assert "Measured in the log" in page and "stage 1 peak" in page and "Timeline" in page

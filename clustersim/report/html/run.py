@@ -2,10 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 
 from clustersim.report.advice import advice_scope, advice_title, megatron_words, suggestion_figures
 from clustersim.report.html import run_sections as sections
-from clustersim.report.html.page import Cells, Detailed, Page, Section, Table, page_for
+from clustersim.report.html.page import Cells, Detailed, Notes, Page, Section, Table, page_for
+from clustersim.report.measured import (
+    MEASURED_HEADINGS,
+    MEASURED_TITLE,
+    MeasuredRun,
+    measured_key,
+    measured_rows,
+)
 from clustersim.report.summary.basis import fault_cost_lines
 from clustersim.report.summary.page import headline_figures, job_lines
 from clustersim.report.wording import duration, job_title, shortfall
@@ -49,6 +57,15 @@ def _advised_page(advice: Advice) -> Page:
     ]
     in_full = _sections(advice.result, section)
     return replace(page, reasons=[*page.reasons, *best], overview=[section], in_full=in_full)
+
+
+@page_for.register
+def _measured_page(run: MeasuredRun) -> Page:
+    page, result = page_for(run.answer), run.answer.result if isinstance(run.answer, Advice) else run.answer
+    headings = [heading.capitalize() or "Figure" for heading in MEASURED_HEADINGS]
+    rows: list[Cells] = [dict(zip(headings, row, strict=True)) for row in measured_rows(result, run.measured)]
+    section = Section(MEASURED_TITLE, [Table(rows, headings[:1]), Notes(measured_key(result, run.measured))])
+    return replace(page, in_full=chain([section], page.in_full))
 
 
 def _sections(result: Result, *advice: Section) -> Iterator[Section]:
