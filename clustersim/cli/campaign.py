@@ -89,7 +89,7 @@ def campaign(
     for key, (option, value) in flags.items():
         if value is not None:
             record_once(own, key, value, f"{_PREFIX}{key} ({option})")
-    inputs = [source, topology_source, file, *given.values()]
+    inputs = [source, *(extra_files or ()), topology_source, file, *given.values()]
     check_output("--plot", plot, check_plot_path, inputs)
     check_output("--report", report, check_report_path, inputs)
 

@@ -56,4 +56,6 @@ def in_users_terms(workload: str) -> Iterator[None]:
             error.problem += f" ({option})"
         elif (flag := flag_for(error.key)) and is_megatron_file(Path(workload)):
             error.problem += f" (Megatron's {flag})"
+        if error.key == "gpus" and "must be a multiple" in error.problem:
+            error.problem += "\n  `clustersim search` finds the layouts that suit this many GPUs"
         raise

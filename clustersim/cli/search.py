@@ -41,6 +41,7 @@ Plot = Annotated[
 
 def search(
     workload_source: options.WorkloadSource,
+    extra_files: options.With = None,
     topology_source: options.TopologySource = None,
     gpus: options.Gpus = None,
     settings: options.Settings = None,
@@ -68,14 +69,15 @@ def search(
     from clustersim.studies.search import search as study
     from clustersim.studies.search.space import read_limits
 
-    inputs = [workload_source, topology_source]
+    sources = [workload_source, *(extra_files or ())]
+    inputs = [*sources, topology_source]
     check_output("--plot", plot, check_plot_path, [*inputs, resume])
     check_output("--report", report, check_report_path, [*inputs, resume])
     check_output("--resume", resume, check_file, inputs)
     limits, margin_gib = parse_varied(only, "--only", "parallel.tensor=4,8"), _gibibytes(margin)
     with blaming("--only"):
         read_limits(limits)
-    workload, topology = load_inputs(workload_source, topology_source, gpus, settings, variables=variables)
+    workload, topology = load_inputs(sources, topology_source, gpus, settings, variables=variables)
 
     try:
         with in_users_terms(workload_source), progress_bar("Searching") as progress:

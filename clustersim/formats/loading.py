@@ -14,6 +14,7 @@ from clustersim.formats.megatron import read_workload_overrides
 from clustersim.formats.megatron.files import is_megatron_file, is_script, workload_from_file
 from clustersim.formats.pending import resolved
 from clustersim.formats.presets import Kind, preset_files
+from clustersim.formats.remedies import also_to_set
 from clustersim.formats.settings import Settings, merged, read_overrides, value_at, with_keys
 from clustersim.formats.tables import with_tables_read
 from clustersim.formats.text import read_text
@@ -121,9 +122,16 @@ def _load(spec: type[_Spec], kind: Kind, path: Path, label: str, overrides: Sett
 
 def _validated(spec: type[_Spec], settings: Settings, label: str, overrides: Settings) -> _Spec:
     changes = _with_devices_read(with_keys({}, overrides), Path(), ())
+
+    def build(resets: Settings) -> _Spec:
+        whole = with_keys(_laid_over(settings, changes), resets)
+        return spec.from_dict(resolved(with_tables_read(whole, Path())))
+
     try:
-        return spec.from_dict(resolved(with_tables_read(_laid_over(settings, changes), Path())))
+        return build({})
     except InputError as error:
+        if spec is Workload and overrides and (options := also_to_set(error, overrides, build)):
+            error.problem += f"\n  to keep your change, add {options}"
         error.source = error.source or (f"{label} (overridden)" if error.key in overrides else label)
         raise
 

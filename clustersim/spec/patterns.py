@@ -45,6 +45,7 @@ def spell_layout(sizes: Sequence[int], mtp_layers: int) -> str:
 
 def expand_layer_pattern(pattern: str, layers: int, key: str) -> tuple[bool, ...] | int:
     """A frequency, or one flag per layer from a list expression such as `([0]*3+[1]*58)`."""
+    too_long = f"expands past the limit of {_LONGEST} layers; try [0]*1+[1]*{layers - 1}"
 
     def value(node: ast.expr) -> list[int] | int:
         match node:
@@ -54,11 +55,11 @@ def expand_layer_pattern(pattern: str, layers: int, key: str) -> tuple[bool, ...
                 return [int(value(item) == 1) for item in items]
             case ast.BinOp(left, operator, right):
                 match value(left), operator, value(right):
-                    case list(head), ast.Add(), list(tail) if len(head) + len(tail) <= _LONGEST:
+                    case list(head), ast.Add(), list(tail):
+                        require(len(head) + len(tail) <= _LONGEST, key, too_long)
                         return head + tail
-                    case (list(run), ast.Mult(), int(times)) | (int(times), ast.Mult(), list(run)) if (
-                        max(len(run), 1) * times <= _LONGEST
-                    ):
+                    case (list(run), ast.Mult(), int(times)) | (int(times), ast.Mult(), list(run)):
+                        require(max(len(run), 1) * times <= _LONGEST, key, too_long)
                         return run * times
         raise ValueError
 

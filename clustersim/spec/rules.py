@@ -86,7 +86,8 @@ def _check_pipeline(workload: Workload) -> None:
         require(rows == ranks, "parallel.pipeline", f"must equal the rows of pipeline.actions; try {rows}")
     else:
         plain = schedule in ("1f1b", "gpipe") and chunks == 1
-        key = "pipeline.chunks" if schedule == "1f1b" else "pipeline.schedule"
+        chunked_by = "pipeline.layout" if pipeline.layout else "pipeline.chunks"
+        key = chunked_by if schedule == "1f1b" else "pipeline.schedule"
         require(ranks > 1 or plain, key, "needs parallel.pipeline above 1; use 1f1b with 1 chunk")
     if schedule in ("gpipe", "zb_h1", "dualpipe"):
         require(chunks == 1, "pipeline.chunks", f"{schedule} takes one stage per rank; set it to 1")
@@ -262,10 +263,11 @@ def _check_experts(workload: Workload) -> None:
     groups = moe.group_top_k or moe.groups
     require(groups <= moe.groups, "model.moe.group_top_k", f"exceeds model.moe.groups; try {moe.groups}")
     reachable = moe.experts // moe.groups * groups
+    within = f" in model.moe.group_top_k ({groups}) of the groups" * (groups < moe.groups)
     require(
         moe.top_k <= reachable,
         "model.moe.top_k",
-        f"a token cannot choose {moe.top_k} of {reachable} experts; try {min(8, reachable)}",
+        f"a token cannot choose {moe.top_k} of {reachable} experts{within}; try {min(8, reachable)}",
     )
     require_divides("parallel.expert", parallel.expert, "model.moe.experts", moe.experts)
     require_divides(
