@@ -126,7 +126,7 @@ class _Row:
         return np.bincount(cells, minlength=self._stages * len(Work)).reshape(-1, len(Work)).astype(float)
 
     def paths(self, rank: int, up: Counts, down: Counts) -> Iterator[tuple[Counts, int]]:
-        """A microbatch's way here, then this rank's own work, then a microbatch's way on to stage 0."""
+        """A microbatch's way here, then this rank's own work, then a microbatch's way on and back down."""
         forwards = [event for event in self._passes if event.work in FORWARDS]
         backwards = [event for event in self._passes if event.work not in (*FORWARDS, Work.WEIGHT_GRADIENT)]
         stages, is_hand_over = np.arange(self._stages)[:, None], np.arange(len(Work)) == Work.HAND_OVER
@@ -141,11 +141,13 @@ class _Row:
             (forwards[0].place, up * before(forwards[0])),
             (backwards[0].place, up + down * after(backwards[0])),
         )
-        ends = (
-            (self._passes[-1].place, 0 * up, rank),
-            (backwards[-1].place, down * before(backwards[-1]), 0),
-            (forwards[-1].place, up * after(forwards[-1]) + down, 0),
-        )
+        ends = [(self._passes[-1].place, 0 * up, rank)]
+        # Rank 0 finishes last, but rank 1 often has far more weights left to reduce.
+        for end in range(min(2, self._stages)):
+            way_down = down * (stages >= end)
+            ends.append((forwards[-1].place, up * after(forwards[-1]) + way_down, end))
+            if backwards[-1].stage >= end:
+                ends.append((backwards[-1].place, way_down * before(backwards[-1]), end))
         for (first, way_here), (last, way_on, end) in product(starts, ends):
             yield (first <= last) * (way_here + self.work(first, last) + way_on), end
 

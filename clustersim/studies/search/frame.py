@@ -52,7 +52,7 @@ class Frame:
         self.site: Hashable = () if in_order else (parallel.tensor, parallel.context, parallel.pipeline)
         sizes = parallel.tensor, parallel.expert, workload.expert_tensor, parallel.pipeline
         self._weights_key = shared.setdefault(
-            (sizes, workload.data_parallel.zero, self.site, units.layer_names), object()
+            (sizes, workload.data_parallel.zero, workload.recompute, self.site, units.layer_names), object()
         )
 
     def required_gib(self, stages: Stages, added: Counts | None = None) -> float:

@@ -25,6 +25,7 @@ from clustersim.studies.search.splits import nearly_even
 from clustersim.studies.search.stages import StageKind, Stages
 
 _ROUNDING = 1 - 1e-9  # the engine counts whole femtoseconds, and sums in another order
+_NO_RECOMPUTE = Recompute()
 
 
 class Estimate(NamedTuple):
@@ -72,7 +73,10 @@ class Screen:
 
     def _parts(self, layout: Layout) -> _Parts:
         (shape, split, recompute, zero), overlap = layout, self._template.own.overlap
-        frame = self._of_shapes.of((shape, split.ranks, zero), self._frame, layout)
+        # Layers that are recomputed together are offloaded together.
+        is_grouped = self._template.own.offload.weight_layers and recompute.method == "uniform"
+        grouping = recompute if is_grouped else _NO_RECOMPUTE
+        frame = self._of_shapes.of((shape, split.ranks, zero, grouping), self._frame, layout, grouping)
         merges = overlap.experts and shape.expert > 1 and recompute.mode != "full"
         delays = overlap.delay_wgrad and shape.expert > 1
         defers = overlap.defer_embedding_wgrad and zero < 2
@@ -80,9 +84,9 @@ class Screen:
         job, stages = self._shared.of(key, self._pipeline, layout, frame.units.layer_names)
         return _Parts(frame, job, stages, self._of_shapes.of((shape, recompute.modules), self._units, layout))
 
-    def _frame(self, layout: Layout) -> Frame:
+    def _frame(self, layout: Layout, grouping: Recompute) -> Frame:
         split = nearly_even(self._template.own.model, layout.split.ranks)
-        plain = layout._replace(split=split, recompute=Recompute())
+        plain = layout._replace(split=split, recompute=grouping)
         job, units = self._template.job(plain), self._of_shapes.of((layout.shape, None), self._units, plain)
         return Frame(job, units, self._floors, self._shared)
 
@@ -90,7 +94,7 @@ class Screen:
         return Units(self._template.job(layout).workload, self._seed)
 
     def _pipeline(self, layout: Layout, layer_names: Names) -> tuple[Job, Stages]:
-        recompute = Recompute("full") if layout.recompute.mode == "full" else Recompute()
+        recompute = Recompute("full") if layout.recompute.mode == "full" else _NO_RECOMPUTE
         job = self._template.job(layout._replace(recompute=recompute))
         return job, Stages(outline_of(job, self._shared), job.stages, layer_names)
 

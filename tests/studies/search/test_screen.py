@@ -11,10 +11,11 @@ from clustersim.studies.search.screen import Screen
 from tests.random_jobs import random_case
 from tests.studies.search.spaces import JOB, every_layout, simulated
 
-SEEDS = range(int(os.environ.get("CLUSTERSIM_SEARCH_SEEDS", 6)))
+# Seed 40 offloads the weights of layers that are recomputed together.
+SEEDS = {40, *range(int(os.environ.get("CLUSTERSIM_SEARCH_SEEDS", 6)))}
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", sorted(SEEDS))
 def test_the_quick_figures_never_exceed_the_simulated_ones(seed):
     case, _ = random_case(seed)
     workload, topology, gpus, rng = case["workload"], case["topology"], case["gpus"], random.Random(seed)
