@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint scenarios
+.PHONY: demo test lint scenarios gallery examples
 
 demo: .venv/installed
 	mkdir -p out
@@ -12,6 +12,12 @@ test: .venv/installed
 
 scenarios: .venv/installed
 	set -e; for script in $(filter-out %/page.py,$(wildcard scenarios/*.py)); do $(BIN)/python $$script; done
+
+gallery: scenarios
+	$(BIN)/python docs/shrink_pictures.py
+
+examples: .venv/installed
+	$(BIN)/python docs/run_examples.py
 
 lint: .venv/installed
 	$(BIN)/ruff check .
