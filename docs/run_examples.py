@@ -1,7 +1,7 @@
 """Runs the commands and Python that the manual shows, and fails if one does.
 
-Each page gets a scratch folder with the tests' sample files and the files that any page spells out, as a fenced
-block whose first line is `# its.name`.
+Each page gets a scratch folder with the tests' sample files and the files that any page spells out, as a
+fenced block whose first line is `# its.name`.
 """
 
 import re
