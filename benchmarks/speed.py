@@ -52,7 +52,7 @@ CASES = {
     "search-moe": Case("search deepseek-v3.args --topology dgx-b200 --gpus 2048 --jobs 1", 60, 1024),
 }
 
-# Every rank of the full cases would take hours operation by operation, so these have two replicas.
+# Every rank of the full cases would take too long operation by operation, so these have two replicas.
 SMALL = "--set batch.total=32"
 AGAINST_NO_FOLD = {
     "dense": run("70b", 64, SMALL),

@@ -16,8 +16,8 @@ def as_workload(model: Settings, sequence: int = USUAL_SEQUENCE) -> Settings:
         NO_LAYOUT: fallback(
             "parallel",
             {},
-            "no layout was given, so each GPU holds the whole model: parallel.tensor, pipeline, context and "
-            "expert are 1. Give one with --set or --with, or let `clustersim search` find it",
+            "no layout was given, so the workload's own has the whole model on each GPU: parallel.tensor, "
+            "pipeline, context and expert are 1. --set or --with gives a layout; `search` finds one",
         ),
         "no batch": fallback(
             "batch.sequence", sequence, f"no sequence length was given, so batch.sequence is {sequence}"
