@@ -4,7 +4,6 @@ from clustersim.cli.parsing import parse_settings, parse_variables, record_once
 from clustersim.formats import load_topology
 from clustersim.formats.overrides import overridden_workload, split_overrides
 from clustersim.simulation.simulate import DEFAULT_TOPOLOGY
-from clustersim.spec.job import Job, fewest_gpus
 from clustersim.spec.topology import Topology
 from clustersim.spec.workload import Workload
 
@@ -34,8 +33,3 @@ def load_inputs(
     if topology_source is None:
         topology_source = workload.cluster.topology or DEFAULT_TOPOLOGY
     return workload, load_topology(topology_source, of_topology)
-
-
-def job_for(workload: Workload, gpus: int | None) -> Job:
-    """The job that `simulate` will run, for checks that should not have to wait for it."""
-    return Job(workload, (workload.cluster.gpus or fewest_gpus(workload)) if gpus is None else gpus)

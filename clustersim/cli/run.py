@@ -8,7 +8,7 @@ from typer import Option
 
 from clustersim.cli import options
 from clustersim.cli.errors import in_users_terms
-from clustersim.cli.inputs import job_for, load_inputs
+from clustersim.cli.inputs import load_inputs
 from clustersim.cli.measured import with_measured
 from clustersim.cli.outputs import check_output, print_json
 from clustersim.cli.parsing import parse_faults, parse_ranks, parse_settings
@@ -23,6 +23,7 @@ from clustersim.result.result import Result
 from clustersim.simulation.simulate import simulate
 from clustersim.spec.errors import InputError, blaming, require
 from clustersim.spec.faults import Window
+from clustersim.spec.job import job_for
 
 if TYPE_CHECKING:
     from clustersim.studies.advice import Advice

@@ -3,8 +3,9 @@
 import shlex
 from collections.abc import Callable, Collection
 
-from clustersim.formats.settings import Settings, as_typed
+from clustersim.formats.settings import Settings
 from clustersim.spec.errors import InputError
+from clustersim.spec.fields import as_typed
 from clustersim.spec.workload import Workload
 
 _THE_JOB_ITSELF = ("model.", "batch.", "parallel.", "precision.dtype", "cluster.")

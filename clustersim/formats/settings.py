@@ -60,13 +60,6 @@ def read_overrides(overrides: Mapping[str, object] | None, spec: type[Spec]) -> 
     return dotted
 
 
-def as_typed(value: object) -> str:
-    """As `--set` takes it."""
-    if isinstance(value, tuple):
-        return f"[{','.join(map(str, value))}]"
-    return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
-
-
 def _read_value(text: str) -> object:
     if text.startswith(("[", "{", '"', "'")):
         with suppress(InputError):  # [0]*3+[1]*58 only starts like a list

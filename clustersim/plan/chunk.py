@@ -1,5 +1,6 @@
 """A stage's passes on one GPU: its units in order, transformed by full recompute and offload."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -103,3 +104,14 @@ def build_chunk(workload: Workload, stage: int, rank: int, units: list[Unit], ha
             has_embedding |= parameter.name == WORD_EMBEDDING
         pieces.append(Piece(work, tuple(own), place))
     return Chunk(stage, tuple(pieces), tuple(units))
+
+
+def build_chunks(
+    workload: Workload, rank: int, stages: Sequence[int], units: Sequence[Sequence[Unit]]
+) -> dict[int, Chunk]:
+    """All of one GPU's chunks, by stage."""
+    chunks: dict[int, Chunk] = {}
+    for stage, own in zip(stages, units, strict=True):
+        has_embedding = any(chunk.holds_word_embedding for chunk in chunks.values())
+        chunks[stage] = build_chunk(workload, stage, rank, list(own), has_embedding)
+    return chunks

@@ -10,7 +10,7 @@ from clustersim.model.transformer import Transformer
 from clustersim.model.unit import Unit
 from clustersim.ops.collectives import Collective
 from clustersim.ops.steps import Allocate, Program, collectives_of
-from clustersim.plan.chunk import Chunk, build_chunk
+from clustersim.plan.chunk import Chunk, build_chunks
 from clustersim.plan.grid import Grid, Ranks
 from clustersim.plan.program import ProgramBuilder, Setting
 from clustersim.plan.resident import resident_tensors
@@ -61,7 +61,7 @@ def make_plan(job: Job, workspace_bytes: int = 0, seed: int = 0) -> Plan:
         for expert_rank in range(workload.parallel.expert if uneven else 1):
             units = tuple(_units(transformer, job, stage, rank, expert_rank) for stage in stages)
             alike[units].append(expert_rank if uneven else None)
-        kinds += [(rank, _chunks(job, rank, stages, units), who) for units, who in alike.items()]
+        kinds += [(rank, build_chunks(workload, rank, stages, units), who) for units, who in alike.items()]
 
     last = len(held) - 1
     mirrored = frozenset(
@@ -101,11 +101,3 @@ def _units(transformer: Transformer, job: Job, number: int, rank: int, expert_ra
         *transformer.layers(stage, rank, expert_rank),
         *[transformer.head] * stage.loss,
     )
-
-
-def _chunks(job: Job, rank: int, stages: list[int], units: tuple[tuple[Unit, ...], ...]) -> dict[int, Chunk]:
-    chunks: dict[int, Chunk] = {}
-    for stage, own in zip(stages, units, strict=True):
-        has_embedding = any(chunk.holds_word_embedding for chunk in chunks.values())
-        chunks[stage] = build_chunk(job.workload, stage, rank, list(own), has_embedding)
-    return chunks

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from clustersim.report.files import whole_file
-from clustersim.report.plot import check_plot_path
+from clustersim.report.plot import write_figure
 from clustersim.report.wording import counted, duration, figure, job_title, layout, printable, shortfall
 from clustersim.spec.campaign import DAY
 from clustersim.studies.campaign.failures import SPARES_COVER
@@ -67,11 +66,8 @@ def alarms(result: CampaignResult) -> dict[str, str]:
 def plot_campaign(result: CampaignResult, path: str | Path) -> None:
     """Draw progress, goodput against checkpoint interval and the time lost, into a .png, .svg or .pdf."""
     from clustersim.report.plot.campaign import draw_campaign
-    from clustersim.report.plot.saving import save_figure
 
-    file_format = check_plot_path(path)
-    with whole_file(path) as file:
-        save_figure(lambda: draw_campaign(result), file, file_format)
+    write_figure(lambda: draw_campaign(result), path)
 
 
 def print_campaign(result: CampaignResult) -> None:

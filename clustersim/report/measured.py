@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from clustersim.report.wording import counted, duration, printable
 from clustersim.result.result import Result
+from clustersim.spec.units import GIB
 
 if TYPE_CHECKING:  # every summary imports this module, and few need these
     from clustersim.formats.megatron.log import Log
@@ -12,7 +13,6 @@ if TYPE_CHECKING:  # every summary imports this module, and few need these
 
 MEASURED_TITLE = "Measured in the log"
 MEASURED_HEADINGS = ("", "measured", "predicted", "error")
-_GIB = 2**30
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def measured_beside(result: Result, log: "Log") -> Measured:
     for rank, peak in log.peaks.items():
         if rank < result.gpus:
             peaks = by_stage.setdefault(result.rank(rank).pipeline_rank, [])
-            peaks.append((peak.bytes / _GIB, peak.after_iterations <= 1))
+            peaks.append((peak.bytes / GIB, peak.after_iterations <= 1))
     stages = tuple(MeasuredStage(stage, *max(by_stage[stage])) for stage in sorted(by_stage))
     return Measured(log.step_time_s, len(log.step_times_s), stages)
 

@@ -4,6 +4,12 @@ import math
 
 from clustersim.result.result import Result, StageResult
 from clustersim.spec.job import Job
+from clustersim.spec.workload import Workload
+
+NEGLIGIBLE = 5e-4  # of the step: it would print as 0.0%
+# What tables call each axis of exposed communication, and each cause of idle time.
+EXPOSED = {axis: axis for axis in ("tensor", "context", "expert", "pipeline", "data")} | {"offload": "host"}
+IDLE = {"bubble": "pipeline", "host": "host"}
 
 _SCHEDULES = {
     "1f1b": "1F1B",
@@ -50,18 +56,23 @@ def job_title(result: Result) -> str:
     return printable(f"{result.workload.name} on {result.gpus:,} x {' or '.join(devices)} ({topology.name})")
 
 
-def layout(result: Result) -> str:
-    """How the job is split, as in "tp4 cp2 pp4 dp2, interleaved 1F1B, 5 chunks, 64 microbatches"."""
-    workload, parallel = result.workload, result.workload.parallel
-    degrees = [
+def degrees(workload: Workload, replicas: int) -> str:
+    parallel = workload.parallel
+    sizes = [
         f"tp{parallel.tensor}",
         *[f"cp{parallel.context}"] * (parallel.context > 1),
         *[f"ep{parallel.expert}"] * (parallel.expert > 1),
         *[f"etp{workload.expert_tensor}"] * (workload.expert_tensor != parallel.tensor),
         f"pp{parallel.pipeline}",
-        f"dp{result.data_parallel}",
+        f"dp{replicas}",
     ]
-    phrases = [" ".join(degrees)]
+    return " ".join(sizes)
+
+
+def layout(result: Result) -> str:
+    """How the job is split, as in "tp4 cp2 pp4 dp2, interleaved 1F1B, 5 chunks, 64 microbatches"."""
+    workload, parallel = result.workload, result.workload.parallel
+    phrases = [degrees(workload, result.data_parallel)]
     chunks = len(Job(workload, result.gpus).stages) // parallel.pipeline
     if parallel.pipeline * chunks > 1:
         schedule = workload.pipeline.schedule

@@ -13,14 +13,18 @@ from clustersim.result.gather import Run, gather_result
 from clustersim.result.result import Result
 from clustersim.simulation.cluster import set_up
 from clustersim.simulation.pricing import price, route
-from clustersim.spec.errors import require
+from clustersim.spec.errors import check_seed, require
 from clustersim.spec.faults import Faults
 from clustersim.spec.idle import idle_settings
-from clustersim.spec.job import Job, fewest_gpus
+from clustersim.spec.job import job_for
 from clustersim.spec.topology import Device, Topology
 from clustersim.spec.workload import Workload
 
 DEFAULT_TOPOLOGY = "dgx-h100"
+
+
+def own_topology(workload: Workload) -> Topology:
+    return load_topology(workload.cluster.topology or DEFAULT_TOPOLOGY)
 
 
 @contextmanager
@@ -52,13 +56,12 @@ def simulate(
     `fold=False` every rank runs operation by operation, which is slower and gives the same answer.
     `progress` is called now and then with how much is done, and of how much.
     """
-    topology = topology or load_topology(workload.cluster.topology or DEFAULT_TOPOLOGY)
+    topology = topology or own_topology(workload)
     warnings = [*workload.warnings, *topology.warnings, *idle_settings(workload)]
-    if gpus is None and (gpus := workload.cluster.gpus) is None:
-        gpus = fewest_gpus(workload)
-        warnings.append(f"no GPU count was given, so this is the fewest that the layout allows: {gpus}")
-    job = Job(workload, gpus)
-    require(seed >= 0, "seed", "must not be negative; try 0")
+    job = job_for(workload, gpus)
+    if gpus is None and workload.cluster.gpus is None:
+        warnings.append(f"no GPU count was given, so this is the fewest that the layout allows: {job.gpus}")
+    check_seed(seed)
     plan = make_plan(job, int(topology.device.kernels.workspace), seed)
     result = _run_plan(plan, topology, faults or Faults(), seed, fold, progress)
     result = replace(result, warnings=(*warnings, *result.warnings), faults=faults or Faults(), seed=seed)

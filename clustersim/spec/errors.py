@@ -41,6 +41,10 @@ def require(rule_holds: object, key: str, problem: str) -> None:
         raise InputError(key, problem)
 
 
+def check_seed(seed: int) -> None:
+    require(seed >= 0, "seed", "must not be negative; try 0")
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A hint that names the closest known words, or all of them if none is close."""
     choices = list(known)

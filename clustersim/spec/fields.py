@@ -26,6 +26,13 @@ def whole_number(value: object) -> int:
     return int(number)
 
 
+def as_typed(value: object) -> str:
+    """As `--set` takes it."""
+    if isinstance(value, tuple):
+        return f"[{','.join(map(str, value))}]"
+    return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
 def _number(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError(f"must be a number, such as 0.5, not {str(value).lower()}")

@@ -88,3 +88,8 @@ class Job:
     @cached_property
     def stages(self) -> tuple[Stage, ...]:
         return split_layers(self.workload)
+
+
+def job_for(workload: Workload, gpus: int | None) -> Job:
+    """By default on the workload's own GPUs, or else on the fewest that its layout allows."""
+    return Job(workload, (workload.cluster.gpus or fewest_gpus(workload)) if gpus is None else gpus)

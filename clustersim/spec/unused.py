@@ -3,7 +3,7 @@
 from functools import reduce
 
 from clustersim.spec.errors import UnusedSettingError
-from clustersim.spec.fields import Spec
+from clustersim.spec.fields import Spec, as_typed
 
 
 def default_of(spec: Spec, key: str) -> tuple[object, bool]:
@@ -19,7 +19,5 @@ def only_with(condition: object, needs: str, spec: Spec, *keys: str) -> None:
     for key in () if condition else keys:
         default, changed = default_of(spec, key)
         if changed:
-            spelt = f"[{', '.join(default)}]" if isinstance(default, tuple) else str(default).lower()
-            spelt = "null" if default is None else spelt
-            remedy = "leave this out" if isinstance(default, Spec) else f"set this to {spelt}"
+            remedy = "leave this out" if isinstance(default, Spec) else f"set this to {as_typed(default)}"
             raise UnusedSettingError(key, f"needs {needs}; change that, or {remedy}", needs)

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 from clustersim.engine.streams import DeadlockError
 from clustersim.formats.megatron.writer import changed_flags
 from clustersim.formats.overrides import overridden_workload
-from clustersim.formats.settings import as_typed, value_at
+from clustersim.formats.settings import value_at
 from clustersim.result.result import Result
 from clustersim.simulation.simulate import simulate
 from clustersim.spec.errors import InputError, UnusedSettingError
 from clustersim.spec.faults import Faults
+from clustersim.spec.fields import as_typed
 from clustersim.spec.idle import idle_settings
 from clustersim.spec.job import Job
 from clustersim.spec.topology import Topology

@@ -14,7 +14,7 @@ from clustersim.hardware.traffic import Pattern
 from clustersim.ops.collectives import Collective, Kind, bus_factor
 from clustersim.result.result import SCHEMA_VERSION
 from clustersim.spec import limits
-from clustersim.spec.errors import did_you_mean, require
+from clustersim.spec.errors import check_seed, did_you_mean, require
 from clustersim.spec.topology import Topology
 
 # In nccl-tests' sendrecv, every rank sends to the next.
@@ -72,7 +72,7 @@ def time_collective(
     most = _MOST_IN_ALL_TO_ALL if op == "all_to_all" else limits.GPUS
     require(2 <= gpus <= most, "gpus", f"must be from 2 to {most} for {op}, not {gpus}")
     require(all(0 <= size <= _LARGEST for size in sizes), "bytes", "must be from 0 to 1 PiB; try 1GiB")
-    require(seed >= 0, "seed", "must not be negative; try 0")
+    check_seed(seed)
     members = _members(topology, gpus, nodes, seed)
     network = Network(topology, int(members.max()) + 1, seed)
     communicators = Communicators(network, members[np.newaxis])

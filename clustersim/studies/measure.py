@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from clustersim.formats import load_topology
 from clustersim.formats.timings import KernelTiming, kernel_csv
 from clustersim.hardware.attention import library_of
 from clustersim.ops.kernels import Attention, Gemm, Kernel
@@ -12,9 +11,9 @@ from clustersim.ops.shapes import mask_of, single_call
 from clustersim.ops.steps import flatten
 from clustersim.plan.plan import Plan, make_plan
 from clustersim.result.result import SCHEMA_VERSION
-from clustersim.simulation.simulate import DEFAULT_TOPOLOGY
-from clustersim.spec.errors import InputError, require
-from clustersim.spec.job import Job, fewest_gpus
+from clustersim.simulation.simulate import own_topology
+from clustersim.spec.errors import InputError, check_seed, require
+from clustersim.spec.job import job_for
 from clustersim.spec.topology import Device, Topology
 from clustersim.spec.workload import Workload
 from clustersim.studies.measure_timing import Backend, Progress, time_kernels
@@ -67,9 +66,9 @@ def measure(
     library, where the workload does not. `progress` is told what is under way and the share that is done.
     """
     require(0 < seconds < math.inf, "seconds", f"must be more than 0; try {DEFAULT_SECONDS:g}")
-    require(seed >= 0, "seed", "must not be negative; try 0")
-    topology = topology or load_topology(workload.cluster.topology or DEFAULT_TOPOLOGY)
-    job = Job(workload, (workload.cluster.gpus or fewest_gpus(workload)) if gpus is None else gpus)
+    check_seed(seed)
+    topology = topology or own_topology(workload)
+    job = job_for(workload, gpus)
     kernels = distinct_kernels(make_plan(job, seed=seed), topology.device)
     refused = {kernel: reason for kernel in kernels if (reason := _why_unfaithful(kernel, workload))}
 

@@ -4,9 +4,8 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
-from clustersim.formats import load_topology
 from clustersim.result.result import SCHEMA_VERSION
-from clustersim.simulation.simulate import DEFAULT_TOPOLOGY, simulate
+from clustersim.simulation.simulate import own_topology, simulate
 from clustersim.spec.errors import require
 from clustersim.spec.topology import Topology
 from clustersim.spec.workload import Workload
@@ -59,7 +58,7 @@ def sensitivity(
     The aspects are flops, memory_bandwidth, scale_up_bandwidth, scale_out_bandwidth, latency and host_speed.
     """
     require(1 < factor <= _LARGEST_FACTOR, "factor", f"must be over 1 and at most {_LARGEST_FACTOR}; try 2")
-    topology = topology or load_topology(workload.cluster.topology or DEFAULT_TOPOLOGY)
+    topology = topology or own_topology(workload)
     designs = [topology, *(improve(topology, factor) for improve in IMPROVEMENTS.values())]
     with Workers(jobs, scheduler, calls=len(designs)) as workers:
         baseline, *rows = workers.map(partial(_evaluate, workload, gpus=gpus, seed=seed), designs, progress)

@@ -71,3 +71,11 @@ def test_a_users_text_stays_text(summary):
 )
 def test_durations_have_three_digits_and_a_unit(seconds, text):
     assert duration(seconds) == text
+
+
+def test_a_stage_that_overflows_its_own_smaller_gpu_keeps_its_own_row(summary):
+    result = simulate_pipeline(16, 2, layers=16)
+    stages = list(result.stages)
+    stages[7] = replace(stages[7], capacity_gib=stages[7].required_gib / 2)
+    assert "7" not in stage_rows(summary(result))
+    assert "7" in stage_rows(summary(replace(result, stages=tuple(stages))))

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from clustersim.formats.text import reading
 from clustersim.spec import limits
 from clustersim.spec.errors import require
+from clustersim.spec.units import MIB
 
-_MIB = 2**20  # which Megatron calls MB
 _LONGEST_LINE = 2**16
 
 # None is anchored, because launchers put a rank or a time before each line.
@@ -74,7 +74,7 @@ def _read_progress(line: str, start: Start) -> None:
     elif vocabulary := _VOCABULARY.search(line):
         start.vocabulary = int(vocabulary[1]), int(vocabulary[2])
     for rank, after, mebibytes in _MEMORY.findall(line):  # ranks print at once, often onto one line
-        peak = Peak(int(after), float(mebibytes) * _MIB)
+        peak = Peak(int(after), float(mebibytes) * MIB)  # which Megatron calls MB
         start.peaks[int(rank)] = max(peak, start.peaks.get(int(rank), peak))
 
 

@@ -8,8 +8,9 @@ from typing import Any
 from clustersim.formats.megatron.mapping import DEFAULTS, EXPERT_OPTIONS, MODELLED, Choice, Row, Switch, Value
 from clustersim.formats.megatron.reader import workload_from_args
 from clustersim.formats.megatron.restrictions import check_megatron_runs
-from clustersim.formats.settings import Settings, as_typed, value_at
+from clustersim.formats.settings import Settings, value_at
 from clustersim.spec.errors import InputError
+from clustersim.spec.fields import as_typed
 from clustersim.spec.stages import split_layers
 from clustersim.spec.workload import Workload
 

@@ -2,16 +2,12 @@
 
 from pathlib import Path
 
-from clustersim.report.files import whole_file
-from clustersim.report.plot import check_plot_path
+from clustersim.report.plot import write_figure
 from clustersim.studies.comparison.rows import Comparison
 
 
 def plot_comparison(comparison: Comparison, path: str | Path) -> None:
     """Draw each row's step, split by where the time went, beside its figures: .png, .svg or .pdf."""
     from clustersim.report.comparison.plot import draw_comparison
-    from clustersim.report.plot.saving import save_figure
 
-    file_format = check_plot_path(path)
-    with whole_file(path) as file:
-        save_figure(lambda: draw_comparison(comparison), file, file_format)
+    write_figure(lambda: draw_comparison(comparison), path)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from clustersim.report.wording import duration, figure, printable
+from clustersim.report.wording import EXPOSED, IDLE, NEGLIGIBLE, duration, figure, printable
 from clustersim.studies.comparison.rows import Row
 
 # The name and colour of each part of a step.
@@ -17,9 +17,6 @@ PARTS = {
     "bubble": ("pipeline bubble", "#c9ced6"),
     "host": ("waiting for the host", "#667080"),
 }
-_NEGLIGIBLE = 5e-4  # of the step: it would print as 0.0%
-_EXPOSED = {axis: axis for axis in ("tensor", "context", "expert", "pipeline", "data")} | {"offload": "host"}
-_IDLE = {"bubble": "pipeline", "host": "host"}
 
 
 def title(rows: Sequence[Row]) -> str:
@@ -60,13 +57,13 @@ def seconds_by_part(rows: Sequence[Row]) -> dict[str, list[float]]:
     """Compute, exposed communication by axis, and idle time by cause: those that some row spends time on."""
     parts = {
         "compute": [row.compute_s for row in rows],
-        **{name: [row.exposed_by_axis_s.get(axis, 0.0) for row in rows] for name, axis in _EXPOSED.items()},
-        **{name: [row.idle_by_cause_s[cause] for row in rows] for name, cause in _IDLE.items()},
+        **{name: [row.exposed_by_axis_s.get(axis, 0.0) for row in rows] for name, axis in EXPOSED.items()},
+        **{name: [row.idle_by_cause_s[cause] for row in rows] for name, cause in IDLE.items()},
     }
     return {
         name: seconds
         for name, seconds in parts.items()
-        if any(spent >= _NEGLIGIBLE * row.step_time_s for spent, row in zip(seconds, rows, strict=True))
+        if any(spent >= NEGLIGIBLE * row.step_time_s for spent, row in zip(seconds, rows, strict=True))
     }
 
 

@@ -1,5 +1,6 @@
 """Pictures of a result. matplotlib is slow to import, so it is loaded only when one is drawn."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -8,6 +9,7 @@ from clustersim.result.result import Result
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 
 def check_plot_path(path: str | Path) -> str:
@@ -17,24 +19,26 @@ def check_plot_path(path: str | Path) -> str:
     return suffix.removeprefix(".")
 
 
-def plot_result(result: Result, path: str | Path) -> None:
-    """Draw the pipeline's timeline above each stage's memory, into a .png, .svg or .pdf file."""
-    from clustersim.report.plot.page import draw_page
+def write_figure(draw: Callable[[], "Figure"], path: str | Path) -> None:
     from clustersim.report.plot.saving import save_figure
 
     file_format = check_plot_path(path)
     with whole_file(path) as file:
-        save_figure(lambda: draw_page(result), file, file_format)
+        save_figure(draw, file, file_format)
+
+
+def plot_result(result: Result, path: str | Path) -> None:
+    """Draw the pipeline's timeline above each stage's memory, into a .png, .svg or .pdf file."""
+    from clustersim.report.plot.page import draw_page
+
+    write_figure(lambda: draw_page(result), path)
 
 
 def plot_topology(result: Result, path: str | Path) -> None:
     """Draw the cluster, with each link coloured by its mean use, into a .png, .svg or .pdf file."""
-    from clustersim.report.plot.saving import save_figure
     from clustersim.report.plot.topology import draw_topology
 
-    file_format = check_plot_path(path)
-    with whole_file(path) as file:
-        save_figure(lambda: draw_topology(result), file, file_format)
+    write_figure(lambda: draw_topology(result), path)
 
 
 def draw_timeline(result: Result, axes: "Axes", *, legend: bool = True) -> None:

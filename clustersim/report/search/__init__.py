@@ -3,8 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from clustersim.report.files import whole_file
-from clustersim.report.plot import check_plot_path
+from clustersim.report.plot import write_figure
 
 if TYPE_CHECKING:
     from clustersim.studies.search.findings import Search
@@ -12,9 +11,6 @@ if TYPE_CHECKING:
 
 def plot_search(search: "Search", path: str | Path) -> None:
     """Draw step time against memory for the layouts that fit: .png, .svg or .pdf."""
-    from clustersim.report.plot.saving import save_figure
     from clustersim.report.search.plot import draw_search
 
-    file_format = check_plot_path(path)
-    with whole_file(path) as file:
-        save_figure(lambda: draw_search(search), file, file_format)
+    write_figure(lambda: draw_search(search), path)

@@ -8,12 +8,8 @@ from rich.text import Text
 
 from clustersim.report.search import words
 from clustersim.report.terminal import notes, print_report
-from clustersim.report.wording import counted
+from clustersim.report.wording import EXPOSED, IDLE, NEGLIGIBLE, counted
 from clustersim.studies.search.findings import Found, Search
-
-_NEGLIGIBLE = 5e-4  # of the step: it would print as 0.0%
-_AXES = {axis: axis for axis in ("tensor", "context", "expert", "pipeline", "data")} | {"offload": "host"}
-_CAUSES = {"bubble": "pipeline", "host": "host"}
 
 
 def print_search(search: Search) -> None:
@@ -42,9 +38,7 @@ def _layouts(search: Search, shown: dict[str, Found]) -> Table:
 def _shares(shown: dict[str, Found]) -> RenderableType:
     rows = {name: _split(found) for name, found in shown.items()}
     parts = [
-        part
-        for part in ("compute", *_AXES, *_CAUSES)
-        if any(row[part] >= _NEGLIGIBLE for row in rows.values())
+        part for part in ("compute", *EXPOSED, *IDLE) if any(row[part] >= NEGLIGIBLE for row in rows.values())
     ]
     table = _table(*(Column(part, justify="right") for part in parts))
     for name, row in rows.items():
@@ -58,7 +52,7 @@ def _split(found: Found) -> dict[str, float]:
     """Means over the stages."""
     stages = found.run["stages"]
     seconds = {"compute": fmean(stage["compute_s"] for stage in stages)}
-    for field, keys in (("exposed_by_axis_s", _AXES), ("idle_by_cause_s", _CAUSES)):
+    for field, keys in (("exposed_by_axis_s", EXPOSED), ("idle_by_cause_s", IDLE)):
         seconds |= {part: fmean(stage[field].get(key, 0.0) for stage in stages) for part, key in keys.items()}
     return {part: spent / found.step_time_s for part, spent in seconds.items()}
 

@@ -2,7 +2,7 @@
 
 from itertools import groupby
 
-from clustersim.report.wording import duration, printable
+from clustersim.report.wording import degrees, duration, printable
 from clustersim.spec.stages import split_layers
 from clustersim.spec.training import Recompute
 from clustersim.studies.search.findings import Found, Search
@@ -70,19 +70,11 @@ def fates(search: Search) -> list[tuple[int, str]]:
 def describe(found: Found) -> str:
     """As in "tp2 pp4 dp128, 5 chunks, microbatch 1, ZeRO-1, layers 3 4x18 5"."""
     workload, parallel, pipeline = found.workload, found.workload.parallel, found.workload.pipeline
-    degrees = [
-        f"tp{parallel.tensor}",
-        *[f"cp{parallel.context}"] * (parallel.context > 1),
-        *[f"ep{parallel.expert}"] * (parallel.expert > 1),
-        *[f"etp{workload.expert_tensor}"] * (workload.expert_tensor != parallel.tensor),
-        f"pp{parallel.pipeline}",
-        f"dp{found.run['data_parallel']}",
-    ]
     sizes = [len(stage.layers) for stage in split_layers(workload)]
     runs = [(size, len(list(run))) for size, run in groupby(sizes)]
     chunks = len(sizes) // parallel.pipeline
     phrases = [
-        " ".join(degrees),
+        degrees(workload, found.run["data_parallel"]),
         pipeline.schedule * (pipeline.schedule not in ("1f1b", "interleaved")),
         f"{chunks} chunks" * (chunks > 1),
         f"microbatch {workload.batch.micro}",

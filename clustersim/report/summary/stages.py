@@ -17,7 +17,7 @@ _KINDS = {"weights": "weights", "gradients": "grads", "optimizer": "optim", "act
 def stage_rows(result: Result) -> list[tuple[StageResult, dict[str, str]]]:
     """The fullest of each run of like stages, and the cells that say which they are and what they hold."""
     rows = []
-    for run in _runs_of_like_stages(result.stages, result.capacity_gib):
+    for run in _runs_of_like_stages(result.stages):
         members = [result.stages[number] for number in run]
         stage = max(members, key=lambda member: member.required_gib)
         memory = {heading: stage.memory_gib[kind] for kind, heading in _KINDS.items()}
@@ -40,7 +40,7 @@ def stage_table(result: Result) -> RenderableType:
         table.add_row(
             *cells.values(),
             *(_cell(seconds * per_second, result.step_time_s * per_second) for seconds in times),
-            style="red" if stage.required_gib > result.capacity_gib else None,
+            style="red" if stage.required_gib > stage.capacity_gib else None,
         )
     key = [NEEDS, *["a range of like stages shows its fullest"] * (len(rows) < len(result.stages))]
     return Group(
@@ -61,13 +61,13 @@ def _span(numbers: Sequence[int]) -> str:
     return str(low) if low == high else f"{low}-{high}"
 
 
-def _runs_of_like_stages(stages: Sequence[StageResult], capacity_gib: float) -> list[list[int]]:
+def _runs_of_like_stages(stages: Sequence[StageResult]) -> list[list[int]]:
     """Loosen what counts as alike until the table is short, so that the oddest stages keep their own rows."""
     runs, tolerance = [[number] for number in range(len(stages))], 0.02
     while len(runs) > _MOST_ROWS:
         runs = [[0], [1]]  # the ends hold the embedding and the head, and always stand alone
         for number in range(2, len(stages) - 1):
-            if _difference(stages[runs[-1][0]], stages[number], capacity_gib) <= tolerance:
+            if _difference(stages[runs[-1][0]], stages[number]) <= tolerance:
                 runs[-1].append(number)
             else:
                 runs.append([number])
@@ -76,13 +76,13 @@ def _runs_of_like_stages(stages: Sequence[StageResult], capacity_gib: float) -> 
     return runs
 
 
-def _difference(one: StageResult, other: StageResult, capacity_gib: float) -> float:
+def _difference(one: StageResult, other: StageResult) -> float:
     """From 0 for twins to 1, as between a stage that fits and one that does not."""
 
     def relative(a: float, b: float) -> float:
         return abs(a - b) / (max(a, b) or 1)
 
-    if (one.required_gib > capacity_gib) != (other.required_gib > capacity_gib):
+    if (one.required_gib > one.capacity_gib) != (other.required_gib > other.capacity_gib):
         return 1
     # Memory falls steadily along any pipeline, so it says less about a stage than its work does.
     memory = relative(one.required_gib, other.required_gib) / 5

@@ -6,12 +6,11 @@ from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderR
 from rich.table import Table
 from rich.text import Text
 
-from clustersim.report.wording import duration
+from clustersim.report.wording import NEGLIGIBLE, duration
 from clustersim.result.bottleneck import mean_split
 from clustersim.result.result import Result
 
 _BAR_CELLS = 24
-_NEGLIGIBLE = 5e-4  # of the step: it would print as 0.0%
 _COLOURS = ("green", "yellow", "red")
 _NAMES = {"gemm": "GEMM", "memory_bound": "memory-bound"}
 
@@ -29,7 +28,7 @@ class _Bar:
 
 def time_by_cause(result: Result) -> dict[str, tuple[float, dict[str, float]]]:
     """For each part of the step, its seconds and those of its notable causes, as means over stages."""
-    stages, least = result.stages, _NEGLIGIBLE * result.step_time_s
+    stages, least = result.stages, NEGLIGIBLE * result.step_time_s
     splits = {
         "compute": mean_split([stage.compute_by_kind_s for stage in stages]),
         "exposed comm": mean_split([stage.exposed_by_axis_s for stage in stages]),

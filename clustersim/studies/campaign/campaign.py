@@ -4,13 +4,12 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import chain, islice
 
-from clustersim.formats import load_topology
 from clustersim.formats.campaign import load_campaign
 from clustersim.result.result import Result
-from clustersim.simulation.simulate import DEFAULT_TOPOLOGY, simulate
+from clustersim.simulation.simulate import own_topology, simulate
 from clustersim.spec.campaign import CampaignSettings
 from clustersim.spec.errors import require
-from clustersim.spec.job import Job, fewest_gpus
+from clustersim.spec.job import Job, job_for
 from clustersim.spec.topology import Topology
 from clustersim.spec.workload import Workload
 from clustersim.studies.campaign.caveats import caveats
@@ -110,8 +109,8 @@ def _job_and_topology(
     if isinstance(workload, Result):
         require(topology is None and gpus is None, "workload", "a result has its own topology and gpus")
         return Job(workload.workload, workload.gpus), workload.topology
-    job = Job(workload, (workload.cluster.gpus or fewest_gpus(workload)) if gpus is None else gpus)
-    return job, topology or load_topology(workload.cluster.topology or DEFAULT_TOPOLOGY)
+    job = job_for(workload, gpus)
+    return job, topology or own_topology(workload)
 
 
 def _play_all(

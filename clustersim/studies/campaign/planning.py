@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from clustersim.spec.campaign import CampaignSettings
-from clustersim.spec.errors import require
+from clustersim.spec.errors import check_seed, require
 from clustersim.spec.job import Job
 from clustersim.spec.topology import Topology
 from clustersim.studies.campaign.checkpoints import size_checkpoints
@@ -24,7 +24,7 @@ _HALVINGS = 100
 
 
 def set_up(job: Job, topology: Topology, settings: CampaignSettings, seed: int) -> Setup:
-    require(seed >= 0, "seed", "must not be negative; try 0")
+    check_seed(seed)
     require(
         settings.recovery.policy != "elastic" or topology.placement.gpus is None,
         "recovery.policy",

@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from clustersim.formats import load_topology
 from clustersim.plan.schedules import build_schedule
-from clustersim.simulation.simulate import DEFAULT_TOPOLOGY, collector_paused
+from clustersim.simulation.simulate import collector_paused, own_topology
 from clustersim.spec import limits
-from clustersim.spec.errors import InputError, require
+from clustersim.spec.errors import InputError, check_seed, require
 from clustersim.spec.job import Job
 from clustersim.spec.topology import Topology
 from clustersim.spec.workload import Workload
@@ -54,11 +53,11 @@ def search(
     processes or by the Dask cluster at `scheduler`, and are kept in the file `resume` for a later call.
     Ctrl-C raises a KeyboardInterrupt whose `so_far` is the search up to then.
     """
-    topology = topology or load_topology(workload.cluster.topology or DEFAULT_TOPOLOGY)
+    topology = topology or own_topology(workload)
     own = _pinned_down(workload, gpus)
     gpus = own.cluster.gpus or 0
     require(top >= 1, "top", f"must be 1 or more, not {top}")
-    require(seed >= 0, "seed", "must not be negative; try 0")
+    check_seed(seed)
     space, template = Space(own, gpus, read_limits(only or {}), all_schedules), Template(own, gpus)
     screen = Screen(template, topology, seed)
     require(

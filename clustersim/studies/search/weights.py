@@ -7,7 +7,7 @@ from clustersim.model.unit import Unit
 from clustersim.ops.collectives import Collective
 from clustersim.ops.steps import Steps, collectives_of
 from clustersim.plan.buckets import Buckets
-from clustersim.plan.chunk import Chunk, build_chunk
+from clustersim.plan.chunk import Chunk, build_chunks
 from clustersim.plan.grid import Grid
 from clustersim.plan.memory import MemoryReplay
 from clustersim.plan.program import ProgramBuilder, Setting
@@ -29,10 +29,7 @@ class Weights(NamedTuple):
 def weigh(job: Job, grid: Grid, stages: Sequence[int], units: Sequence[list[Unit]], shares: bool) -> Weights:
     """For a rank that holds `stages`. `shares` says that the first and last ranks both hold the embedding."""
     workload, ranks = job.workload, job.workload.parallel.pipeline
-    chunks: dict[int, Chunk] = {}
-    for stage, own in zip(stages, units, strict=True):
-        has_embedding = any(chunk.holds_word_embedding for chunk in chunks.values())
-        chunks[stage] = build_chunk(workload, stage, 0, own, has_embedding)
+    chunks = build_chunks(workload, 0, stages, units)
     sharding = Sharding(workload, grid)
 
     # With no passes to run, a program is what comes before and after them.
