@@ -8,7 +8,7 @@ demo: .venv/installed
 	$(BIN)/clustersim run llama3-70b --trace out/trace.json.gz --plot out/timeline.png
 
 test: .venv/installed
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n 2 --dist loadfile
 
 scenarios: .venv/installed
 	set -e; for script in $(filter-out %/page.py,$(wildcard scenarios/*.py)); do $(BIN)/python $$script; done

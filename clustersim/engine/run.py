@@ -38,6 +38,8 @@ def run(
         machine.clock.process(_compute(gpu, compiler, teams.get(gpu.index), timeline, report))
     machine.clock.process(_change(machine, list(dict.fromkeys(teams.values())), changes))
     machine.run()
+    for team in teams.values():
+        team.neighbours.clear()  # the last of the cycles
     return timelines
 
 

@@ -54,6 +54,10 @@ class Meeting:
         self.loads += [(gpu.memory, transfer.memory) for gpu in self.members if transfer.memory]
 
 
+def _undisturbed(_: Transfer) -> bool:
+    return False
+
+
 class Machine:
     """GPUs and links on one clock."""
 
@@ -63,8 +67,8 @@ class Machine:
         self.links: dict[int, Resource] = defaultdict(Resource)
         self.meetings: dict[Transfer, Meeting] = {}
         # Replay listens here. It answers True if it had to take something back before the transfer can start.
-        self.on_start: Callable[[Transfer], bool] = lambda transfer: False
-        self.on_end: Callable[[Transfer], None] = lambda transfer: None
+        self.on_start: Callable[[Transfer], bool] = _undisturbed
+        self.on_end: Callable[[Transfer], object] = _undisturbed
 
     def run(self) -> None:
         """Run until nothing more can happen, which must be because every transfer is done."""
@@ -76,6 +80,11 @@ class Machine:
             lines = [self._describe_wait(gpu, collective) for gpu, collective in stuck[:_WAITS_SHOWN]]
             more = [f"and {len(stuck) - len(lines)} more"] * (len(stuck) > len(lines))
             raise DeadlockError("\n  ".join(["the step cannot finish:", *lines, *more]))
+        # With no cycles left, a finished step is freed at once, and the collector need not search it.
+        for gpu in self.gpus.values():
+            gpu.close_streams()
+        self.gpus, self.meetings = {}, {}
+        self.on_start, self.on_end = _undisturbed, _undisturbed
 
     def change(self, ranks: Sequence[Rank]) -> None:
         """From now on, GPUs and transfers have these speeds and routes. Work under way keeps its progress."""
@@ -153,6 +162,10 @@ class Gpu:
         if self._kernel is not None and rank.speed != before.speed:
             activity, _ = self._kernel
             activity.reprice(before.speed / rank.speed, activity.loads)
+
+    def close_streams(self) -> None:
+        for alarm in self._asleep.values():
+            alarm.callbacks.clear()
 
     def _heed_pause(self) -> None:
         """A paused host stops its GPU only once what it had issued has run: a queue's worth at most."""

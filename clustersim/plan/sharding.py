@@ -42,10 +42,9 @@ class Sharding:
     def split(self, parameters: Iterable[Parameter]) -> list[Bucket]:
         """One bucket for the dense parameters and one for the experts', where there are any."""
         listed = tuple(parameters)
-        buckets = (
-            Bucket(tuple(p for p in listed if self.is_expert(p) == kind), kind) for kind in (False, True)
-        )
-        return [bucket for bucket in buckets if bucket.parameters]
+        experts = tuple([p for p in listed if p.split == "expert"]) if self._experts_apart else ()
+        dense = tuple([p for p in listed if p.split != "expert"]) if experts else listed
+        return [Bucket(held, is_expert) for held, is_expert in ((dense, False), (experts, True)) if held]
 
     def shards(self, bucket: Bucket) -> int:
         return self.replicas[bucket.expert] // self.data.optimizer_instances if self.data.zero else 1

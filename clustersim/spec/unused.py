@@ -1,6 +1,6 @@
 """Refuses settings that would do nothing."""
 
-from functools import reduce
+from functools import cache, reduce
 
 from clustersim.spec.errors import UnusedSettingError
 from clustersim.spec.fields import Spec, as_typed
@@ -10,8 +10,13 @@ def default_of(spec: Spec, key: str) -> tuple[object, bool]:
     """A dotted key's default, and whether the key has another value."""
     *sections, name = key.split(".")
     section: Spec = reduce(getattr, sections, spec)
-    default = type(section).model_fields[name].get_default(call_default_factory=True)
+    default = _default(type(section), name)
     return default, getattr(section, name) != default
+
+
+@cache  # pydantic copies a default each time, and a search checks thousands of workloads
+def _default(section: type[Spec], name: str) -> object:
+    return section.model_fields[name].get_default(call_default_factory=True)
 
 
 def only_with(condition: object, needs: str, spec: Spec, *keys: str) -> None:

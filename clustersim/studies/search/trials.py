@@ -6,7 +6,7 @@ from bisect import insort
 from collections.abc import Iterable, Iterator
 from functools import partial
 
-from clustersim.simulation.simulate import simulate
+from clustersim.simulation.simulate import collector_paused, simulate
 from clustersim.spec.topology import Topology
 from clustersim.spec.workload import Workload
 from clustersim.studies.search.findings import Figures, Found
@@ -78,6 +78,7 @@ class Trials:
         return needed
 
 
+@collector_paused()  # until the result is dropped, so that the collector meets it once, as garbage
 def _simulate(workload: Workload, topology: Topology, seed: int) -> Figures:
     """Through JSON, so that figures are the same whether they are new or from the journal."""
     figures: Figures = json.loads(json.dumps(simulate(workload, topology, seed=seed).to_dict()))
