@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from clustersim.report.search import plot_search
     from clustersim.report.trace import write_trace
     from clustersim.result.result import Result
+    from clustersim.result.timeline import Timeline
+    from clustersim.simulation.program import Program, run_program
     from clustersim.simulation.simulate import simulate
     from clustersim.spec.errors import InputError
     from clustersim.spec.faults import Faults
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
     from clustersim.studies.calibration.calibrate import calibrate
     from clustersim.studies.campaign.campaign import campaign
     from clustersim.studies.collective import time_collective
+    from clustersim.studies.colocate import colocate
     from clustersim.studies.comparison.compare import compare
     from clustersim.studies.diagnosis.diagnose import diagnose
     from clustersim.studies.measure import measure
@@ -34,12 +37,15 @@ if TYPE_CHECKING:
 _MODULE_OF = {
     "Faults": "spec.faults",
     "InputError": "spec.errors",
+    "Program": "simulation.program",
     "Result": "result.result",
+    "Timeline": "result.timeline",
     "Topology": "spec.topology",
     "Workload": "spec.workload",
     "advise": "studies.advice",
     "calibrate": "studies.calibration.calibrate",
     "campaign": "studies.campaign.campaign",
+    "colocate": "studies.colocate",
     "compare": "studies.comparison.compare",
     "convert": "formats.conversion",
     "diagnose": "studies.diagnosis.diagnose",
@@ -55,6 +61,7 @@ _MODULE_OF = {
     "plot_result": "report.plot",
     "plot_search": "report.search",
     "plot_topology": "report.plot",
+    "run_program": "simulation.program",
     "search": "studies.search.search",
     "sensitivity": "studies.sensitivity",
     "show_preset": "formats",
@@ -68,12 +75,15 @@ _MODULE_OF = {
 __all__ = [
     "Faults",
     "InputError",
+    "Program",
     "Result",
+    "Timeline",
     "Topology",
     "Workload",
     "advise",
     "calibrate",
     "campaign",
+    "colocate",
     "compare",
     "convert",
     "diagnose",
@@ -89,6 +99,7 @@ __all__ = [
     "plot_result",
     "plot_search",
     "plot_topology",
+    "run_program",
     "search",
     "sensitivity",
     "show_preset",

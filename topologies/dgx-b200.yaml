@@ -7,6 +7,7 @@ device:
   name: B200
   bf16: 2250 TFLOP/s
   fp8: 4500 TFLOP/s
+  formats: [mxfp8]
   sms: 148
   memory: 178 GiB  # an estimate of what the driver shows of the nominal 180
   memory_bandwidth: 8 TB/s

@@ -13,6 +13,7 @@ COMMANDS = (
     "run",
     "collective",
     "compare",
+    "colocate",
     "search",
     "sensitivity",
     "diagnose",

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import typer
 
-from clustersim.engine.streams import DeadlockError
+from clustersim.engine.record import DeadlockError
 from clustersim.formats import flag_for
 from clustersim.formats.megatron.files import is_megatron_file
 from clustersim.report.wording import printable

@@ -1,12 +1,16 @@
 """What the engine is asked to run: programs, with the cost of each of their operations when alone."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
+
+from numpy.typing import ArrayLike
 
 from clustersim.ops.collectives import Collective
-from clustersim.ops.kernels import Kernel
-from clustersim.ops.steps import Program
+from clustersim.ops.kernels import Kernel, Opaque
+from clustersim.ops.steps import Op, RankProgram
+
+Progress = Callable[[int, int], object]  # called with how much is done, and of how much
 
 
 class KernelCost(Protocol):
@@ -24,21 +28,22 @@ class KernelCost(Protocol):
 class Processor:
     """A kind of GPU, with its host."""
 
-    cost: Callable[[Kernel], KernelCost]
+    cost: Callable[[Kernel | Opaque], KernelCost]
     # Host seconds before an operation can start, and after that.
-    issue: Callable[[Kernel | Collective], tuple[float, float]] = lambda op: (0.0, 0.0)
+    issue: Callable[[Op], tuple[float, float]] = lambda op: (0.0, 0.0)
     most_reserved: float = 0.5  # the share of SMs that communication kernels can hold together
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Transfer:
     """A collective on one group. Loads are shares of a resource, at the pace that takes `seconds`."""
 
     members: tuple[int, ...]  # indices into the list of ranks
     seconds: float
-    links: tuple[tuple[int, float], ...] = ()
+    links: ArrayLike = ()  # rows of a link and its load, which transfers of one pattern share
     sms: float = 0.0  # held on each member from launch, even while waiting for the others
     memory: float = 0.0  # on each member
+    scale: float = 1.0  # of the loads in `links`
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +51,18 @@ class Rank:
     """One GPU to simulate, which may stand for many."""
 
     number: int  # for messages
-    program: Program
+    program: RankProgram
     processor: Processor
     transfers: Mapping[Collective, Transfer]
     speed: float = 1.0
     pauses: tuple[tuple[float, float], ...] = ()  # when its host stops issuing, and when it goes on
+
+
+class Change(NamedTuple):
+    """From this time on, the same ranks have other speeds and transfers."""
+
+    seconds: float
+    ranks: Sequence[Rank]
+
+
+LAUNCH_QUEUE = 1024  # operations that CUDA lets a host issue ahead of its GPU

@@ -65,15 +65,17 @@ class Communicators:
                     self.groups[group, flows.source[flow]], self.groups[group, flows.target[flow]]
                 )
                 # The way back retraces the way out, relays included.
-                keys = group[hops.flow] * links + (hops.link ^ pattern.homeward)
+                keys = group[hops.flow] * links + (hops.link ^ pattern.combine)
                 yield keys, flows.share[flow[hops.flow]] * hops.share
 
     def _spread(self, way: int) -> Spread:
         network, nodes = self.network, self._ways[way]
         groups, per_node = self.groups[self.way_of_group == way], np.bincount(nodes)
         crowded = np.flatnonzero(nodes == per_node.argmax())
-        near = network.latency(groups[:1, crowded[0]], groups[:1, crowded[min(1, len(crowded) - 1)]])
-        far = network.latency(groups[:, 0], groups[:, nodes.argmax()])
+        near = float(
+            network.latencies(groups[:1, crowded[0]], groups[:1, crowded[min(1, len(crowded) - 1)]]).max()
+        )
+        far = float(network.latencies(groups[:, 0], groups[:, nodes.argmax()]).max())
         near_rate, far_rate = self._rates(int(per_node.min()), int(per_node.max()))
         structure = "graph" if network.topology.graph else network.topology.node.scale_up.kind
         grid = network.torus.grid_of(groups) if network.torus and len(per_node) == 1 else ()

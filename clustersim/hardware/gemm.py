@@ -3,8 +3,8 @@
 import math
 
 from clustersim.ops.kernels import Gemm
+from clustersim.spec.number_formats import DTYPE_BYTES, Dtype
 from clustersim.spec.topology import Device
-from clustersim.spec.training import DTYPE_BYTES, Dtype
 
 # The usual CUTLASS thread-block tiles. The library picks the fastest, and may split k to fill the SMs.
 _TILES = ((256, 128), (128, 256), (128, 128), (128, 64), (64, 128), (64, 64))

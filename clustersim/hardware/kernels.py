@@ -1,13 +1,16 @@
-"""A kernel's time on a device: as measured if its shape was, and otherwise a roofline at sustained rates."""
+"""A kernel's time on a device, as measured or else by a roofline at sustained rates, and its host's time."""
 
 from typing import Literal, NamedTuple
 
 from clustersim.hardware.attention import attention_seconds, library_of
-from clustersim.hardware.gemm import gemm_seconds, peak_flops
-from clustersim.ops.kernels import Attention, Elementwise, Gemm, Kernel
-from clustersim.spec.topology import Device
+from clustersim.hardware.gemm import gemm_seconds
+from clustersim.ops.collectives import Collective
+from clustersim.ops.kernels import Attention, Elementwise, Gemm, Kernel, Opaque, shape_of
+from clustersim.ops.steps import Op
+from clustersim.spec.topology import Device, Host
 
-__all__ = ["KernelTime", "kernel_time", "peak_flops"]
+_ATTENTION_CALLS = 2  # attention picks its backend and checks its layout in Python, each time
+
 
 Bound = Literal["compute", "memory", "launch"]
 
@@ -53,5 +56,26 @@ def _measured_seconds(device: Device, kernel: Kernel) -> float:
     spellings: list[Kernel] = [kernel]
     if isinstance(kernel, Attention) and library_of(device, kernel) == device.kernels.attention:
         spellings = [kernel._replace(library=device.kernels.attention), kernel._replace(library="auto")]
-    shapes = (each[1:-1] for each in spellings)  # all but the name and the calls
+    shapes = map(shape_of, spellings)
     return kernel.calls * next((table[shape] for shape in shapes if shape in table), 0.0)
+
+
+def issue_seconds(host: Host, op: Op) -> tuple[float, float]:
+    """Host time before the first kernel can start, and for the launches after it.
+
+    A plain PyTorch kernel costs a launch. A GEMM, attention or collective is a library call, which goes
+    through layers of Python first, but whose groups are then launched from C++.
+    """
+    match op:
+        case Elementwise():
+            return host.launch, host.launch * (op.calls - 1)
+        case Attention():
+            return _ATTENTION_CALLS * host.library_call, 0.0
+        case Gemm():
+            further_launches = op.calls * (op.batch - 1) if op.grouped else 0
+            return host.library_call, host.library_call * (op.calls - 1) + host.launch * further_launches
+        case Opaque() | Collective(issued_by="kernel"):
+            return host.launch, 0.0
+        case Collective(issued_by="nobody"):
+            return 0.0, 0.0
+    return host.library_call, 0.0

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from clustersim.hardware.traffic import Pattern
-from clustersim.ops.collectives import Collective
+from clustersim.ops.collectives import HOST_KINDS, Collective
 from clustersim.spec.topology import Topology
 
 NEGLIGIBLE_BYTES = 1024  # a message this small is all latency, and loads no link
@@ -76,6 +76,8 @@ class _Candidate(NamedTuple):
 
 
 def choose_algorithm(collective: Collective, spread: Spread, topology: Topology) -> Algorithm:
+    if collective.seconds is not None:
+        return Algorithm("given", None, 0.0, 0.0, collective.seconds, collective.sms or 0, 0.0, 0.0)
     library = topology.collectives
     rate = min(spread.near_rate, spread.far_rate if spread.nodes > 1 else math.inf)
     ll_limit = min(library.ll_bandwidth, _LL_FABRIC_BANDWIDTH if spread.nodes > 1 else math.inf)
@@ -101,7 +103,7 @@ def choose_algorithm(collective: Collective, spread: Spread, topology: Topology)
         best.moved,
         volume(best),
         library.latency + best.latency,
-        0 if collective.group == "self" else sms if collective.sms is None else collective.sms,
+        0 if collective.kind in HOST_KINDS else sms if collective.sms is None else collective.sms,
         memory_passes * best.moved / topology.device.achieved_bandwidth,
         max(polling(best), _copying_seconds(collective, spread, topology)),
     )
@@ -197,7 +199,7 @@ def _direct(collective: Collective, spread: Spread, topology: Topology, protocol
             efficiency = topology.collectives.send_efficiency
     pattern = Pattern("pair" if collective.kind == "send_recv" else "shift")
     if collective.kind == "all_to_all":
-        pattern = Pattern("all_to_all", collective.shares, collective.fanout, collective.homeward)
+        pattern = Pattern("all_to_all", collective.shares, collective.fanout, collective.combine)
         latency += _staging(collective.bytes / spread.ranks, spread, topology, protocol)
     return _Candidate("direct", protocol, pattern, collective.bytes, latency, efficiency)
 

@@ -1,23 +1,76 @@
-"""A cluster's links as arrays, and the way that a flow takes from one GPU to another."""
+"""A cluster's links as arrays, slow and dead ones included, and the way that a flow takes between GPUs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
 
 import networkx as nx
 import numpy as np
 from numpy.typing import NDArray
 
-from clustersim.hardware.graph import NIC, Trunk, build_graph, installed_gpus
-from clustersim.hardware.link_faults import link_speeds
-from clustersim.hardware.routing import Floats, Hops, Indices, Router, TorusRouter
+from clustersim.hardware.graph import MOST_GROUPS_APART, NIC, POOL, Trunk, build_graph, installed_gpus
+from clustersim.hardware.routing import Floats as Floats
+from clustersim.hardware.routing import Hops, Router, TorusRouter
+from clustersim.hardware.routing import Indices as Indices
 from clustersim.hardware.torus import Torus
 from clustersim.ops.hashing import mix
-from clustersim.spec.fabric import HOST, SCALE_UP
+from clustersim.spec.errors import InputError, require
+from clustersim.spec.fabric import HOST as HOST
+from clustersim.spec.fabric import SCALE_UP
 from clustersim.spec.topology import Topology
-
-__all__ = ["HOST", "Floats", "Indices", "Network"]
 
 _DETOURS = {"local": 1, "global": 2}  # a dragonfly's adaptive routing
 _BUILT_TIERS = (SCALE_UP, NIC, "leaf", "spine", "core", "local", "global")
+_NAMED = 3
+
+
+Edge = frozenset[str]
+
+_NAMES_COMPARED = 2000
+
+
+def link_speeds(
+    graph: "nx.Graph[str]", slow_links: Mapping[str, float], slow_nics: Mapping[str, float], has_nics: bool
+) -> dict[Edge, float]:
+    """Each slow edge's share of its healthy bandwidth.
+
+    `slow_nics` names GPUs, and a NIC that several of them share takes the lowest of their speeds. In a graph
+    without vertices for NICs, a GPU's links out of its node stand for one.
+    """
+    speeds: dict[Edge, float] = {}
+    for gpu, speed in sorted(slow_nics.items(), key=lambda item: -item[1]):
+        outward = [other for other, edge in graph[gpu].items() if edge["trunk"].tier != SCALE_UP]
+        require(outward, "slow_nics", f"{gpu} has no NIC, as the job lies within one scale-up domain")
+        cables = [(gpu, other) for other in outward]
+        if has_nics:
+            (nic,) = outward
+            cables = [(nic, other) for other, edge in graph[nic].items() if edge["trunk"].tier == "leaf"]
+        speeds |= dict.fromkeys(map(frozenset, cables), speed)
+    for name, speed in slow_links.items():
+        named = edge_named(graph, name, "slow_links")
+        speeds[named] = speeds.get(named, 1.0) * speed
+    return speeds
+
+
+def edge_named(graph: "nx.Graph[str]", name: str, key: str) -> Edge:
+    # A user's vertex may have hyphens of its own.
+    readings = [(name[:at], name[at + 1 :]) for at, letter in enumerate(name) if letter == "-"]
+    edges = {frozenset(ends) for ends in readings if graph.has_edge(*ends)}
+    require(len(edges) < 2, key, f"{name!r} could be either of two links; name its ends in the other order")
+    if not edges:
+        raise InputError(key, f"there is no link {name!r}; {_hint(graph, name)}")
+    return edges.pop()
+
+
+def _hint(graph: "nx.Graph[str]", name: str) -> str:
+    start = name.replace(">", "-").partition("-")[0].strip()
+    near = [f"{start}-{other}" for other in graph[start]][-_NAMES_COMPARED:] if start in graph else []
+    if close := get_close_matches(name[:100], near, n=2):
+        return f"did you mean {' or '.join(close)}?"
+    example_of_tier: dict[str, str] = {}
+    for one, other, edge in graph.edges(data=True):
+        example_of_tier.setdefault(edge["trunk"].tier, f"{one}-{other}")
+    examples = ", ".join(list(example_of_tier.values())[:8])
+    return f"name its two ends, as in {examples}" if examples else "this job has no links"
 
 
 class Network:
@@ -90,14 +143,11 @@ class Network:
         lane = self._first_lane[edge] + _hashed(hashes[hops.flow], hops.link) % self._lanes[edge]
         return Hops(hops.flow // copies, 2 * lane + hops.link % 2, hops.share / copies)
 
-    def latency(self, source: Indices, target: Indices) -> float:
-        """The longest time that a message takes between any of these pairs."""
+    def latencies(self, source: Indices, target: Indices) -> Floats:
+        """The seconds that a message takes between each pair."""
         hops = self.route(source, target)
-        return float(
-            np.bincount(
-                hops.flow, hops.share * self._latency[self.edge_of_link[hops.link]], minlength=1
-            ).max()
-        )
+        seconds = hops.share * self._latency[self.edge_of_link[hops.link]]
+        return np.bincount(hops.flow, seconds, minlength=len(source)).astype(float)
 
     def host_link(self, gpus: Indices, to_host: bool) -> Indices:
         return len(self.edge_of_link) + 2 * gpus + (0 if to_host else 1)
@@ -179,3 +229,51 @@ def _hashed(values: Indices, salt: Indices | int) -> Indices:
     """Non-negative numbers that look random and depend only on their arguments."""
     salted = mix(mix(values.astype(np.uint64)) + np.asarray(salt).astype(np.uint64))
     return (salted >> np.uint64(1)).astype(np.int64)
+
+
+class NetworkWithOutages(Network):
+    """A flow that would cross a dead link takes the shortest ways left, through any GPU or switch."""
+
+    def cut(self, names: list[str], gpus: Indices) -> None:
+        """Kill the links so named. The job's `gpus` must stay connected."""
+        dead = {edge_named(self.graph, name, "dead_links") for name in names}
+        self._dead = np.array([frozenset(ends) in dead for ends in self.graph.edges])
+        alive = np.flatnonzero(~self._dead)
+        left: nx.Graph[int] = nx.empty_graph(len(self.vertices))
+        left.add_edges_from(self.ends[alive].tolist())
+        in_job = set(gpus.tolist())
+        reached = max(nx.connected_components(left), key=lambda part: len(part & in_job))
+        if apart := [self.vertices[gpu] for gpu in sorted(in_job - reached)]:
+            more = f" and {len(apart) - _NAMED:,} more" if len(apart) > _NAMED else ""
+            raise InputError(
+                "dead_links",
+                f"this cuts the cluster in two: no way is left from {', '.join(apart[:_NAMED])}{more} "
+                "to the rest; leave a link alive, or for a flap, give it 0.001 in a window's slow_links",
+            )
+        self._first_link = np.searchsorted(self.edge_of_link, np.arange(len(self.ends) + 1))
+        width = np.bincount(self.edge_of_link, self.bandwidth[: len(self.edge_of_link)]).astype(float)
+        self._way_round = Router(len(self.vertices), alive, self.ends, width, np.zeros(len(width), np.int64))
+
+    def route(self, source: Indices, target: Indices) -> Hops:
+        hops = super().route(source, target)
+        broken = np.unique(hops.flow[self._dead[self.edge_of_link[hops.link]]])
+        kept = ~np.isin(hops.flow, broken)
+        flow, link, share = Hops.joined(self._way_round.route(broken, source[broken], target[broken], None))
+        first = self._first_link[link // 2]
+        cables = (self._first_link[link // 2 + 1] - first) // 2  # one, unless ECMP tells them apart
+        rerouted = Hops(flow, first + 2 * (flow % cables) + link % 2, share)
+        return Hops.joined([Hops(hops.flow[kept], hops.link[kept], hops.share[kept]), rerouted])
+
+
+def routing_warnings(network: Network) -> Iterator[str]:
+    """A routing that does nothing is not refused, so that one setting can be tried across fabrics."""
+    routing, is_built = network.topology.fabric.routing, not network.topology.graph
+    if routing == "minimal" and not (is_built and "local" in network.tiers):
+        yield "fabric.routing minimal has no effect: only traffic across a dragonfly takes detours"
+    if routing == "ecmp" and not network.has_parallel_paths:
+        yield "fabric.routing ecmp has no effect: these GPUs have no parallel paths between nodes"
+    if is_built and f"{POOL}0" in network.graph:
+        yield (
+            f"a dragonfly of more than {MOST_GROUPS_APART} groups is taken to be evenly loaded; "
+            "where only some groups send, their global links may be up to twice as fast"
+        )

@@ -27,7 +27,7 @@ def place(topology: Topology, turns: Indices, seed: int) -> Indices:
             "a graph's nodes need not be alike, so they cannot be shuffled; use gpus",
         )
         if random and placement.scatter == "gpus":
-            turns = random.permutation(ranks)[turns]
+            turns = random.permutation(turns.max() + 1)[turns]
         node, slot = np.divmod(turns, placement.gpus_per_node or size)
         if random and placement.scatter == "nodes":
             node = random.permutation(node.max() + 1)[node]

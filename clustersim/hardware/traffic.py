@@ -17,7 +17,7 @@ class Pattern(NamedTuple):
     ]
     shares: tuple[float, ...] | None = None
     fanout: Fanout | None = None
-    homeward: bool = False
+    combine: bool = False
     sides: tuple[int, ...] = ()  # of a grid
 
 
@@ -72,11 +72,11 @@ def _rings(on_node: list[Indices], crossing: float, mesh: bool) -> Flows:
         turns = range(1, count if mesh else min(count, 2))
         parts += [_evenly(here, np.roll(here, -turn), inside / len(turns)) for turn in turns]
         if len(on_node) > 1:
-            parts.append(_handed_over(here, following, crossing))
+            parts.append(_between_nodes(here, following, crossing))
     return _together(parts)
 
 
-def _handed_over(senders: Indices, receivers: Indices, share: float) -> Flows:
+def _between_nodes(senders: Indices, receivers: Indices, share: float) -> Flows:
     """Senders have equal slices of the data, as do receivers. Where two overlap, there is a flow."""
     if len(senders) == len(receivers):
         return _evenly(senders, receivers, share / len(senders))

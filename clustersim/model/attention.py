@@ -1,101 +1,207 @@
-"""The attention sublayer, after its norm: multi-head, grouped-query or latent."""
+"""Attention itself, from packed queries, keys and values to its output.
 
-from clustersim.model.attention_core import attention_core
-from clustersim.model.linear import column_linear, replicated_linear, row_linear
-from clustersim.model.pointwise import norm, transform
+It is fused or score by score, and context parallelism splits it by a ring, all-to-alls or an all-gather.
+"""
+
+from clustersim.model.groups import on_group
+from clustersim.model.linear import row_linear
+from clustersim.model.pointwise import dropout, transform
 from clustersim.model.tape import Tape, Tensor
-from clustersim.ops.collectives import Collective
-from clustersim.spec.model import LatentAttention
+from clustersim.ops.kernels import Attention, Elementwise, Gemm, Layout
 
 # Unfused RoPE splits, negates, concatenates, multiplies twice and adds, for queries and for keys.
-_UNFUSED_ROPE = {"passes": 5, "calls": 14}
+UNFUSED_ROPE = {"passes": 5, "calls": 14}
 
 
-def attention(tape: Tape, x: Tensor, window: int | None, recomputed: frozenset[str]) -> Tensor:
+def attend(tape: Tape, qkv: Tensor, qk_dim: int, v_dim: int, window: int | None) -> Tensor:
+    """Attention, and the projection of its output back to hidden states."""
     model = tape.workload.model
-    if (mla := model.mla) is None:
-        qkv, qk_dim, v_dim = _project(tape, x), model.head_size, model.head_size
-    else:
-        qkv = _project_through_latents(tape, x, mla, recompute="mla_up_proj" in recomputed)
-        qk_dim, v_dim = mla.qk_dim + mla.rope_dim, mla.v_dim
-
-    def core() -> Tensor:
-        return attention_core(tape, qkv, qk_dim, v_dim, window)
-
-    out = tape.recomputed(core) if "core_attn" in recomputed else core()
-    if tape.workload.precision.fp8 != "delayed":  # which could not repeat a cast, as its scale moves on
+    # Megatron counts half of the scores, whatever the window.
+    tape.count(tape.workload.batch.sequence * model.heads * (qk_dim + v_dim) / 2)
+    out = tape.module("core_attn", lambda: _core(tape, qkv, qk_dim, v_dim, window))
+    if not (tape.quantised and tape.quantised.stale_scale):
         tape.kept_anyway.add(out)
     return row_linear(tape, "attention projection", out, model.heads * v_dim, model.hidden, model.bias)
 
 
-def _project(tape: Tape, x: Tensor) -> Tensor:
-    model = tape.workload.model
-    heads = model.heads + 2 * model.kv_head_count
-    qkv = column_linear(tape, "QKV", x, model.hidden, heads * model.head_size, model.bias or model.qkv_bias)
-    if model.qk_norm:
-        qkv = _norm_queries_and_keys(tape, qkv, qkv.bytes // heads * (model.heads + model.kv_head_count))
-    if model.positions != "rope":
-        return qkv
-    # Queries are copied out of the packed output before they are rotated, and so are values.
-    cost = {"passes": 2, "calls": 4} if tape.workload.fusion.rope else _UNFUSED_ROPE
-    return transform(tape, "RoPE", qkv, qkv.bytes, **cost)
-
-
-def _norm_queries_and_keys(tape: Tape, qkv: Tensor, normed_bytes: int) -> Tensor:
-    part = transform(tape, "QK split", qkv, normed_bytes, calls=2)
-    return _join(
-        tape, "normed QKV", [norm(tape, "QK norm", part, tape.workload.model.head_size, gains=2)], qkv.bytes
+def _core(tape: Tape, qkv: Tensor, qk_dim: int, v_dim: int, window: int | None) -> Tensor:
+    workload = tape.workload
+    model, ways, sequence = workload.model, workload.parallel.tensor, workload.batch.sequence
+    library = workload.fusion.attention
+    seen = min(window or sequence, sequence) / sequence
+    kernel = Attention(
+        "attention",
+        batch=workload.batch.micro,
+        queries=sequence,
+        keys=sequence,
+        heads=model.heads // ways,
+        kv_heads=max(1, model.kv_head_count // ways),
+        qk_dim=qk_dim,
+        v_dim=v_dim,
+        visible=seen - seen**2 / 2,
     )
+    out = tape.tensor("attention output", workload.tokens * kernel.heads * v_dim)
+    if library == "unfused" or tape.dtype == "fp32":
+        return _unfused(tape, kernel, qkv, out)
+    _across_context(tape, kernel._replace(library=library), qkv, out)
+    if library == "flash" and kernel.batch > 1:
+        return transform(tape, "attention transpose", out, out.bytes)  # FlashAttention is batch-first
+    return out
 
 
-def _join(tape: Tape, name: str, parts: list[Tensor], size: int) -> Tensor:
-    """Regard tensors as one, at no cost."""
+def _unfused(tape: Tape, shape: Attention, qkv: Tensor, out: Tensor) -> Tensor:
+    workload, length, heads = tape.workload, shape.queries, shape.batch * shape.heads
+    if shape.kv_heads < shape.heads:
+        expanded = tape.width * heads * length * (2 * shape.qk_dim + shape.v_dim)
+        qkv = transform(tape, "key and value expansion", qkv, expanded, calls=2)
+
+    def product(name: str, m: int, n: int, k: int, layout: Layout) -> Gemm:
+        return Gemm(name, m, n, k, tape.dtype, tape.dtype, layout, batch=heads)
+
+    def softmax(name: str, tensors: float) -> Elementwise:
+        # The fused causal kernel reads only the lower triangle; otherwise scale and mask are passes too.
+        if workload.fusion.softmax:
+            return Elementwise(name, scores.bytes * (1 + (tensors - 1) / 2))
+        return Elementwise(name, scores.bytes * (tensors + 4), calls=3)
+
+    def scores_backward(gradient: Tensor) -> None:
+        tape.run(softmax("softmax backward", 3), [gradient, weights], raw := scores.gradient())
+        tape.run(
+            product("query gradient", length, shape.qk_dim, length, "NN"), [raw, qkv], dqkv := qkv.gradient()
+        )
+        tape.run(product("key gradient", length, shape.qk_dim, length, "NT"), [raw, qkv, dqkv])
+        tape.map("QKV gradient packing", [dqkv], passes=2)
+        tape.give(qkv, dqkv)
+
+    def output_backward(gradient: Tensor) -> None:
+        tape.run(
+            product("score gradient", length, length, shape.v_dim, "TN"),
+            [gradient, qkv],
+            dw := used.gradient(),
+        )
+        tape.run(product("value gradient", length, shape.v_dim, length, "NT"), [gradient, used])
+        tape.give(used, dw)
+
+    scores = tape.tensor("attention scores", heads * length * length)
+    tape.run(product("scores", length, length, shape.qk_dim, "TN"), [qkv], scores)
+    tape.run(softmax("softmax", 2), [scores], weights := scores.like("softmax output"))
+    tape.on_backward(weights, scores_backward)
+    used = dropout(tape, "attention dropout", weights) if workload.model.attention_dropout else weights
+    tape.run(product("weighted values", length, shape.v_dim, length, "NN"), [used, qkv], out)
+    return transform(tape, "attention transpose", tape.on_backward(out, output_backward), out.bytes)
+
+
+def _across_context(tape: Tape, kernel: Attention, qkv: Tensor, out: Tensor) -> None:
+    """Make `out`. `kernel` is attention over the whole sequence."""
+    parallel = tape.workload.parallel
+    exchange = {"ring": _ring, "all_to_all": _all_to_all, "all_gather": _all_gather}[
+        parallel.context_exchange
+    ]
+    statistics = Tensor("attention statistics", 4 * tape.workload.tokens * kernel.heads)
+    (exchange if parallel.context > 1 else _alone)(tape, kernel, qkv, out, statistics)
+
+
+def _backward(kernel: Attention) -> Attention:
+    return kernel._replace(name="attention backward", backward=True)
+
+
+def _key_value_bytes(tape: Tape, kernel: Attention) -> int:
+    return tape.width * tape.workload.tokens * kernel.kv_heads * (kernel.qk_dim + kernel.v_dim)
+
+
+def _alone(tape: Tape, kernel: Attention, qkv: Tensor, out: Tensor, statistics: Tensor) -> None:
+    def backward(gradient: Tensor) -> None:
+        tape.run(_backward(kernel), [gradient, qkv, out, statistics], dqkv := qkv.gradient())
+        tape.give(qkv, dqkv)
+
+    tape.run(kernel, [qkv], out, statistics)
+    tape.on_backward(out, backward)
+
+
+def _ring(tape: Tape, kernel: Attention, qkv: Tensor, out: Tensor, statistics: Tensor) -> None:
+    """Keys and values go round the ring, each hop beside the attention over the block before it."""
+    ranks, block = tape.workload.parallel.context, _key_value_bytes(tape, kernel)
+    length = kernel.queries // ranks
+    # A rank holds an early and a late piece of the sequence, so every other rank's block is half visible.
+    steps = [kernel._replace(queries=length, keys=length)]
+    steps += [kernel._replace(queries=length, keys=length // 2, visible=1.0)] * (ranks - 1)
+
+    hop = on_group("keys and values", "shift", "cp", block)
+    arrived = Tensor("keys and values of the ring", block * ranks)
+    partials = Tensor("partial attention outputs", out.bytes * ranks)
+    tape.run(None, [], arrived, partials)
+    for step in steps[:-1]:
+        tape.start(hop, qkv)
+        tape.run(step, [qkv])
+        tape.wait(hop)
+    tape.run(steps[-1], [qkv, arrived])
+    tape.map("attention merge", [partials], out, statistics, passes=2, calls=2 * ranks)
 
     def backward(gradient: Tensor) -> None:
-        for part in parts:
-            tape.run(None, [gradient], share := part.gradient())
-            tape.give(part, share)
+        dqkv, buffers = qkv.gradient(), Tensor("ring buffers", 4 * block)
+        tape.run(None, [], dqkv, buffers)
+        for number, step in enumerate(steps):
+            # The first hop carries keys and values, the last their gradients, and the others both.
+            hop = on_group(
+                "key and value gradients", "shift", "cp", block * (2 if 0 < number < ranks - 1 else 1)
+            )
+            tape.start(hop, buffers)
+            tape.run(_backward(step), [gradient, qkv, out, statistics])
+            tape.wait(hop, buffers)
+            tape.map("attention gradient add", [dqkv], passes=3, calls=2)
+        tape.give(qkv, dqkv)
 
-    tape.run(None, parts, joined := Tensor(name, size))
-    return tape.on_backward(joined, backward)
+    tape.on_backward(out, backward)
 
 
-def _project_through_latents(tape: Tape, x: Tensor, mla: LatentAttention, recompute: bool) -> Tensor:
-    workload, model = tape.workload, tape.workload.model
-    query_source = x
-    if mla.q_rank:
-        query_source = replicated_linear(tape, "query down", x, model.hidden, mla.q_rank, tape.fp8)
-    down = replicated_linear(
-        tape, "key and value down", x, model.hidden, mla.kv_rank + mla.rope_dim, tape.fp8
-    )
-    latent = transform(tape, "latent split", down, workload.local_tokens * mla.kv_rank * tape.width)
-    if workload.sequence_parallel:
-        gather = Collective("rotary key", "all_gather", "tp", workload.tokens * mla.rope_dim * tape.width)
+def _all_to_all(tape: Tape, kernel: Attention, qkv: Tensor, out: Tensor, statistics: Tensor) -> None:
+    """Ranks trade their share of the sequence for a share of the heads, and back."""
+    ranks = tape.workload.parallel.context
+    kernel = kernel._replace(heads=kernel.heads // ranks, kv_heads=kernel.kv_heads // ranks)
+    per_head = tape.width * tape.workload.tokens * ranks
+    parts = {
+        "queries": per_head * kernel.heads * kernel.qk_dim,
+        "keys": per_head * kernel.kv_heads * kernel.qk_dim,
+        "values": per_head * kernel.kv_heads * kernel.v_dim,
+    }
 
-        def scatter(gradient: Tensor) -> None:
-            tape.communicate(gather._replace(name="rotary key gradient", kind="reduce_scatter"), gradient)
-            tape.give(latent, gradient)
+    def trade(source: Tensor, result: Tensor, sizes: dict[str, int], suffix: str = "") -> Tensor:
+        tape.map("context reorder", [source], staged := source.like("exchange buffer"), calls=len(sizes))
+        for name, size in sizes.items():
+            tape.communicate(on_group(name + suffix, "all_to_all", "cp", size), staged)
+        tape.map("context reorder", [staged], result, passes=2, calls=2 * len(sizes))
+        return result
 
-        tape.communicate(gather, down)
-        tape.on_backward(latent, scatter)
+    by_head = trade(qkv, qkv.like("queries, keys and values by head"), parts)
+    tape.run(kernel, [by_head], out_by_head := out.like("attention output by head"), statistics)
+    trade(out_by_head, out, {"attention output": out.bytes})
 
-    def up() -> Tensor:
-        q_in, kv_in = query_source, latent
-        if model.qk_norm:
-            q_in = norm(tape, "query latent norm", q_in, mla.q_rank) if mla.q_rank else q_in
-            kv_in = norm(tape, "key and value latent norm", kv_in, mla.kv_rank)
-        qk_dim = mla.qk_dim + mla.rope_dim
-        q = column_linear(tape, "query up", q_in, mla.q_rank or model.hidden, model.heads * qk_dim)
-        kv = column_linear(
-            tape, "key and value up", kv_in, mla.kv_rank, model.heads * (mla.qk_dim + mla.v_dim)
+    def backward(gradient: Tensor) -> None:
+        arrived = trade(gradient, out.gradient(), {"attention output": out.bytes}, " gradient")
+        tape.run(_backward(kernel), [arrived, by_head, out_by_head, statistics], local := qkv.gradient())
+        tape.give(qkv, trade(local, qkv.gradient(), parts, " gradient"))
+
+    tape.on_backward(out, backward)
+
+
+def _all_gather(tape: Tape, kernel: Attention, qkv: Tensor, out: Tensor, statistics: Tensor) -> None:
+    """Every rank gathers all keys and values, and gathers them again rather than save them."""
+    ranks = tape.workload.parallel.context
+    kernel = kernel._replace(queries=kernel.queries // ranks)
+    gather = on_group("keys and values", "all_gather", "cp", _key_value_bytes(tape, kernel) * ranks)
+
+    def gathered() -> Tensor:
+        tape.communicate(gather, qkv, whole := Tensor("gathered keys and values", int(gather.bytes)))
+        tape.map("context reorder", [whole], passes=2, calls=2)
+        return whole
+
+    def backward(gradient: Tensor) -> None:
+        whole, dqkv = gathered(), qkv.gradient()
+        tape.run(
+            _backward(kernel), [gradient, qkv, whole, out, statistics], dqkv, partial := whole.gradient()
         )
-        # The one rotary key is copied to every head.
-        size = (
-            tape.width * workload.tokens * model.heads // workload.parallel.tensor * (2 * qk_dim + mla.v_dim)
-        )
-        cost = {"passes": 1, "calls": 2} if workload.fusion.rope else {**_UNFUSED_ROPE, "passes": 2}
-        q = transform(tape, "query RoPE", q, q.bytes, **cost)
-        kv = transform(tape, "key RoPE", kv, size - q.bytes, **cost)
-        return _join(tape, "queries, keys and values", [q, kv], size)
+        tape.communicate(gather._replace(name="key and value gradients", kind="reduce_scatter"), partial)
+        tape.give(qkv, dqkv)
 
-    return tape.recomputed(up, keep_output=False) if recompute else up()
+    tape.run(kernel, [qkv, gathered()], out, statistics)
+    tape.on_backward(out, backward)

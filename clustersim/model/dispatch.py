@@ -4,13 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from clustersim.model.groups import Group, on_group
 from clustersim.model.pointwise import transform
 from clustersim.model.tape import Tape, Tensor
-from clustersim.ops.collectives import Collective, Fanout, Group
+from clustersim.ops.collectives import Collective, Fanout
 from clustersim.ops.steps import Sync
 from clustersim.spec.model import MixtureOfExperts
-
-_FP8_SCALE_OVERHEAD = 1 + 4 / 128  # an fp32 scale travels with each 128 values
 
 
 class ExpertLoad(NamedTuple):
@@ -40,14 +39,19 @@ class Dispatch:
         permuted = self._permute("permute", x, load.sent)
         if not workload.experts.pad_to_capacity:
             if ranks * ways > 1:
-                counts = Collective(
+                counts = on_group(
                     "token counts", "all_gather", "expert_tp_ep", 8 * self.moe.experts * ranks * ways
                 )
                 tape.communicate(counts, x)
             tape.run(Sync())  # the host needs the counts to size the buffers
         # Each row's routing weight travels with it.
-        exchange = Collective(
-            "dispatch", "all_to_all", "ep", permuted.bytes + 4 * load.sent, shares=load.shares
+        exchange = on_group(
+            "dispatch",
+            "all_to_all",
+            "ep",
+            permuted.bytes + 4 * load.sent,
+            shares=load.shares,
+            exchanges_tokens=True,
         )
         arrived = self._travel(exchange, permuted, load.received // ways, ranks)
         rows = self._gather("expert_tp", ways, arrived)
@@ -55,7 +59,7 @@ class Dispatch:
         out = self.experts(self._permute("sort by expert", rows, load.received) if several else rows)
         unsorted = self._permute("unsort", out, load.received) if several else out
         reduced = self._scatter("expert_tp", ways, unsorted)
-        back = self._travel(exchange._replace(name="combine", homeward=True), reduced, load.sent, ranks)
+        back = self._travel(exchange._replace(name="combine", combine=True), reduced, load.sent, ranks)
         tape.hold(permuted, arrived, out)
         return self._permute("unpermute", back, workload.local_tokens)
 
@@ -64,7 +68,7 @@ class Dispatch:
         ranks = workload.parallel.expert * workload.expert_tensor
         everyone = workload.local_tokens * ranks
         if ranks > 1:
-            routes = Collective("routing map", "all_gather", "expert_tp_ep", 3 * everyone * self.moe.experts)
+            routes = on_group("routing map", "all_gather", "expert_tp_ep", 3 * everyone * self.moe.experts)
             tape.communicate(routes, x)
         gathered = self._gather("expert_tp_ep", ranks, x, into_buffer=True)
         tape.run(Sync())
@@ -74,7 +78,7 @@ class Dispatch:
     def _deepep(self, x: Tensor) -> Tensor:
         tape, load, workload, moe = self.tape, self.load, self.tape.workload, self.moe
         ways, ranks = workload.expert_tensor, workload.parallel.expert * workload.expert_tensor
-        exchange = Collective(
+        exchange = on_group(
             "dispatch",
             "all_to_all",
             "expert_tp_ep",
@@ -82,17 +86,18 @@ class Dispatch:
             sms=workload.experts.deepep_sms,
             shares=load.shares and tuple(share / ways for share in load.shares for _ in range(ways)),
             fanout=Fanout(moe.top_k, moe.groups, moe.group_top_k or moe.groups, ways),
+            exchanges_tokens=True,
         )
         everyone = workload.local_tokens * ranks
         distinct = round(everyone * (1 - max(0, 1 - load.received / everyone / moe.top_k) ** moe.top_k))
-        tape.communicate(Collective("token counts", "all_gather", "expert_tp_ep", 4 * ranks), x)
+        tape.communicate(on_group("token counts", "all_gather", "expert_tp_ep", 4 * ranks), x)
         tape.run(Sync())
         arrived = self._travel(exchange, x, distinct, ranks)
         out = self.experts(self._permute("permute", arrived, load.received))
         summed = self._permute("unpermute", out, distinct)
         tape.hold(arrived, out)
         return self._travel(
-            exchange._replace(name="combine", homeward=True), summed, workload.local_tokens, ranks
+            exchange._replace(name="combine", combine=True), summed, workload.local_tokens, ranks
         )
 
     def _bytes(self, rows: int) -> int:
@@ -110,11 +115,11 @@ class Dispatch:
         if ranks == 1:
             self.beside()
             return x
-        back = there._replace(name=f"{there.name} gradient", homeward=not there.homeward)
-        if tape.fp8 and tape.workload.precision.fp8_dispatch:
-            # Only what feeds an expert GEMM can go in FP8; sums come home in 16 bits.
-            narrow = there.bytes / tape.width * _FP8_SCALE_OVERHEAD
-            there, back = (each if each.homeward else each._replace(bytes=narrow) for each in (there, back))
+        back = there._replace(name=f"{there.name} gradient", combine=not there.combine)
+        if tape.quantised and tape.workload.precision.fp8_dispatch:
+            # Only what feeds an expert GEMM can be quantised; sums are combined in 16 bits.
+            narrow = there.bytes / tape.width * tape.quantised.sent_bytes_per_element
+            there, back = (each if each.combine else each._replace(bytes=narrow) for each in (there, back))
         y, dx, in_flight = (
             Tensor(f"{there.name} output", self._bytes(rows)),
             x.gradient(),
@@ -138,7 +143,7 @@ class Dispatch:
     def _gather(self, group: Group, ranks: int, x: Tensor, into_buffer: bool = False) -> Tensor:
         if ranks == 1:
             return x
-        tape, gather = self.tape, Collective("expert input", "all_gather", group, x.bytes * ranks)
+        tape, gather = self.tape, on_group("expert input", "all_gather", group, x.bytes * ranks)
 
         def backward(gradient: Tensor) -> None:
             scatter = gather._replace(name="expert input gradient", kind="reduce_scatter")
@@ -155,7 +160,7 @@ class Dispatch:
             return x
         tape = self.tape
         widening = 4 / tape.width if tape.workload.precision.router else 1  # summed in the router's type
-        scatter = Collective("expert output", "reduce_scatter", group, x.bytes * widening)
+        scatter = on_group("expert output", "reduce_scatter", group, x.bytes * widening)
 
         def backward(gradient: Tensor) -> None:
             gather = scatter._replace(name="expert output gradient", kind="all_gather")

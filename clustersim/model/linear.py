@@ -1,16 +1,99 @@
-"""Linear layers, with the collectives of tensor and sequence parallelism around their GEMMs."""
+"""Linear layers: their three GEMMs, their casts, and the collectives of tensor and sequence parallelism."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
-from clustersim.model.product import Product
+from clustersim.model.groups import on_group
 from clustersim.model.tape import Parameter, Tape, Tensor
 from clustersim.ops.collectives import Collective, Kind
-from clustersim.ops.kernels import Gemm
+from clustersim.ops.kernels import Elementwise, Gemm, Layout
+from clustersim.spec.number_formats import DTYPE_BYTES, Dtype, NumberFormat
 
 # Transformer Engine's overlapped transport: SMs held, and the slices that a scatter is pipelined in.
 _RING_SMS = 1
 _BULK_SMS = 16
 _SCATTER_SLICES = 4
+
+
+@dataclass(frozen=True)
+class Product:
+    """`rows` x `weight.shape[1]` inputs, shared evenly among the weight's copies, times the weight."""
+
+    tape: Tape
+    name: str
+    weight: Parameter
+    rows: int
+    has_bias: bool = False
+
+    def forward(self, slices: int = 1) -> Gemm:
+        outputs, inputs = self.weight.shape
+        return self._gemm(self.name, self._rows_each(slices), outputs, inputs, "TN", self.tape.dtype)
+
+    def input_gradient(self, slices: int = 1) -> Gemm:
+        outputs, inputs = self.weight.shape
+        return self._gemm(
+            f"{self.name} dgrad", self._rows_each(slices), inputs, outputs, "NN", self.tape.dtype
+        )
+
+    def run_weight_gradient(self, gradient: Tensor, x: Tensor) -> None:
+        tape, workload = self.tape, self.tape.workload
+        fused, kept_as = workload.fusion.grad_accumulation, workload.precision.gradient_dtype
+        outputs, inputs = self.weight.shape
+        gemm = self._gemm(f"{self.name} wgrad", outputs, inputs, self._rows_each(1), "NT", tape.dtype)
+        with tape.for_weights():
+            if fused:
+                tape.run(gemm._replace(out_dtype=kept_as, accumulate=True), [gradient, x])
+            else:
+                tape.run(gemm, [gradient, x], fresh := tape.tensor("weight gradient", self.weight.elements))
+                accumulate(tape, fresh)
+            if self.has_bias:
+                tape.map(f"{self.name} bias gradient", [gradient])
+
+    @property
+    def format(self) -> NumberFormat | None:
+        return self.tape.quantised if self.weight.quantised else None
+
+    def cast(self, x: Tensor, fused_with_producer: bool = False) -> Tensor:
+        """`x` as the GEMMs take it."""
+        if (narrow := self.format) is None:
+            return x
+        cast = Tensor(f"{x.name} in {narrow.label}", narrow.bytes(x.bytes // self.tape.width))
+        traffic = narrow.reads * x.bytes + narrow.copies * cast.bytes
+        kernel = Elementwise(f"{narrow.label} cast", traffic, narrow.reads)
+        self.tape.run(None if fused_with_producer and narrow.stale_scale else kernel, [x], cast)
+        return cast
+
+    def cast_input(self, x: Tensor, fused_with_producer: bool = False) -> tuple[Tensor, Callable[[], Tensor]]:
+        """`x` for the forward GEMM, and a way to get it for the weight gradient.
+
+        The quantised copy is saved, unless `x` is kept or recomputed anyway: then it is cast again.
+        """
+        cast = self.cast(x, fused_with_producer)
+        if not self.tape.is_at_hand(x):
+            return cast, lambda: cast
+
+        def cast_again() -> Tensor:
+            with self.tape.for_weights():
+                return self.cast(x)
+
+        return cast, cast_again
+
+    def _rows_each(self, slices: int) -> int:
+        return max(1, -(-self.rows // (slices * self.weight.copies)))
+
+    def _gemm(self, name: str, m: int, n: int, k: int, layout: Layout, out_dtype: Dtype) -> Gemm:
+        gemm = Gemm(name, m, n, k, self.tape.dtype, out_dtype, layout)
+        if narrow := self.format:
+            gemm = gemm._replace(dtype=narrow.dtype, block_scaled=narrow.software_scales)
+        if self.weight.copies > 1 and self.tape.workload.experts.grouped_gemm:
+            return gemm._replace(batch=self.weight.copies, grouped=True)
+        return gemm._replace(calls=self.weight.copies)
+
+
+def accumulate(tape: Tape, fresh: Tensor) -> None:
+    """Add a weight's fresh gradient into the gradient buffer."""
+    kept = fresh.bytes // tape.width * DTYPE_BYTES[tape.workload.precision.gradient_dtype]
+    tape.run(Elementwise("gradient accumulation", fresh.bytes + 2 * kept), [fresh])
 
 
 def local_linear(
@@ -30,9 +113,11 @@ def local_linear(
     return tape.on_backward(y, backward)
 
 
-def replicated_linear(tape: Tape, name: str, x: Tensor, inputs: int, outputs: int, fp8: bool) -> Tensor:
+def replicated_linear(tape: Tape, name: str, x: Tensor, inputs: int, outputs: int) -> Tensor:
     """Every tensor-parallel rank holds the whole weight, and applies it to its own tokens."""
-    tape.parameter(weight := Parameter(name, (outputs, inputs), "none", is_gemm_weight=True, fp8=fp8))
+    weight = Parameter(name, (outputs, inputs), "none", is_gemm_weight=True, quantised=bool(tape.quantised))
+    tape.parameter(weight)
+    tape.count(inputs * outputs)
     return local_linear(tape, name, x, weight, tape.workload.local_tokens)
 
 
@@ -42,9 +127,11 @@ def column_linear(
     """Each rank computes its share of the `outputs` columns, for all of the group's tokens."""
     workload, ways = tape.workload, tape.workload.parallel.tensor
     shape = (outputs // ways, inputs)
-    tape.parameter(
-        weight := Parameter(name, shape, "tensor", is_gemm_weight=True, fp8=tape.fp8 and not is_head)
-    )
+    weight = Parameter(name, shape, "tensor", is_gemm_weight=True, quantised=bool(tape.quantised))
+    if is_head:
+        weight = weight._replace(role="embedding" if workload.model.tied_embeddings else "head")
+    tape.parameter(weight)
+    tape.count(inputs * outputs)
     if bias:
         tape.parameter(Parameter(f"{name} bias", (1, shape[0]), "tensor"))
     label = "head" if is_head else name
@@ -95,9 +182,10 @@ def column_linear(
 def row_linear(tape: Tape, name: str, x: Tensor, inputs: int, outputs: int, bias: bool = False) -> Tensor:
     """Each rank multiplies its share of the `inputs` columns, and the group sums the results."""
     workload, ways = tape.workload, tape.workload.parallel.tensor
-    tape.parameter(
-        weight := Parameter(name, (outputs, inputs // ways), "tensor", is_gemm_weight=True, fp8=tape.fp8)
-    )
+    shape = (outputs, inputs // ways)
+    weight = Parameter(name, shape, "tensor", is_gemm_weight=True, quantised=bool(tape.quantised))
+    tape.parameter(weight)
+    tape.count(inputs * outputs)
     if bias:
         tape.parameter(Parameter(f"{name} bias", (1, outputs), "none"))
     if ways == 1:
@@ -150,7 +238,8 @@ def join_columns(tape: Tape, name: str, x: Tensor) -> Tensor:
 
 
 def _over_tp(name: str, kind: Kind, size: float, sms: int | None = None) -> Collective:
-    return Collective(name, kind, "tp", size, sms=sms)
+    """With `sms` it is overlapped with a GEMM, whose call launches it."""
+    return on_group(name, kind, "tp", size, sms=sms, issued_by="library" if sms is None else "kernel")
 
 
 def _several(one_slice: Gemm, count: int) -> Gemm:

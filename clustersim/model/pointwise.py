@@ -16,9 +16,8 @@ def transform(tape: Tape, name: str, x: Tensor, out_bytes: int, passes: float = 
 
 def norm(tape: Tape, name: str, x: Tensor, size: int, gains: int = 1) -> Tensor:
     """Normalise each `size` elements of `x`, with `gains` distinct weight vectors."""
-    vectors = (
-        2 if tape.workload.model.norm == "layernorm" else 1
-    )  # a bias with each gain, a mean with each scale
+    # LayerNorm has a bias with each gain, and saves a mean with each scale.
+    vectors = 2 if tape.workload.model.norm == "layernorm" else 1
     tape.parameter(Parameter(name, (vectors * gains, size), "none"))
     elements = x.bytes // tape.width
     y = x.like(f"{name} output")
@@ -41,8 +40,9 @@ def norm(tape: Tape, name: str, x: Tensor, size: int, gains: int = 1) -> Tensor:
 def activation(tape: Tape, name: str, x: Tensor, recompute: bool = False) -> Tensor:
     workload, model = tape.workload, tape.workload.model
     kept = x
-    if tape.fp8 and workload.precision.fp8_activation_input:
-        tape.map("FP8 cast", [x], kept := Tensor(f"{x.name} in FP8", x.bytes // tape.width))
+    if (narrow := tape.quantised) and workload.precision.fp8_activation_input:
+        kept = Tensor(f"{x.name} in {narrow.label}", narrow.bytes(x.bytes // tape.width))
+        tape.map(f"{narrow.label} cast", [x], kept)
     if model.bias and not workload.fusion.activation:
         tape.map(f"{name} bias", [x], passes=2)
     # Unfused SwiGLU keeps the gate after SiLU, and squared ReLU the value before squaring.
@@ -105,3 +105,15 @@ def residual(tape: Tape, branch: Tensor, stream: Tensor) -> Tensor:
         tape.give(stream, gradient)
 
     return tape.on_backward(y, backward)
+
+
+def join(tape: Tape, name: str, parts: list[Tensor], size: int) -> Tensor:
+    """Regard tensors as one, at no cost."""
+
+    def backward(gradient: Tensor) -> None:
+        for part in parts:
+            tape.run(None, [gradient], share := part.gradient())
+            tape.give(part, share)
+
+    tape.run(None, parts, joined := Tensor(name, size))
+    return tape.on_backward(joined, backward)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,7 +30,7 @@ class LayerRouting:
         """Rows that reach `rank` from one expert-parallel group."""
         return round(self.sent * len(self.shares) * self.shares[rank]) if self.shares else self.sent
 
-    @property
+    @cached_property
     def most_received(self) -> int:
         return self.received(int(np.argmax(self.shares or [0])))
 

@@ -7,12 +7,10 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from clustersim.ops.collectives import Collective
-from clustersim.ops.kernels import Elementwise, Kernel
-from clustersim.ops.steps import Start, Step, Sync, Wait
-from clustersim.spec.training import DTYPE_BYTES
+from clustersim.ops.kernels import Attention, Elementwise, Gemm, Kernel
+from clustersim.ops.steps import Allocate, Block, MemoryKind, Start, Step, Steps, Sync, Wait
+from clustersim.spec.number_formats import DTYPE_BYTES, NumberFormat
 from clustersim.spec.workload import Workload
-
-WORD_EMBEDDING = "word embedding"
 
 
 @dataclass(eq=False, slots=True)
@@ -36,7 +34,8 @@ class Parameter(NamedTuple):
     split: Literal["tensor", "expert", "none"]
     copies: int = 1  # one for each local expert
     is_gemm_weight: bool = False
-    fp8: bool = False
+    quantised: bool = False
+    role: Literal["embedding", "head", "router"] | None = None  # of the weights that get special treatment
 
     @property
     def elements(self) -> int:
@@ -59,19 +58,26 @@ def rerun(step: Step | None) -> Step | None:
             return Start(collective._replace(name=f"{collective.name} (recompute)"))
         case Wait(collectives):
             return Wait(tuple(each._replace(name=f"{each.name} (recompute)") for each in collectives))
-        case tuple():
-            return step._replace(name=f"{step.name} (recompute)")
+        case Gemm() | Attention() | Elementwise():
+            return step._replace(name=f"{step.name} (recompute)", recomputed=True)
     return step
 
 
 class Tape:
-    def __init__(self, workload: Workload, fp8: bool = False) -> None:
-        self.workload, self.fp8 = workload, fp8
+    def __init__(
+        self,
+        workload: Workload,
+        quantised: NumberFormat | None = None,
+        recomputes: frozenset[str] = frozenset(),
+    ) -> None:
+        """`quantised` is the format of the layer's GEMMs, and `recomputes` the modules that it recomputes."""
+        self.workload, self.quantised, self.recomputes = workload, quantised, recomputes
         self.dtype = workload.precision.dtype
         self.width = DTYPE_BYTES[self.dtype]
         self.ops: list[Op] = []
         self.parameters: dict[str, Parameter] = {}
         self.gather_buffer = 0  # bytes needed of the one lasting buffer that Megatron gathers into
+        self.multiply_adds = 0.0
         self.kept_anyway: set[Tensor] = set()
         self._nodes: list[Callable[[], None]] = []
         self._gradients: dict[Tensor, Tensor] = {}
@@ -83,6 +89,10 @@ class Tape:
 
     def parameter(self, parameter: Parameter) -> None:
         self.parameters[parameter.name] = parameter
+
+    def count(self, multiply_adds: float) -> None:
+        """Add to the model FLOPs: a token's forward work on all GPUs together, recompute left out."""
+        self.multiply_adds += 0 if self.in_backward else multiply_adds
 
     def run(
         self, step: Kernel | Start | Wait | Sync | None, reads: Iterable[Tensor] = (), *makes: Tensor
@@ -153,6 +163,10 @@ class Tape:
             self._discarded[output] = restore
         return self.on_backward(output, backward)
 
+    def module(self, name: str, function: Callable[[], Tensor], keep_output: bool = True) -> Tensor:
+        """Run the part of a layer that `recompute.modules` calls `name`, recomputed if it is listed."""
+        return self.recomputed(function, keep_output) if name in self.recomputes else function()
+
     def is_at_hand(self, tensor: Tensor) -> bool:
         """Whether the backward pass has `tensor` even if its consumer does not save it."""
         return tensor in self._discarded or tensor in self.kept_anyway
@@ -171,3 +185,105 @@ class Tape:
         output = function()
         inner, self._nodes = self._nodes, outer
         return output, inner
+
+
+HIDDEN = "hidden states"
+HIDDEN_GRADIENT = "hidden-state gradient"
+
+Role = Literal["embedding", "layer", "head"]
+Phase = Literal[
+    "forward",
+    "backward",
+    "input gradient",
+    "weight gradient",
+    "delayed backward",  # weight gradients wait until they can run beside a token exchange
+    "checkpoint",  # forward, saving only the input
+    "no grad",  # forward, saving nothing
+    "recompute",
+]
+
+
+class Unit:
+    """A layer, an embedding or a head as blocks of steps, with each tensor freed after its last reader.
+
+    A unit allocates its output and its input's gradient, and frees its input and its output's gradient.
+    """
+
+    def __init__(
+        self, name: Role, tape: Tape, input_bytes: int, function: Callable[[Tensor], Tensor]
+    ) -> None:
+        self.name = name
+        self._input = Tensor(HIDDEN, input_bytes)
+        self._output = function(self._input)
+        self._output_gradient = self._output.gradient()
+        self._forward = tape.ops
+        self._backward, input_gradient = tape.backward(self._output, self._output_gradient, self._input)
+        self._input_gradient = input_gradient or Tensor(HIDDEN_GRADIENT, 0)
+        self._input.name = self._output.name = HIDDEN
+        self._input_gradient.name = self._output_gradient.name = HIDDEN_GRADIENT
+
+        before = {self._input, *(tensor for op in self._forward for tensor in op.makes)}
+        self._saved = before & {tensor for op in self._backward for tensor in op.reads}
+        self.parameters = tuple(tape.parameters.values())
+        self.gather_buffer, self.multiply_adds = tape.gather_buffer, tape.multiply_adds
+        self.input_bytes, self.output_bytes = input_bytes, self._output.bytes
+        self.saved_bytes = sum(tensor.bytes for tensor in self._saved)
+        self._blocks: dict[Phase, Block] = {}
+
+    def steps(self, phase: Phase) -> Steps:
+        if phase not in self._blocks:
+            self._blocks[phase] = Block(f"{self.name} {phase}", self._build(phase))
+        return (self._blocks[phase],)
+
+    def _build(self, phase: Phase) -> tuple[Step, ...]:
+        forward, backward = self._forward, self._backward
+        for_weights = [op for op in backward if op.for_weights]
+        leaving = {self._input_gradient}
+        match phase:
+            case "forward":
+                return self._place(forward, {self._output, *self._saved}, self._saved)
+            case "recompute":
+                repeated = [op._replace(step=rerun(op.step)) for op in forward]
+                return self._place(repeated, {self._output, *self._saved}, self._saved)
+            case "checkpoint":
+                return self._place(forward, {self._output, self._input}, set())
+            case "no grad":
+                return self._place(forward, {self._output}, set())
+            case "backward":
+                return self._place(backward, leaving, self._saved)
+            case "delayed backward":
+                return self._place(_delay_weight_gradients(backward), leaving, self._saved)
+            case "input gradient":
+                leaving.update(tensor for op in for_weights for tensor in op.reads)
+                return self._place([op for op in backward if not op.for_weights], leaving, self._saved)
+            case "weight gradient":
+                return self._place(for_weights, leaving, self._saved)
+
+    def _place(self, ops: list[Op], outliving: set[Tensor], saved: set[Tensor]) -> tuple[Step, ...]:
+        def change(tensor: Tensor, sign: int) -> Allocate:
+            lasting = tensor in saved or tensor is self._input or tensor is self._output
+            kind: MemoryKind = "activations" if lasting else "transients"
+            return Allocate(tensor.name, kind, sign * tensor.bytes)
+
+        last_use = {tensor: index for index, op in enumerate(ops) for tensor in op.reads + op.makes}
+        steps: list[Step] = []
+        for index, op in enumerate(ops):
+            steps += [change(tensor, +1) for tensor in op.makes if not tensor.lent]
+            if op.step is not None:
+                steps.append(op.step)
+            for tensor in dict.fromkeys(op.reads + op.makes):
+                if last_use[tensor] == index and not tensor.lent and tensor not in outliving:
+                    steps.append(change(tensor, -1))
+        return tuple(steps)
+
+
+def _delay_weight_gradients(ops: list[Op]) -> list[Op]:
+    """Move each weight gradient to just after the start of the next token exchange, or else to the end."""
+    ordered: list[Op] = []
+    waiting: list[Op] = []
+    for op in ops:
+        (waiting if op.for_weights else ordered).append(op)
+        if isinstance(op.step, Start) and op.step.collective.exchanges_tokens:
+            ordered += waiting
+            waiting = []
+    return ordered + waiting

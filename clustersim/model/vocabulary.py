@@ -1,14 +1,13 @@
 """The two ends of the model: the embedding, and the output head with its loss."""
 
-from clustersim.model.linear import column_linear
+from clustersim.model.groups import on_group
+from clustersim.model.linear import accumulate, column_linear
 from clustersim.model.pointwise import dropout, norm, transform
-from clustersim.model.product import accumulate
-from clustersim.model.tape import WORD_EMBEDDING, Parameter, Tape, Tensor
-from clustersim.ops.collectives import Collective
+from clustersim.model.tape import Parameter, Tape, Tensor
 from clustersim.ops.kernels import Elementwise
 from clustersim.ops.steps import Sync
 
-OUTPUT_HEAD = "output head"
+_WORD_EMBEDDING = "word embedding"
 _TOKEN_BYTES = 8
 
 
@@ -19,15 +18,14 @@ def load_batch(tape: Tape) -> Tensor:
     per_token = 2 * _TOKEN_BYTES + (sequence if workload.framework.attention_mask else 0)
     tape.run(None, [], batch := Tensor("batch", workload.batch.micro * sequence * per_token))
     if workload.parallel.tensor > 1:
-        tape.communicate(Collective("batch", "broadcast", "tp", batch.bytes), batch)
+        tape.communicate(on_group("batch", "broadcast", "tp", batch.bytes), batch)
     return batch
 
 
 def embed(tape: Tape) -> Tensor:
     workload, model, ways = tape.workload, tape.workload.model, tape.workload.parallel.tensor
-    tape.parameter(
-        table := Parameter(WORD_EMBEDDING, (workload.padded_vocab // ways, model.hidden), "tensor")
-    )
+    shape = (workload.padded_vocab // ways, model.hidden)
+    tape.parameter(table := Parameter(_WORD_EMBEDDING, shape, "tensor", role="embedding"))
     tables = [table]
     if model.positions == "learned":
         tables.append(
@@ -41,13 +39,13 @@ def embed(tape: Tape) -> Tensor:
     if ways > 1:
         scatters = workload.sequence_parallel and len(tables) == 1
         tape.communicate(
-            Collective("embeddings", "reduce_scatter" if scatters else "all_reduce", "tp", whole.bytes), whole
+            on_group("embeddings", "reduce_scatter" if scatters else "all_reduce", "tp", whole.bytes), whole
         )
     tape.map("embedding transpose", [whole], out)
 
     def backward(gradient: Tensor) -> None:
         if workload.sequence_parallel:
-            gather = Collective("embedding gradient", "all_gather", "tp", whole.bytes)
+            gather = on_group("embedding gradient", "all_gather", "tp", whole.bytes)
             tape.communicate(gather, gradient, gradient := whole.gradient())
         with tape.for_weights():
             for each in tables:
@@ -64,7 +62,7 @@ def predict(tape: Tape, x: Tensor) -> Tensor:
     """The loss of the next token, and of each further one that an MTP layer predicts."""
     workload, model = tape.workload, tape.workload.model
     batch = load_batch(tape) if workload.parallel.pipeline > 1 else None
-    weight = WORD_EMBEDDING if model.tied_embeddings else OUTPUT_HEAD
+    weight = _WORD_EMBEDDING if model.tied_embeddings else "output head"
     losses = []
     for depth in range(1 + model.mtp_layers):
         hidden = transform(tape, "MTP split", x, x.bytes // (1 + model.mtp_layers)) if model.mtp_layers else x
@@ -99,9 +97,9 @@ def _cross_entropy(tape: Tape, logits: Tensor) -> Tensor:
     tape.run(Elementwise("cross entropy", forward, calls), [logits], *makes)
     if (ways := workload.parallel.tensor) > 1:
         for values in reductions:
-            tape.communicate(Collective("cross entropy", "all_reduce", "tp", values * loss.bytes), loss)
+            tape.communicate(on_group("cross entropy", "all_reduce", "tp", values * loss.bytes), loss)
         if fusion == "te":
-            tape.communicate(Collective("cross entropy", "all_gather", "tp", 3 * loss.bytes * ways), loss)
+            tape.communicate(on_group("cross entropy", "all_gather", "tp", 3 * loss.bytes * ways), loss)
 
     def backward(gradient: Tensor) -> None:
         if fusion == "te":

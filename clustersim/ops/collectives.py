@@ -1,26 +1,11 @@
-"""The kinds of transfer, and the groups of ranks that take part in them."""
+"""The kinds of transfer, and the communicators that they run on."""
 
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-Axis = Literal["tensor", "context", "expert", "pipeline", "data", "host"]
-Group = Literal[
-    "tp",
-    "cp",
-    "tp_cp",
-    "ep",
-    "expert_tp",
-    "expert_tp_ep",
-    "dp_cp",
-    "dp_shard",  # the part of dp_cp that shares one copy of the optimizer state
-    "dp_across",  # the holders of one shard, in every copy
-    "expert_dp",
-    "expert_dp_shard",
-    "expert_dp_across",
-    "pp",  # the pipeline ranks that `Collective.peers` names, in each pipeline
-    "model",
-    "world",
-    "self",
-]
+import numpy as np
+from numpy.typing import NDArray
+
 Kind = Literal[
     "all_reduce",
     "all_gather",
@@ -28,22 +13,29 @@ Kind = Literal[
     "broadcast",
     "all_to_all",
     "shift",  # every member sends to the next
-    "send_recv",
+    "send_recv",  # the first member sends to the second
     "to_host",
     "from_host",
     "on_host",  # a pass of the CPU over host memory
 ]
+HOST_KINDS = ("to_host", "from_host", "on_host")
+REDUCING_KINDS = ("all_reduce", "reduce_scatter")
 
-_AXES: dict[Group, Axis] = {
-    "tp": "tensor",
-    "cp": "context",
-    "tp_cp": "expert",
-    "ep": "expert",
-    "expert_tp": "expert",
-    "expert_tp_ep": "expert",
-    "pp": "pipeline",
-    "self": "host",
-}
+Ranks = NDArray[np.int64]
+CommunicatorName = tuple[str, tuple[int, ...]]
+
+
+@dataclass(frozen=True, eq=False)
+class Communicator:
+    """Disjoint groups of ranks. A collective on it runs within each group whose members start it."""
+
+    label: str  # for reports
+    groups: Ranks  # a row of ranks for each group
+    copy_engine: bool = False  # its transfers hold no SMs, unless they reduce
+
+    def group_of(self, rank: int) -> int:
+        """The row of `groups` that holds the rank."""
+        return int(np.argwhere(self.groups == rank)[0, 0])
 
 
 class Fanout(NamedTuple):
@@ -56,38 +48,27 @@ class Fanout(NamedTuple):
 
 
 class Collective(NamedTuple):
-    """A transfer within each group of a family. `bytes` means what size means in nccl-tests."""
+    """A transfer within each group of a communicator. `bytes` means what size means in nccl-tests."""
 
-    name: str
+    name: str  # only ever displayed
     kind: Kind
-    group: Group
+    group: str  # with `peers`, the name of its communicator
     bytes: float
     peers: tuple[int, ...] = ()
     sms: int | None = None  # None: as many as the library uses
     shares: tuple[float, ...] | None = None  # of an uneven all-to-all, what each member receives
     fanout: Fanout | None = None
-    homeward: bool = False  # an all-to-all that returns what `shares` and `fanout` sent out
+    combine: bool = False  # an all-to-all that returns what `shares` and `fanout` sent out
+    stream: str = ""  # a GPU runs the transfers of one stream in order
+    axis: str = ""  # the heading under which reports count its time
+    joins_stages: bool = False  # its members are a pipeline's stages, so waiting for them is a bubble
+    exchanges_tokens: bool = False  # it is an MoE layer's dispatch or combine
+    issued_by: Literal["library", "kernel", "nobody"] = "library"  # what its launch costs the host
+    seconds: float | None = None  # None: as long as the fabric takes
 
     @property
-    def axis(self) -> Axis:
-        return _AXES.get(self.group, "data")
-
-    @property
-    def stream(self) -> str:
-        """A communicator runs its transfers in order. Each direction of a hand-over or copy is separate."""
-        if self.kind == "send_recv":
-            return f"{self.name} {self.peers[0]}>{self.peers[1]}"
-        if self.group == "self":
-            return self.kind
-        return " ".join([self.group.removesuffix("_shard").removesuffix("_across"), *map(str, self.peers)])
-
-    @property
-    def exchanges_tokens(self) -> bool:
-        return self.kind == "all_to_all" and self.axis == "expert"
-
-    @property
-    def joins_stages(self) -> bool:
-        return self.group in ("pp", "model", "world")
+    def communicator(self) -> CommunicatorName:
+        return self.group, self.peers
 
 
 def bus_factor(kind: str, ranks: int) -> float:

@@ -1,12 +1,12 @@
 """The kinds of kernel. Each is described once; FLOPs, traffic, time and traces all derive from that.
 
 They are named tuples because they are hashed on hot paths. `calls` identical kernels run back to back, and
-`flops` and `bytes` count all of them.
+`flops` and `bytes` count all of them. A `name` is only ever displayed.
 """
 
 from typing import Literal, NamedTuple
 
-from clustersim.spec.training import DTYPE_BYTES, Dtype
+from clustersim.spec.number_formats import DTYPE_BYTES, Dtype
 
 Layout = Literal["TN", "NN", "NT"]  # as cuBLAS sees a forward, an input-gradient and a weight-gradient GEMM
 
@@ -26,6 +26,7 @@ class Gemm(NamedTuple):
     grouped: bool = False
     block_scaled: bool = False  # FP8 with a scale per block, applied in software
     calls: int = 1
+    recomputed: bool = False
 
     @property
     def flops(self) -> float:
@@ -58,6 +59,7 @@ class Attention(NamedTuple):
     library: Literal["auto", "cudnn", "flash"] = "auto"
     backward: bool = False
     calls: int = 1
+    recomputed: bool = False
 
     @property
     def flops(self) -> float:
@@ -85,6 +87,7 @@ class Elementwise(NamedTuple):
     name: str
     bytes: float
     calls: int = 1
+    recomputed: bool = False
 
     @property
     def flops(self) -> float:
@@ -95,4 +98,35 @@ class Elementwise(NamedTuple):
         return f"{self.bytes / 2**20:.4g} MiB"
 
 
-Kernel = Gemm | Attention | Elementwise
+class Opaque(NamedTuple):
+    """Work of which only the duration is known, and the shares of SMs and memory bandwidth that it uses."""
+
+    name: str
+    seconds: float
+    sms: float
+    memory: float
+
+
+Kernel = Gemm | Attention | Elementwise  # those whose time follows from their shape
+
+
+def shape_of(kernel: Kernel) -> tuple[object, ...]:
+    """Its fields, but for the name, the calls and `recomputed`."""
+    return kernel[1:-2]
+
+
+Mask = Literal["full", "causal", "window"]
+
+_CAUSAL_SHARE = 0.5
+
+
+def single_call(kernel: Kernel) -> Kernel:
+    if isinstance(kernel, Elementwise):
+        return kernel._replace(bytes=kernel.bytes / kernel.calls, calls=1)
+    return kernel._replace(calls=1)
+
+
+def mask_of(attention: Attention) -> Mask:
+    if attention.visible == 1:
+        return "full"
+    return "causal" if attention.visible == _CAUSAL_SHARE else "window"

@@ -1,10 +1,16 @@
-"""What a rank's program is made of: steps, in the order that its host issues them."""
+"""Programs: for each rank, steps in the order that its host issues them.
 
+Whatever runs is first made into these. Nothing that prices or runs them knows where they came from.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, NamedTuple
 
-from clustersim.ops.collectives import Collective
-from clustersim.ops.kernels import Kernel
+from clustersim.ops.collectives import Collective, Communicator, CommunicatorName, Ranks
+from clustersim.ops.kernels import Kernel, Opaque
 from clustersim.spec.actions import Action, Overlapped
 
 MemoryKind = Literal["weights", "gradients", "optimizer", "activations", "transients", "buffers"]
@@ -43,10 +49,11 @@ class Allocate:
         return Allocate(self.name, self.kind, -self.bytes)
 
 
-Step = Kernel | Start | Wait | Sync | Allocate
+Op = Kernel | Opaque | Collective
+Step = Kernel | Opaque | Start | Wait | Sync | Allocate
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Block:
     """Steps that one tightly coupled group runs together, such as a sublayer's forward pass.
 
@@ -57,6 +64,10 @@ class Block:
     name: str
     steps: tuple[Step, ...]
 
+    @cached_property
+    def starts(self) -> Counter[Collective]:
+        return count_starts([self.steps])
+
 
 Steps = tuple[Step | Block, ...]
 
@@ -66,9 +77,33 @@ class Task(NamedTuple):
 
     label: Action | Overlapped | str
     steps: Steps
+    kind: str = ""  # what it is for, which pictures colour it by; empty if it only sends or waits
 
 
-Program = tuple[Task, ...]
+@dataclass(frozen=True, eq=False)
+class RankProgram:
+    """What a rank runs. Ranks that run the same share one."""
+
+    tasks: tuple[Task, ...]
+    communicators: Mapping[CommunicatorName, Communicator]
+    resident: Sequence[Allocate] = ()  # the memory that it holds from the start
+    stage: int | None = None  # its place in a pipeline
+    job: str = ""  # for reports of several
+
+    @cached_property
+    def collectives(self) -> Counter[Collective]:
+        """How often each starts, in the order that they first do."""
+        return count_starts([task.steps for task in self.tasks])
+
+
+class Programs(NamedTuple):
+    """The programs of all ranks."""
+
+    distinct: Sequence[RankProgram]
+    of_rank: Ranks  # into `distinct`
+
+    def at(self, rank: int) -> RankProgram:
+        return self.distinct[int(self.of_rank[rank])]
 
 
 def blocking(collective: Collective) -> tuple[Start, Wait]:
@@ -79,8 +114,27 @@ def flatten(steps: Steps) -> list[Step]:
     return [inner for step in steps for inner in (step.steps if isinstance(step, Block) else (step,))]
 
 
-def collectives_of(program: Program) -> list[Collective]:
-    """The distinct collectives of a program, in the order that they first start."""
-    distinct = {id(task.steps): task.steps for task in program}
-    parts = tuple({id(step): step for steps in distinct.values() for step in steps}.values())
-    return list(dict.fromkeys(step.collective for step in flatten(parts) if isinstance(step, Start)))
+def count_starts(parts: Sequence[Steps]) -> Counter[Collective]:
+    """How often each collective starts, in the order that they first do. Shared parts are read once."""
+    repeats, counts = Counter(map(id, parts)), Counter[Collective]()
+    for key, steps in {id(steps): steps for steps in parts}.items():
+        for step in steps:
+            if type(step) is Start:
+                counts[step.collective] += repeats[key]
+            elif type(step) is Block:
+                for collective, within in step.starts.items():
+                    counts[collective] += within * repeats[key]
+    return counts
+
+
+def levels_by_kernel(program: RankProgram) -> Iterator[int]:
+    """The most memory allocated between the issue of each kernel and that of the one before it."""
+    highest = level = sum(tensor.bytes for tensor in program.resident)
+    for task in program.tasks:
+        for step in flatten(task.steps):
+            if isinstance(step, Allocate):
+                level += step.bytes
+                highest = max(highest, level) if step.bytes > 0 else highest
+            elif isinstance(step, tuple):
+                yield max(highest, level)
+                highest = 0

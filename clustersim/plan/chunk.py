@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from clustersim.model.tape import WORD_EMBEDDING, Parameter
-from clustersim.model.unit import HIDDEN, Phase, Unit
-from clustersim.ops.collectives import Collective
+from clustersim.model.groups import on_group
+from clustersim.model.tape import HIDDEN, Parameter, Phase, Unit
 from clustersim.ops.steps import Allocate, Steps, blocking
 from clustersim.spec.workload import Workload
 
@@ -39,7 +38,7 @@ class Checkpointed:
         if self.ways > 1:
             regather = (
                 Allocate(HIDDEN, "activations", first.input_bytes),
-                *blocking(Collective("checkpoint", "all_gather", "tp", first.input_bytes)),
+                *blocking(on_group("checkpoint", "all_gather", "tp", first.input_bytes)),
                 shard.freed(),
             )
         unused_output = Allocate(HIDDEN, "activations", -self.units[-1].output_bytes)
@@ -50,8 +49,8 @@ def _chained(units: tuple[Unit, ...] | list[Unit], phase: Phase) -> Steps:
     return tuple(step for unit in units for step in unit.steps(phase))
 
 
-class Piece(NamedTuple):
-    """The grain at which weights are gathered, gradients reduced and tensors offloaded."""
+class Module(NamedTuple):
+    """A unit, or a checkpointed group of them: what is gathered, reduced and offloaded together."""
 
     work: Unit | Checkpointed
     parameters: tuple[Parameter, ...]  # those that it is the first on this GPU to use
@@ -68,16 +67,16 @@ class Piece(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Chunk:
     stage: int
-    pieces: tuple[Piece, ...]
+    modules: tuple[Module, ...]
     units: tuple[Unit, ...]
 
     @property
     def parameters(self) -> list[Parameter]:
-        return [parameter for piece in self.pieces for parameter in piece.parameters]
+        return [parameter for module in self.modules for parameter in module.parameters]
 
     @property
     def holds_word_embedding(self) -> bool:
-        return any(parameter.name == WORD_EMBEDDING for parameter in self.parameters)
+        return any(parameter.role == "embedding" for parameter in self.parameters)
 
 
 def build_chunk(workload: Workload, stage: int, rank: int, units: list[Unit], has_embedding: bool) -> Chunk:
@@ -95,15 +94,15 @@ def build_chunk(workload: Workload, stage: int, rank: int, units: list[Unit], ha
     before = [(unit, None) for unit in units if unit.name == "embedding"]
     after = [(unit, None) for unit in units if unit.name == "head"]
 
-    pieces = []
+    modules = []
     for work, place in (*before, *works, *after):
         own = []
         for parameter in work.parameters:
-            if not (parameter.name == WORD_EMBEDDING and has_embedding):
+            if not (parameter.role == "embedding" and has_embedding):
                 own.append(parameter)
-            has_embedding |= parameter.name == WORD_EMBEDDING
-        pieces.append(Piece(work, tuple(own), place))
-    return Chunk(stage, tuple(pieces), tuple(units))
+            has_embedding |= parameter.role == "embedding"
+        modules.append(Module(work, tuple(own), place))
+    return Chunk(stage, tuple(modules), tuple(units))
 
 
 def build_chunks(

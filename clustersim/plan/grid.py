@@ -1,12 +1,10 @@
 """Megatron's rank grids: the dense one, and the expert one laid over the same ranks."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from clustersim.ops.collectives import Group
+from clustersim.model.groups import Group, axis_of
+from clustersim.ops.collectives import Communicator, CommunicatorName, Ranks
 from clustersim.spec.job import Job
-
-Ranks = NDArray[np.int64]
 
 # Both grids have the axes (pipeline, data, context or expert, tensor).
 _DENSE_AXES = {"tp": (3,), "cp": (2,), "tp_cp": (2, 3), "dp": (1,), "dp_cp": (1, 2), "model": (0, 3)}
@@ -14,10 +12,13 @@ _DENSE_AXES |= {"pp": (0,), "world": (0, 1, 2, 3), "self": ()}
 _EXPERT_AXES = {"expert_tp": (3,), "ep": (2,), "expert_tp_ep": (2, 3), "expert_dp": (1,)}
 
 
-class Grid:
+class Grid(dict[CommunicatorName, Communicator]):
+    """It makes each communicator when that is first looked up."""
+
     def __init__(self, job: Job) -> None:
         workload, parallel = job.workload, job.workload.parallel
         self._instances = workload.data_parallel.optimizer_instances
+        self._by_copy_engine = workload.overlap.copy_engine
 
         def lay_out(data: int, inner: int, tensor: int) -> Ranks:
             ranks = np.arange(job.gpus)
@@ -27,6 +28,10 @@ class Grid:
 
         self._dense = lay_out(job.replicas, parallel.context, parallel.tensor)
         self._expert = lay_out(job.expert_replicas, parallel.expert, workload.expert_tensor)
+
+    def __missing__(self, name: CommunicatorName) -> Communicator:
+        self[name] = Communicator(name[0], self.groups(*name), axis_of(name[0]) in self._by_copy_engine)
+        return self[name]
 
     def groups(self, family: Group | str, peers: tuple[int, ...] = ()) -> Ranks:
         """A row of ranks for each group of a family. `peers` picks pipeline ranks out of each pipeline."""

@@ -1,10 +1,74 @@
-"""Peak memory. PyTorch counts a tensor when the host issues its operation, so program order decides it."""
+"""The memory that a GPU holds from one step to the next, and its peak within one.
+
+PyTorch counts a tensor when the host issues its operation, so program order decides the peak, with no clock.
+"""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 
-from clustersim.ops.steps import Allocate, Block, MemoryKind, Program, Steps, flatten
+from clustersim.model.tape import Unit
+from clustersim.ops.steps import Allocate, Block, MemoryKind, RankProgram, Steps, flatten
+from clustersim.plan.chunk import Chunk
+from clustersim.plan.optimizer import state_bytes_per_element
+from clustersim.plan.sharding import Sharding
+from clustersim.spec.number_formats import DTYPE_BYTES
+from clustersim.spec.workload import Workload
+
+_GROUPED_GEMM_WORKSPACES = 4
+_OVERLAP_WORKSPACES = 3
+_OVERLAP_BUFFERS = 12  # Transformer Engine 2.7 registers this many, each of one microbatch's hidden states
+
+
+def resident_tensors(sharding: Sharding, chunks: Sequence[Chunk], workspace_bytes: int) -> list[Allocate]:
+    units = {unit for chunk in chunks for unit in chunk.units}
+    tensors = *model_state(sharding, chunks), *buffers(sharding.workload, units, workspace_bytes)
+    return [tensor for tensor in tensors if tensor.bytes]
+
+
+def model_state(sharding: Sharding, chunks: Sequence[Chunk]) -> list[Allocate]:
+    workload, zero = sharding.workload, sharding.data.zero
+    width = DTYPE_BYTES[workload.precision.dtype]
+    parameters = [parameter for chunk in chunks for parameter in chunk.parameters]
+    elements, shard = sum(parameter.elements for parameter in parameters), sharding.shard_elements(parameters)
+    staying = sharding.staying(chunks)
+    weights = sharding.weight_bytes(staying)
+    if zero == 3:
+        weights = sum(
+            sharding.weight_bytes(b.parameters) // sharding.shards(b) for b in sharding.split(parameters)
+        )
+    state = round(shard * (1 - workload.offload.optimizer)) * state_bytes_per_element(workload)
+    one_expert = sum(p.elements // p.copies for p in parameters if p.split == "expert")
+    replicas = workload.experts.replicas * one_expert
+    return [
+        Allocate("weights", "weights", weights),
+        sharding.quantised_copies(staying),
+        Allocate("expert replicas", "weights", replicas * width),
+        Allocate("gradients", "gradients", (shard if zero >= 2 else elements) * sharding.gradient_width),
+        Allocate("expert replica gradients", "gradients", replicas * sharding.gradient_width),
+        Allocate("optimizer state", "optimizer", state),
+    ]
+
+
+def buffers(workload: Workload, units: Set[Unit], workspace_bytes: int) -> list[Allocate]:
+    weights = [parameter for unit in units for parameter in unit.parameters if parameter.is_gemm_weight]
+    # A GEMM that accumulates in place still has to hand autograd a gradient; one per shape is kept for that.
+    shapes = {weight.shape for weight in weights} if workload.fusion.grad_accumulation else set()
+    placeholders = sum(rows * columns for rows, columns in shapes) * DTYPE_BYTES[workload.precision.dtype]
+    workspaces = _OVERLAP_WORKSPACES if workload.overlap.tensor else 1
+    if workload.experts.grouped_gemm and any(weight.copies > 1 for weight in weights):
+        workspaces += _GROUPED_GEMM_WORKSPACES
+    return [
+        Allocate("placeholder weight gradients", "buffers", placeholders),
+        Allocate("gather buffer", "buffers", max((unit.gather_buffer for unit in units), default=0)),
+        Allocate("GEMM workspaces", "buffers", workspaces * workspace_bytes),
+    ]
+
+
+def registered_bytes(workload: Workload) -> int:
+    """Buffers for overlapped tensor parallelism, which PyTorch's allocator does not see."""
+    size = workload.tokens * workload.model.hidden * DTYPE_BYTES[workload.precision.dtype]
+    return _OVERLAP_BUFFERS * size if workload.overlap.tensor else 0
 
 
 @dataclass(frozen=True)
@@ -15,35 +79,35 @@ class MemoryProfile:
     at_peak: dict[tuple[MemoryKind, str], int]  # live bytes by kind and tensor name
 
 
-class MemoryReplay:
-    """Replays allocations along programs. Shared steps and blocks are measured once."""
+class Allocator:
+    """Follows allocations along programs. Shared steps and blocks are measured once."""
 
     def __init__(self) -> None:
         self._swings: dict[int, tuple[int, int]] = {}
 
-    def peak(self, resident: Sequence[Allocate], program: Program) -> int:
-        return self._scan(resident, program)[0]
+    def peak(self, program: RankProgram) -> int:
+        return self._scan(program)[0]
 
-    def profile(self, resident: Sequence[Allocate], program: Program) -> MemoryProfile:
-        peak, peak_task, end = self._scan(resident, program)
+    def profile(self, program: RankProgram) -> MemoryProfile:
+        peak, peak_task, end = self._scan(program)
         live: Counter[tuple[MemoryKind, str]] = Counter()
-        earlier = [task.steps for task in program[:peak_task]]
+        earlier = [task.steps for task in program.tasks[:peak_task]]
         repeats = Counter(map(id, earlier))
         for steps in {id(steps): steps for steps in earlier}.values():
             for tensor in _allocations(steps):
                 live[tensor.kind, tensor.name] += tensor.bytes * repeats[id(steps)]
         level = live.total()
-        for tensor in (*resident, *_allocations(program[peak_task].steps)):
+        for tensor in (*program.resident, *_allocations(program.tasks[peak_task].steps)):
             live[tensor.kind, tensor.name] += tensor.bytes
             if (level := level + tensor.bytes) == peak:
                 break
-        start = sum(tensor.bytes for tensor in resident)
+        start = sum(tensor.bytes for tensor in program.resident)
         return MemoryProfile(start, peak, end, {key: size for key, size in live.items() if size})
 
-    def _scan(self, resident: Sequence[Allocate], program: Program) -> tuple[int, int, int]:
-        peak = level = sum(tensor.bytes for tensor in resident)
+    def _scan(self, program: RankProgram) -> tuple[int, int, int]:
+        peak = level = sum(tensor.bytes for tensor in program.resident)
         peak_task = 0
-        for number, task in enumerate(program):
+        for number, task in enumerate(program.tasks):
             rise, change = self.swing(task.steps)
             if level + rise > peak:
                 peak, peak_task = level + rise, number
@@ -67,16 +131,3 @@ class MemoryReplay:
 
 def _allocations(steps: Steps) -> Iterator[Allocate]:
     return (step for step in flatten(steps) if isinstance(step, Allocate))
-
-
-def levels_by_kernel(resident: Sequence[Allocate], program: Program) -> Iterator[int]:
-    """The most memory allocated between the issue of each kernel and that of the one before it."""
-    highest = level = sum(tensor.bytes for tensor in resident)
-    for task in program:
-        for step in flatten(task.steps):
-            if isinstance(step, Allocate):
-                level += step.bytes
-                highest = max(highest, level) if step.bytes > 0 else highest
-            elif isinstance(step, tuple):
-                yield max(highest, level)
-                highest = 0

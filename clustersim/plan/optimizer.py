@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from clustersim.model.tape import WORD_EMBEDDING, Parameter
-from clustersim.ops.collectives import Collective, Group
+from clustersim.model.groups import Group, on_group
+from clustersim.model.tape import Parameter
 from clustersim.ops.kernels import Elementwise
 from clustersim.ops.steps import Allocate, Steps, Sync, blocking
 from clustersim.plan.grid import Grid
 from clustersim.plan.sharding import Sharding
-from clustersim.spec.training import DTYPE_BYTES
+from clustersim.spec.number_formats import DTYPE_BYTES
 from clustersim.spec.workload import Workload
 
 _TENSORS_PER_LAUNCH = 32  # multi-tensor kernels take their tensors in batches
@@ -21,7 +21,7 @@ def state_bytes_per_element(workload: Workload) -> int:
     if not optimizer.precision_aware:
         return (0 if precision.dtype == "fp32" else 4) + (8 if optimizer.kind == "adam" else 4)
     # A bf16 weight is the top half of its fp32 master, so only the other half needs keeping.
-    remainder = precision.dtype == "bf16" and precision.fp8 in ("none", "delayed")
+    remainder = precision.dtype == "bf16" and (precision.quantised is None or precision.quantised.stale_scale)
     master = 2 if remainder or optimizer.master_dtype == "fp16" else 4
     return master + DTYPE_BYTES[optimizer.first_moment_dtype] + DTYPE_BYTES[optimizer.second_moment_dtype]
 
@@ -38,21 +38,19 @@ def share_gradients(
     if workload.sequence_parallel and (
         replicated := sum(p.elements for p in parameters if p.split == "none")
     ):
-        exchanges.append(Collective("replicated gradients", "all_reduce", "tp", replicated * width))
+        exchanges.append(on_group("replicated gradients", "all_reduce", "tp", replicated * width))
     if mirror:
         size = sharding.shard_elements(parameters) * width
-        exchanges.append(Collective("mirrored gradients", "all_reduce", "pp", size, peers=mirror))
+        exchanges.append(on_group("mirrored gradients", "all_reduce", "pp", size, peers=mirror))
     if len(embedding_ranks) > 1:
         exchanges += [
-            Collective(
-                "embedding gradients", "all_reduce", "pp", each.elements * width, peers=embedding_ranks
-            )
+            on_group("embedding gradients", "all_reduce", "pp", each.elements * width, peers=embedding_ranks)
             for each in parameters
-            if each.name == WORD_EMBEDDING
+            if each.role == "embedding"
         ]
     if (moe := workload.model.moe) and moe.expert_bias and sharding.replicas[False] > 1:
-        routers = sum(parameter.name == "router" for parameter in parameters)
-        exchanges += [Collective("expert counts", "all_reduce", "dp_cp", 4 * moe.experts * routers)] * bool(
+        routers = sum(parameter.role == "router" for parameter in parameters)
+        exchanges += [on_group("expert counts", "all_reduce", "dp_cp", 4 * moe.experts * routers)] * bool(
             routers
         )
     return tuple(step for exchange in exchanges for step in blocking(exchange))
@@ -103,12 +101,12 @@ def update(sharding: Sharding, grid: Grid, parameters: Sequence[Parameter]) -> S
             Elementwise("copy to weights", (weight + 4 * (not fused)) * on_gpu, 1 if fused else tensors),
         )
     if on_host:
-        steps += blocking(Collective("gradients", "to_host", "self", gradient * on_host))
-        steps += blocking(Collective("update", "on_host", "self", (gradient + 2 * state + weight) * on_host))
-        steps += blocking(Collective("weights", "from_host", "self", weight * on_host))
+        steps += blocking(on_group("gradients", "to_host", "self", gradient * on_host))
+        steps += blocking(on_group("update", "on_host", "self", (gradient + 2 * state + weight) * on_host))
+        steps += blocking(on_group("weights", "from_host", "self", weight * on_host))
     return steps + tuple(temporary.freed() for temporary in temporaries)
 
 
 def agree(grid: Grid, name: str, group: Group) -> Steps:
     """A scalar that the host needs from every rank of a group."""
-    return (*(blocking(Collective(name, "all_reduce", group, 4)) if grid.size(group) > 1 else ()), Sync())
+    return (*(blocking(on_group(name, "all_reduce", group, 4)) if grid.size(group) > 1 else ()), Sync())

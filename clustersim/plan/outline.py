@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from clustersim.plan.schedules import Await, Entry, Post, Schedule, Transfer
+from clustersim.plan.schedules.entries import Await, Entry, Post, Schedule, Transfer
 from clustersim.spec.actions import Action, Overlapped
 from clustersim.spec.job import Job
 

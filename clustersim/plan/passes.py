@@ -1,18 +1,19 @@
-"""One microbatch's pass through a chunk, with the fetches and write-backs that run beside its pieces."""
+"""One microbatch's pass through a chunk, with the fetches and write-backs that run beside its modules."""
 
 from collections.abc import Iterator, Mapping
 from itertools import zip_longest
 from typing import NamedTuple
 
-from clustersim.model.unit import Phase
+from clustersim.model.groups import on_group
+from clustersim.model.tape import Phase
 from clustersim.ops.collectives import Collective
 from clustersim.ops.steps import Allocate, Block, Start, Step, Steps, Wait, flatten
-from clustersim.plan.chunk import Chunk, Piece
+from clustersim.plan.chunk import Chunk, Module
 from clustersim.plan.sharding import Sharding, starts, wait_for
 
 
 class Row(NamedTuple):
-    """A piece's part of a pass."""
+    """A module's part of a pass."""
 
     before: Steps
     body: Steps
@@ -20,12 +21,12 @@ class Row(NamedTuple):
     is_layer: bool
 
 
-class _Errand(NamedTuple):
-    """A transfer that serves one piece."""
+class _Movement(NamedTuple):
+    """A fetch before a module runs, or a write-back after it."""
 
     start: Steps
     finish: Steps
-    overlapped: bool  # it runs beside the neighbouring piece
+    overlapped: bool  # it runs beside the neighbouring module
 
 
 def pass_rows(
@@ -36,28 +37,28 @@ def pass_rows(
     after: Mapping[int, Steps],
     head_phase: Phase,
 ) -> list[Row]:
-    """`before` and `after` add steps to the pieces at those places in the chunk."""
-    places = range(len(chunk.pieces))
+    """`before` and `after` add steps to the modules at those places in the chunk."""
+    places = range(len(chunk.modules))
     order = list(places if phase == "forward" else reversed(places))
-    fetches = [list(_fetches(chunk.pieces[place], phase, sharding)) for place in order]
-    returns = [list(_write_backs(chunk.pieces[place], phase, sharding)) for place in order]
+    fetches = [list(_fetches(chunk.modules[place], phase, sharding)) for place in order]
+    returns = [list(_write_backs(chunk.modules[place], phase, sharding)) for place in order]
     rows = []
     for turn, place in enumerate(order):
-        piece, first, last = chunk.pieces[place], turn == 0, turn == len(order) - 1
+        module, first, last = chunk.modules[place], turn == 0, turn == len(order) - 1
         earlier = _joined(each.start for each in fetches[turn] if first or not each.overlapped)
         earlier += _joined(each.finish for each in fetches[turn])
         earlier += _joined(each.start for each in ([] if last else fetches[turn + 1]) if each.overlapped)
         later = _joined(each.finish for each in ([] if first else returns[turn - 1]) if each.overlapped)
         later += _joined(each.start for each in returns[turn])
         later += _joined(each.finish for each in returns[turn] if last or not each.overlapped)
-        taken, released = _working_copies(piece, phase, sharding)
-        body = piece.work.steps(head_phase if piece.is_head else phase)
+        taken, released = _working_copies(module, phase, sharding)
+        body = module.work.steps(head_phase if module.is_head else phase)
         rows.append(
             Row(
                 before.get(place, ()) + earlier + taken,
                 body,
                 released + later + after.get(place, ()),
-                piece.layer is not None,
+                module.layer is not None,
             )
         )
     return rows
@@ -109,66 +110,67 @@ def _joined(parts: Iterator[Steps]) -> Steps:
     return tuple(step for part in parts for step in part)
 
 
-def _weights(piece: Piece, phase: Phase, sharding: Sharding) -> tuple[Allocate, list[Collective]] | None:
-    """The piece's weights and the transfers that bring them, if they do not stay on this GPU."""
+def _weights(module: Module, phase: Phase, sharding: Sharding) -> tuple[Allocate, list[Collective]] | None:
+    """The module's weights and the transfers that bring them, if they do not stay on this GPU."""
     if phase == "weight gradient":
         return None
     name = "weights" if phase == "forward" else "weights for backward"
-    tensor = Allocate("fetched weights", "weights", sharding.weight_bytes(piece.work.parameters))
+    tensor = Allocate("fetched weights", "weights", sharding.weight_bytes(module.work.parameters))
     if sharding.data.zero == 3:
         return tensor, [
-            each for bucket in sharding.split(piece.work.parameters) for each in sharding.gather(bucket, name)
+            each
+            for bucket in sharding.split(module.work.parameters)
+            for each in sharding.gather(bucket, name)
         ]
-    if piece.is_among(sharding.workload.offload.weight_layers):
-        return tensor, [Collective(name, "from_host", "self", tensor.bytes)]
+    if module.is_among(sharding.workload.offload.weight_layers):
+        return tensor, [on_group(name, "from_host", "self", tensor.bytes)]
     return None
 
 
-def _gradients(piece: Piece, phase: Phase, sharding: Sharding) -> Allocate | None:
-    """The piece's whole gradients, if only a shard of them stays on this GPU."""
+def _gradients(module: Module, phase: Phase, sharding: Sharding) -> Allocate | None:
+    """The module's whole gradients, if only a shard of them stays on this GPU."""
     if sharding.data.zero < 2 or phase in ("forward", "input gradient"):
         return None
-    size = sum(parameter.elements for parameter in piece.work.parameters) * sharding.gradient_width
+    size = sum(parameter.elements for parameter in module.work.parameters) * sharding.gradient_width
     return Allocate("unreduced gradients", "gradients", size)
 
 
-def _offloaded(piece: Piece, sharding: Sharding) -> Allocate | None:
-    if piece.is_among(sharding.workload.offload.activation_layers):
-        return Allocate("offloaded to the host", "activations", piece.work.saved_bytes)
+def _offloaded(module: Module, sharding: Sharding) -> Allocate | None:
+    if module.is_among(sharding.workload.offload.activation_layers):
+        return Allocate("offloaded to the host", "activations", module.work.saved_bytes)
     return None
 
 
-def _fetches(piece: Piece, phase: Phase, sharding: Sharding) -> Iterator[_Errand]:
-    if weights := _weights(piece, phase, sharding):
+def _fetches(module: Module, phase: Phase, sharding: Sharding) -> Iterator[_Movement]:
+    if weights := _weights(module, phase, sharding):
         tensor, transfers = weights
         prefetch = sharding.data.zero < 3 or sharding.data.overlap_param_gather
-        yield _Errand((tensor, *starts(transfers)), wait_for(transfers), prefetch)
-    if phase not in ("forward", "weight gradient") and (saved := _offloaded(piece, sharding)):
-        copy = Collective("activations", "from_host", "self", saved.bytes)
-        yield _Errand((saved, Start(copy)), wait_for([copy]), True)
+        yield _Movement((tensor, *starts(transfers)), wait_for(transfers), prefetch)
+    if phase not in ("forward", "weight gradient") and (saved := _offloaded(module, sharding)):
+        copy = on_group("activations", "from_host", "self", saved.bytes)
+        yield _Movement((saved, Start(copy)), wait_for([copy]), True)
 
 
-def _write_backs(piece: Piece, phase: Phase, sharding: Sharding) -> Iterator[_Errand]:
-    if phase == "forward" and (saved := _offloaded(piece, sharding)):
-        copy = Collective("activations", "to_host", "self", saved.bytes)
-        yield _Errand((Start(copy),), (*wait_for([copy]), saved.freed()), True)
-    if gradients := _gradients(piece, phase, sharding):
+def _write_backs(module: Module, phase: Phase, sharding: Sharding) -> Iterator[_Movement]:
+    if phase == "forward" and (saved := _offloaded(module, sharding)):
+        copy = on_group("activations", "to_host", "self", saved.bytes)
+        yield _Movement((Start(copy),), (*wait_for([copy]), saved.freed()), True)
+    if gradients := _gradients(module, phase, sharding):
         reductions = [
-            each for bucket in sharding.split(piece.work.parameters) for each in sharding.reduction(bucket)
+            each for bucket in sharding.split(module.work.parameters) for each in sharding.reduction(bucket)
         ]
-        yield _Errand(
+        yield _Movement(
             starts(reductions), (*wait_for(reductions), gradients.freed()), sharding.data.overlap_grad_reduce
         )
 
 
-def _working_copies(piece: Piece, phase: Phase, sharding: Sharding) -> tuple[Steps, Steps]:
-    """What is made just before the piece runs, and what is freed just after."""
-    gradients, weights = _gradients(piece, phase, sharding), _weights(piece, phase, sharding)
+def _working_copies(module: Module, phase: Phase, sharding: Sharding) -> tuple[Steps, Steps]:
+    """What is made just before the module runs, and what is freed just after."""
+    gradients, weights = _gradients(module, phase, sharding), _weights(module, phase, sharding)
     taken: Steps = (gradients,) if gradients else ()
     if weights is None:
         return taken, ()
     fetched = weights[0]
-    if not (fp8 := sharding.fp8_copy_bytes(piece.work.parameters)):
+    if not (copies := sharding.quantised_copies(module.work.parameters)).bytes:
         return taken, (fetched.freed(),)
-    copies = Allocate("FP8 weights", "weights", fp8)
-    return (*taken, copies, sharding.fp8_cast(piece.work.parameters)), (fetched.freed(), copies.freed())
+    return (*taken, copies, *sharding.quantising(module.work.parameters)), (fetched.freed(), copies.freed())

@@ -2,34 +2,20 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from clustersim.model.tape import Unit
 from clustersim.model.transformer import Transformer
-from clustersim.model.unit import Unit
-from clustersim.ops.collectives import Collective
-from clustersim.ops.steps import Allocate, Program, collectives_of
+from clustersim.ops.steps import Programs, RankProgram
 from clustersim.plan.chunk import Chunk, build_chunks
-from clustersim.plan.grid import Grid, Ranks
+from clustersim.plan.grid import Grid
+from clustersim.plan.memory import resident_tensors
 from clustersim.plan.program import ProgramBuilder, Setting
-from clustersim.plan.resident import resident_tensors
-from clustersim.plan.schedules import Schedule, build_schedule
+from clustersim.plan.schedules import build_schedule
+from clustersim.plan.schedules.entries import Schedule
 from clustersim.plan.sharding import Sharding
-from clustersim.spec.actions import Action, Overlapped, parts
 from clustersim.spec.job import Job
-
-
-@dataclass(frozen=True, eq=False)
-class RankPlan:
-    pipeline_rank: int
-    layers: int
-    resident: list[Allocate]
-    program: Program
-
-    @cached_property
-    def collectives(self) -> list[Collective]:
-        return collectives_of(self.program)
 
 
 @dataclass(frozen=True)
@@ -38,20 +24,18 @@ class Plan:
     grid: Grid
     transformer: Transformer
     schedule: Schedule
-    variants: list[RankPlan]
-    variant_of_rank: Ranks
+    programs: Programs
 
-    def of_rank(self, rank: int) -> RankPlan:
-        return self.variants[int(self.variant_of_rank[rank])]
+    def layers_on(self, pipeline_rank: int) -> int:
+        return sum(
+            len(self.job.stages[stage].layers) for stage in self.schedule.stages_by_rank[pipeline_rank]
+        )
 
 
 def make_plan(job: Job, workspace_bytes: int = 0, seed: int = 0) -> Plan:
     workload = job.workload
     grid, transformer, schedule = Grid(job), Transformer(workload, seed), build_schedule(job)
-    held = [
-        sorted({a.stage for entry in row if isinstance(entry, Action | Overlapped) for a in parts(entry)})
-        for row in schedule.ranks
-    ]
+    held = schedule.stages_by_rank
     uneven = any(routing.shares for routing in transformer.routing.values())
 
     # Ranks of one pipeline rank run the same program, unless their experts get different loads.
@@ -84,14 +68,13 @@ def make_plan(job: Job, workspace_bytes: int = 0, seed: int = 0) -> Plan:
         mirrored=mirrored,
     )
 
-    variants, variant_of_rank = [], np.zeros(job.gpus, np.int64)
+    programs, program_of_rank = [], np.zeros(job.gpus, np.int64)
     for number, (rank, chunks, expert_ranks) in enumerate(kinds):
-        layers = sum(len(job.stages[stage].layers) for stage in chunks)
         resident = resident_tensors(setting.sharding, list(chunks.values()), workspace_bytes)
-        variants.append(RankPlan(rank, layers, resident, ProgramBuilder(setting, rank, chunks).build()))
+        programs.append(RankProgram(ProgramBuilder(setting, rank, chunks).build(), grid, resident, rank))
         for chosen in expert_ranks:
-            variant_of_rank[grid.ranks_at(rank, chosen)] = number
-    return Plan(job, grid, transformer, schedule, variants, variant_of_rank)
+            program_of_rank[grid.ranks_at(rank, chosen)] = number
+    return Plan(job, grid, transformer, schedule, Programs(programs, program_of_rank))
 
 
 def _units(transformer: Transformer, job: Job, number: int, rank: int, expert_rank: int) -> tuple[Unit, ...]:

@@ -4,17 +4,17 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from clustersim.model.groups import on_group
 from clustersim.model.routing import LayerRouting
-from clustersim.model.unit import HIDDEN, HIDDEN_GRADIENT, Phase
+from clustersim.model.tape import HIDDEN, HIDDEN_GRADIENT, Phase
 from clustersim.ops.collectives import Collective
 from clustersim.ops.kernels import Elementwise
-from clustersim.ops.steps import Allocate, Program, Start, Steps, Sync, Task, Wait, blocking
+from clustersim.ops.steps import Allocate, Start, Steps, Sync, Task, Wait, blocking
 from clustersim.plan import optimizer
-from clustersim.plan.buckets import Buckets
 from clustersim.plan.chunk import Chunk
 from clustersim.plan.grid import Grid
 from clustersim.plan.passes import Row, combined, in_series, pass_rows
-from clustersim.plan.schedules import (
+from clustersim.plan.schedules.entries import (
     Await,
     Entry,
     GatherParameters,
@@ -23,7 +23,7 @@ from clustersim.plan.schedules import (
     Schedule,
     Transfer,
 )
-from clustersim.plan.sharding import Sharding
+from clustersim.plan.sharding import Buckets, Sharding
 from clustersim.spec.actions import Action, Overlapped, parts
 from clustersim.spec.job import Job
 
@@ -72,18 +72,30 @@ class ProgramBuilder:
         }
         self._in_backward = early - self._scheduled if self.data.zero < 2 else set()
 
-    def build(self) -> Program:
+    def build(self) -> tuple[Task, ...]:
         sharding = self.setting.sharding
         held = (
             sharding.shard_elements(self.parameters)
             if self.data.zero >= 2
             else sum(p.elements for p in self.parameters)
         )
-        tasks = [Task("zero gradients", (Elementwise("zero gradients", held * sharding.gradient_width),))]
+        tasks = [
+            Task(
+                "zero gradients",
+                (Elementwise("zero gradients", held * sharding.gradient_width),),
+                "optimizer",
+            )
+        ]
         tasks += [self._task(entry) for entry in self.entries]
         if self._deferred:
-            head = self.chunks[len(self.setting.job.stages) - 1].pieces[-1].work
-            tasks.append(Task("deferred head gradients", head.steps("weight gradient") * len(self._deferred)))
+            head = self.chunks[len(self.setting.job.stages) - 1].modules[-1].work
+            tasks.append(
+                Task(
+                    "deferred head gradients",
+                    head.steps("weight gradient") * len(self._deferred),
+                    "weight gradient",
+                )
+            )
         return tuple(task for task in (*tasks, *self._finish()) if task.steps)
 
     def _task(self, entry: Entry) -> Task:
@@ -103,23 +115,26 @@ class ProgramBuilder:
                 key = (tuple(self._route(transfer) for transfer in transfers), blocks)
                 if key not in self._shared:
                     self._shared[key] = self._post(transfers, blocks)
-                return Task("hand-over", self._shared[key])
+                return Task("pipeline p2p", self._shared[key])
             case Await(transfer):
                 if (key := self._route(transfer)) not in self._shared:
-                    collective, tensor = self._hand_over(transfer)
+                    collective, tensor = self._p2p(transfer)
                     self._shared[key] = (
                         Wait((collective,)),
                         *([tensor.freed()] if transfer.end == "send" else []),
                     )
-                return Task("hand-over", self._shared[key])
+                return Task("pipeline p2p", self._shared[key])
             case GatherParameters(stage):
                 return Task(
-                    "gather weights", self.buckets[stage].start_gathers() if self.data.zero < 3 else ()
+                    "gather weights",
+                    self.buckets[stage].start_gathers() if self.data.zero < 3 else (),
+                    "optimizer",
                 )
             case ReduceGradients(stage):
                 return Task(
                     "reduce gradients",
                     self.buckets[stage].start_reductions() if stage in self._scheduled else (),
+                    "gradient reduction",
                 )
 
     def _rows(self, action: Action, merged: bool) -> list[Row]:
@@ -127,9 +142,9 @@ class ProgramBuilder:
         before: dict[int, Steps] = {}
         after: dict[int, Steps] = {}
         if action in self._first and self.data.overlap_param_gather and self.data.zero < 3:
-            before = buckets.gathers_before_pieces(started=action.stage in self._gathered)
+            before = buckets.gathers_before_modules(started=action.stage in self._gathered)
         if action in self._last and action.stage in self._in_backward:
-            after = buckets.reductions_after_pieces()
+            after = buckets.reductions_after_modules()
         if phase == "backward" and merged and self.workload.overlap.delay_wgrad:
             phase = "delayed backward"
         head_phase = "input gradient" if action in self._deferred else phase
@@ -138,7 +153,7 @@ class ProgramBuilder:
     def _route(self, transfer: Transfer) -> tuple[object, ...]:
         return transfer.end, transfer.peer, transfer.channel, transfer.producer.stage, transfer.producer.kind
 
-    def _hand_over(self, transfer: Transfer) -> tuple[Collective, Allocate]:
+    def _p2p(self, transfer: Transfer) -> tuple[Collective, Allocate]:
         forward, stage = transfer.producer.kind == "F", transfer.producer.stage
         size = self.setting.payloads[stage if forward else stage - 1]
         peers = (self.rank, transfer.peer) if transfer.end == "send" else (transfer.peer, self.rank)
@@ -147,10 +162,11 @@ class ProgramBuilder:
             if forward
             else Allocate(HIDDEN_GRADIENT, "transients", size)
         )
-        return Collective(transfer.channel, "send_recv", "pp", size, peers), tensor
+        stream = f"{transfer.channel} {peers[0]}>{peers[1]}"
+        return on_group(transfer.channel, "send_recv", "pp", size, peers, stream=stream), tensor
 
     def _post(self, transfers: tuple[Transfer, ...], blocks: bool) -> Steps:
-        ends = [(transfer.end, *self._hand_over(transfer)) for transfer in transfers]
+        ends = [(transfer.end, *self._p2p(transfer)) for transfer in transfers]
         steps: Steps = tuple(tensor for end, _, tensor in ends if end == "recv")
         steps += tuple(Start(collective) for _, collective, _ in ends)
         if blocks:
@@ -179,27 +195,31 @@ class ProgramBuilder:
         if self.workload.offload.weight_layers and (
             leaving := sharding.weight_bytes(self.parameters) - sharding.weight_bytes(staying)
         ):
-            update += blocking(Collective("weights", "to_host", "self", leaving))
-        if (cast := sharding.fp8_cast(staying)).calls:  # once per step, and then cached
-            update += (cast,)
+            update += blocking(on_group("weights", "to_host", "self", leaving))
+        update += sharding.quantising(staying)  # once per step, and then cached
         width = sharding.weight_bytes(self.parameters) / (sum(p.elements for p in self.parameters) or 1)
         update += self._exchange_replicas("replica weights", width, to_owner=False)
         # Megatron ends a step by agreeing across the model that the update went through.
         update += optimizer.agree(setting.grid, "update succeeded", "model")
-        return [Task("reduce gradients", reduce), Task("optimizer", update)]
+        return [
+            Task("reduce gradients", reduce, "gradient reduction"),
+            Task("optimizer", update, "optimizer"),
+        ]
 
     def _exchange_replicas(self, name: str, width: float, to_owner: bool) -> Steps:
         """Copies of hot experts send their gradients to the owners, and get the new weights back."""
         if not self.setting.routing:
             return ()
-        model, stages = self.workload.model, [self.setting.job.stages[stage] for stage in self.chunks]
+        stages = [self.setting.job.stages[stage] for stage in self.chunks]
         lent: Counter[int] = Counter()
         for layer in (layer for stage in stages for layer in (*stage.layers, *stage.mtp_layers)):
             if routing := self.setting.routing.get(layer):
                 lent.update(dict(enumerate(routing.copies_lent)))
         if not (copies := lent.total()):
             return ()
-        expert = (2 + model.gated) * model.hidden * model.expert_ffn_size / self.workload.expert_tensor
+        expert = sum(
+            {p.name: p.elements // p.copies for p in self.parameters if p.split == "expert"}.values()
+        )
         shares = tuple(count / copies for count in lent.values())
         size = copies * expert * width / len(shares)
-        return blocking(Collective(name, "all_to_all", "ep", size, shares=shares, homeward=not to_owner))
+        return blocking(on_group(name, "all_to_all", "ep", size, shares=shares, combine=not to_owner))

@@ -1,16 +1,21 @@
-"""How weights, gradients and optimizer state are stored and shared among data-parallel ranks."""
+"""How weights, gradients and optimizer state are stored, bucketed and shared among data-parallel ranks."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from clustersim.model.groups import Group, on_group
 from clustersim.model.tape import Parameter
-from clustersim.ops.collectives import Collective, Group
+from clustersim.ops.collectives import Collective
 from clustersim.ops.kernels import Elementwise
-from clustersim.ops.steps import Start, Steps, Sync, Wait
+from clustersim.ops.steps import Allocate, Start, Steps, Sync, Wait
 from clustersim.plan.chunk import Chunk
 from clustersim.plan.grid import Grid
-from clustersim.spec.training import DTYPE_BYTES
+from clustersim.spec.number_formats import DTYPE_BYTES, NumberFormat
 from clustersim.spec.workload import Workload
+
+_LEAST_BUCKET = 40_000_000
+_BUCKET_PER_REPLICA = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,8 @@ class Sharding:
         self.workload, self.data = workload, workload.data_parallel
         self.gradient_width = DTYPE_BYTES[workload.precision.gradient_dtype]
         self.replicas = {False: grid.size("dp_cp"), True: grid.size("expert_dp")}
-        self._keeps_fp8 = workload.precision.fp8_params and workload.precision.fp8 != "mxfp8"
+        narrow = workload.precision.quantised
+        self._kept_as = narrow if narrow and narrow.holds_weights and workload.precision.fp8_params else None
         # Experts that are laid out like everything else sit in the dense buffers.
         self._experts_apart = (
             workload.parallel.expert > 1 or workload.expert_tensor != workload.parallel.tensor
@@ -54,43 +60,48 @@ class Sharding:
         return sum(-(-bucket.elements // self.shards(bucket)) for bucket in self.split(parameters))
 
     def weight_bytes(self, parameters: Iterable[Parameter]) -> int:
-        width, narrow = DTYPE_BYTES[self.workload.precision.dtype], self._keeps_fp8
+        width, kept_as = DTYPE_BYTES[self.workload.precision.dtype], self._kept_as
         return sum(
-            parameter.elements * (1 if parameter.fp8 and narrow else width) for parameter in parameters
+            kept_as.bytes(p.elements) if kept_as and p.quantised else p.elements * width for p in parameters
         )
 
-    def fp8_copy_bytes(self, parameters: Iterable[Parameter]) -> int:
-        """An FP8 GEMM needs its weight in FP8, and transposed as well."""
-        return (1 if self._keeps_fp8 else 2) * sum(each.elements for each in parameters if each.fp8)
+    def quantised_copies(self, parameters: Iterable[Parameter]) -> Allocate:
+        """The copies that the GEMMs read, besides the weights themselves."""
+        narrow = self.workload.precision.quantised or NumberFormat()
+        size = narrow.bytes(sum(each.elements for each in parameters if each.quantised))
+        return Allocate(f"{narrow.label} weights", "weights", (narrow.copies - bool(self._kept_as)) * size)
 
-    def fp8_cast(self, parameters: Iterable[Parameter]) -> Elementwise:
-        cast = [parameter for parameter in parameters if parameter.fp8]
-        size = self.weight_bytes(cast) + self.fp8_copy_bytes(cast)
-        return Elementwise("FP8 weight cast", size, sum(parameter.copies for parameter in cast))
+    def quantising(self, parameters: Iterable[Parameter]) -> Steps:
+        """The casts that make those copies."""
+        narrow, cast = self.workload.precision.quantised, [each for each in parameters if each.quantised]
+        if not (narrow and cast):
+            return ()
+        size = self.weight_bytes(cast) + self.quantised_copies(cast).bytes
+        return (Elementwise(f"{narrow.label} weight cast", size, sum(each.copies for each in cast)),)
 
     def staying(self, chunks: Iterable[Chunk]) -> list[Parameter]:
         """The parameters whose whole weights are on this GPU throughout."""
-        pieces = (piece for chunk in chunks for piece in chunk.pieces if self.data.zero < 3)
+        modules = (module for chunk in chunks for module in chunk.modules if self.data.zero < 3)
         return [
             p
-            for piece in pieces
-            if not piece.is_among(self.workload.offload.weight_layers)
-            for p in piece.parameters
+            for module in modules
+            if not module.is_among(self.workload.offload.weight_layers)
+            for p in module.parameters
         ]
 
     def gather(self, bucket: Bucket, name: str = "weights") -> tuple[Collective, ...]:
         if self.shards(bucket) == 1:
             return ()
-        return (Collective(name, "all_gather", self._group(bucket), self.weight_bytes(bucket.parameters)),)
+        return (on_group(name, "all_gather", self._group(bucket), self.weight_bytes(bucket.parameters)),)
 
     def reduction(self, bucket: Bucket) -> tuple[Collective, ...]:
         size, shards = bucket.elements * self.gradient_width, self.shards(bucket)
         collectives = []
         if shards > 1:
-            collectives.append(Collective("gradients", "reduce_scatter", self._group(bucket), size))
+            collectives.append(on_group("gradients", "reduce_scatter", self._group(bucket), size))
         if self.replicas[bucket.expert] > shards:
             collectives.append(
-                Collective("gradients", "all_reduce", self._group(bucket, across=True), size / shards)
+                on_group("gradients", "all_reduce", self._group(bucket, across=True), size / shards)
             )
         return tuple(collectives)
 
@@ -119,3 +130,69 @@ def starts(collectives: Iterable[Collective]) -> Steps:
 def wait_for(collectives: Iterable[Collective]) -> Steps:
     awaited = tuple(collectives)
     return (Wait(awaited),) if awaited else ()
+
+
+class Buckets:
+    """Megatron's gradient buckets for one chunk, and the steps that reduce and gather them."""
+
+    def __init__(self, chunk: Chunk, sharding: Sharding, rank_elements: int) -> None:
+        self._sharding, data = sharding, sharding.data
+        size: float = data.bucket_size or max(_LEAST_BUCKET, _BUCKET_PER_REPLICA * sharding.replicas[False])
+        if data.buckets:
+            size = rank_elements / data.buckets
+        # Only the first stage's reduction is on the critical path, so Megatron cuts up no other.
+        if not data.overlap_grad_reduce or chunk.stage > 0:
+            size = float("inf")
+
+        # In the order that the backward pass fills them, each with the module that completes it.
+        self.filled: list[tuple[int, Bucket]] = []
+        for expert in (False, True):
+            held: list[Parameter] = []
+            elements = 0
+            mine = [
+                (place, parameter)
+                for place, module in enumerate(chunk.modules)
+                for parameter in module.parameters
+                if sharding.is_expert(parameter) == expert
+            ]
+            while mine:
+                place, parameter = mine.pop()
+                held.append(parameter)
+                elements += parameter.elements
+                if elements >= size or not mine:
+                    self.filled.append((place, Bucket(tuple(held), expert)))
+                    held, elements = [], 0
+        self.filled.sort(key=lambda entry: -entry[0])
+
+    def start_reductions(self) -> Steps:
+        return tuple(step for _, bucket in self.filled for step in self._sharding.start_reduction(bucket))
+
+    def reductions_after_modules(self) -> dict[int, Steps]:
+        after: dict[int, Steps] = defaultdict(tuple)
+        for place, bucket in self.filled:
+            after[place] += self._sharding.start_reduction(bucket)
+        return after
+
+    def finish_reductions(self) -> Steps:
+        return wait_for(each for _, bucket in self.filled for each in self._sharding.reduction(bucket))
+
+    def start_gathers(self) -> Steps:
+        return starts(each for _, bucket in reversed(self.filled) for each in self._sharding.gather(bucket))
+
+    def finish_gathers(self) -> Steps:
+        return wait_for(each for _, bucket in reversed(self.filled) for each in self._sharding.gather(bucket))
+
+    def gathers_before_modules(self, started: bool) -> dict[int, Steps]:
+        """Wait for each bucket where it is first needed. Unless all were `started`, that starts the next."""
+        before: dict[int, Steps] = defaultdict(tuple)
+        for expert in (False, True):
+            needed = [
+                (place, self._sharding.gather(b)) for place, b in reversed(self.filled) if b.expert == expert
+            ]
+            for number, (place, gather) in enumerate(needed):
+                if not started and number == 0:
+                    before[place] += starts(gather)
+                before[place] += wait_for(gather)
+                if not started and number + 1 < len(needed):
+                    before[place] += starts(needed[number + 1][1])
+        return before

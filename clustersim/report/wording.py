@@ -4,6 +4,7 @@ import math
 
 from clustersim.result.result import Result, StageResult
 from clustersim.spec.job import Job
+from clustersim.spec.topology import Topology
 from clustersim.spec.workload import Workload
 
 NEGLIGIBLE = 5e-4  # of the step: it would print as 0.0%
@@ -51,9 +52,12 @@ def duration(seconds: float, digits: int = 3) -> str:
 
 
 def job_title(result: Result) -> str:
-    topology = result.topology
+    return title_of(result.workload.name, result.gpus, result.topology)
+
+
+def title_of(name: str, gpus: int, topology: Topology) -> str:
     devices = dict.fromkeys([topology.device.name, *(each.device.name for each in topology.other_devices)])
-    return printable(f"{result.workload.name} on {result.gpus:,} x {' or '.join(devices)} ({topology.name})")
+    return printable(f"{name} on {gpus:,} x {' or '.join(devices)} ({topology.name})")
 
 
 def degrees(workload: Workload, replicas: int) -> str:

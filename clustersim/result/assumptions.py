@@ -16,7 +16,7 @@ def name_assumptions(topology: Topology, faults: Faults) -> tuple[str, ...]:
     host = topology.node.host
     lines = [
         *_kernel_factors(topology),
-        *_collective_factors(topology),
+        *collective_factors(topology),
         f"the host takes {_us(host.launch)} to launch a kernel and "
         f"{_us(host.library_call)} to issue a GEMM or collective",
         f"the allocator reserves {topology.device.allocator_slack:.0%} more than its peak",
@@ -101,7 +101,7 @@ def _kernel_factors(topology: Topology) -> Iterator[str]:
         yield f"{len(device.measured.seconds)} kernel shapes take their measured time instead"
 
 
-def _collective_factors(topology: Topology) -> Iterator[str]:
+def collective_factors(topology: Topology) -> Iterator[str]:
     node, library = topology.node, topology.collectives
     if topology.graph:
         shares = sorted({f"{link.efficiency:.0%}" for link in topology.graph.links})

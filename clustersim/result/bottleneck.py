@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clustersim.ops.collectives import Collective
+from clustersim.ops.collectives import Collective, Communicator
 from clustersim.result.network_use import NetworkUse
 from clustersim.result.result import Result
 
@@ -68,7 +68,8 @@ def find_bottleneck(result: Result) -> Bottleneck:
         return Bottleneck(kind, cause, seconds, None, None, _IDLE[cause])
 
     rank, collective = _culprit(result, cause)
-    limit, tier, link = _limit(result.internals.network_use, rank, collective)
+    communicator = result.internals.plan.grid[collective.communicator]
+    limit, tier, link = _limit(result.internals.network_use, communicator, rank, collective)
     what = "offloading" if cause == "host" else f"{cause}-parallel {collective.kind}"
     return Bottleneck(kind, cause, seconds, tier, link, f"{what}, limited by {limit}")
 
@@ -99,16 +100,18 @@ def _longest(spans: Iterable[_Spans], key: Callable[[_Spans], object]) -> list[_
     return max(groups.values(), key=lambda group: sum(each.seconds for each in group))
 
 
-def _limit(use: NetworkUse, rank: int, collective: Collective) -> tuple[str, str | None, str | None]:
-    """In words, and the tier and link if it is one. The groups of a family are taken to run together."""
+def _limit(
+    use: NetworkUse, communicator: Communicator, rank: int, collective: Collective
+) -> tuple[str, str | None, str | None]:
+    """In words, and the tier and link if it is one. Its groups are taken to run together."""
     network = use.network
-    family = next(family for family in use.families if collective in family.algorithms)
-    group = np.argwhere(family.ranks == rank)[0, 0]
-    algorithm = family.algorithms[collective][family.communicators.way_of_group[group]]
+    routed = next(each for each in use.routed if each.communicator is communicator)
+    group = communicator.group_of(rank)
+    algorithm = next(algorithm for each, algorithm, _ in routed.runs_of(group) if each == collective)
     if algorithm.pattern is None:
         return "latency", None, None
 
-    traffic = family.traffic[algorithm.pattern]
+    traffic = routed.traffic[algorithm.pattern]
     load = np.bincount(traffic.link, traffic.share, len(network.bandwidth)) / network.bandwidth
     own = traffic.link[traffic.group == group]
     on_wire = algorithm.volume * load[own].max(initial=0)

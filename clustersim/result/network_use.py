@@ -1,30 +1,35 @@
-"""What the step put on the network: by tier, on the busiest links, and for each parallel group."""
+"""What programs put on the network: by tier, on the busiest links, and for each communicator."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from clustersim.engine.record import TICKS_PER_SECOND, Record
 from clustersim.hardware.communicators import Communicators, Traffic
 from clustersim.hardware.nccl import Algorithm
 from clustersim.hardware.network import Floats, Indices, Network
 from clustersim.hardware.traffic import Pattern
-from clustersim.ops.collectives import Collective
-from clustersim.result.rank import RankResult
+from clustersim.ops.collectives import Collective, Communicator
 
 _BUSIEST_NAMED = 5
 
+_Users = dict[int, dict[Collective, float]]  # by class of rank, the seconds of a link that one transfer needs
+
 
 class Routed(NamedTuple):
-    """A family of groups, with how each of its collectives ran and the links that it loaded."""
+    """A communicator, with how each of its collectives runs and the links that it loads."""
 
-    name: str
-    ranks: Indices  # a row for each group
-    communicators: Communicators
-    algorithms: dict[Collective, list[Algorithm]]  # for each way of lying on nodes
+    communicator: Communicator
+    placed: Communicators
+    runs: list[list[tuple[Collective, Algorithm, int]]]  # for each kind of group: what, how and how often
+    kind_of_group: Indices
     traffic: dict[Pattern, Traffic]
+
+    def runs_of(self, group: int) -> list[tuple[Collective, Algorithm, int]]:
+        return self.runs[self.kind_of_group[group]]
 
 
 @dataclass(frozen=True)
@@ -58,103 +63,99 @@ class GroupUse:
 
 
 class NetworkUse:
-    def __init__(
-        self, network: Network, families: Sequence[Routed], ranks: Sequence[RankResult], step_s: float
-    ) -> None:
-        self.network, self.families, self._ranks = network, families, ranks
+    """What each link carries follows from the programs alone. Only peaks need the times of transfers."""
+
+    def __init__(self, network: Network, routed: Sequence[Routed], class_of_rank: Indices) -> None:
+        self.network, self.routed = network, routed
         links = len(network.bandwidth)
         self.bytes: Floats = np.zeros(links)
         volume = np.zeros(links)
-        by_group: dict[str, Floats] = defaultdict(lambda: np.zeros(len(network.tiers)))
-        for family in families:
-            for pattern, traffic in family.traffic.items():
-                moved, cost = self._per_group(family, pattern)[:, traffic.group] * traffic.share
-                self.bytes += np.bincount(traffic.link, moved, links)
-                volume += np.bincount(traffic.link, cost, links)
-                by_group[family.name] += np.bincount(
-                    network.tier_of_link[traffic.link], moved, len(network.tiers)
+        by_label: dict[str, Floats] = defaultdict(lambda: np.zeros(len(network.tiers)))
+        for each in routed:
+            for link, moved, cost in carried(each):
+                np.add.at(self.bytes, link, moved)
+                np.add.at(volume, link, cost)
+                by_label[each.communicator.label] += np.bincount(
+                    network.tier_of_link[link], moved, len(network.tiers)
                 )
-        self.mean_use: Floats = volume / network.bandwidth / step_s
-
-        # Rounded, so that of links that are alike the first is named, however the sums were ordered.
-        order = np.argsort(-self.mean_use.round(12), kind="stable")[: np.count_nonzero(self.bytes)]
-        _, first = np.unique(network.tier_of_link[order], return_index=True)
-        _, distinct = np.unique(-self.mean_use[order].round(12), return_index=True)
-        described = {
-            link: self._describe(link)
-            for link in {*order[first].tolist(), *order[distinct[:_BUSIEST_NAMED]].tolist()}
-        }
-        self.busiest_links = tuple(described[link] for link in order[distinct[:_BUSIEST_NAMED]].tolist())
-        self.tiers = tuple(self._tier(link, described[link]) for link in order[first].tolist())
-        self.groups = tuple(self._group(name, by_tier) for name, by_tier in by_group.items() if by_tier.any())
-
-    def _per_group(self, family: Routed, pattern: Pattern) -> Floats:
-        """The bytes that each group moved in this pattern, and what they cost links."""
-        totals = np.zeros((2, len(family.ranks)))
-        known: dict[tuple[int, int], tuple[float, float]] = {}
-        ways = family.communicators.way_of_group.tolist()
-        for group, rank in enumerate(family.ranks[:, 0].tolist()):
-            result = self._ranks[rank]
-            if (key := (id(result.plan), ways[group])) not in known:
-                ran = [
-                    (family.algorithms[each][ways[group]], n)
-                    for each, n in result.transfer_counts.items()
-                    if each in family.algorithms
-                ]
-                ran = [(algorithm, times) for algorithm, times in ran if algorithm.pattern == pattern]
-                known[key] = (
-                    sum(a.moved * times for a, times in ran),
-                    sum(a.volume * times for a, times in ran),
-                )
-            totals[:, group] = known[key]
-        return totals
-
-    def _describe(self, link: int) -> LinkUse:
-        tier = self.network.tiers[self.network.tier_of_link[link]]
-        return LinkUse(
-            self.network.name(link),
-            tier,
-            float(self.bytes[link]),
-            float(self.mean_use[link]),
-            self._peak(link),
+        self.busy_s: Floats = volume / network.bandwidth
+        self.groups = tuple(
+            self._group(label, by_tier) for label, by_tier in by_label.items() if by_tier.any()
         )
 
-    def _peak(self, link: int) -> float:
-        """The most that transfers used at once, each at its own mean pace."""
-        busy: dict[RankResult, dict[Collective, float]] = defaultdict(lambda: defaultdict(float))
-        for family in self.families:
-            for pattern, traffic in family.traffic.items():
-                here = traffic.link == link
+        # Rounded, so that of links that are alike the first is named, however the sums were ordered.
+        rank = -(self.busy_s / (self.busy_s.max() or 1)).round(11)
+        order = np.argsort(rank, kind="stable")[: np.count_nonzero(self.bytes)]
+        self._busiest_of_tiers = order[np.unique(network.tier_of_link[order], return_index=True)[1]].tolist()
+        self._busiest = order[np.unique(rank[order], return_index=True)[1][:_BUSIEST_NAMED]].tolist()
+        self._users = {
+            link: self._users_of(link, class_of_rank) for link in {*self._busiest_of_tiers, *self._busiest}
+        }
+
+    @property
+    def watched(self) -> set[tuple[int, Collective]]:
+        """The classes of rank and the collectives whose times `describe` needs."""
+        return {(user, each) for users in self._users.values() for user, own in users.items() for each in own}
+
+    def describe(
+        self, records: Sequence[Record], end_s: float
+    ) -> tuple[tuple[TierUse, ...], tuple[LinkUse, ...]]:
+        """The tiers, and one of each set of like links, busiest first."""
+        network, described = self.network, {}
+        for link, users in self._users.items():
+            tier, mean = network.tiers[network.tier_of_link[link]], float(self.busy_s[link] / end_s)
+            described[link] = LinkUse(
+                network.name(link), tier, float(self.bytes[link]), mean, _peak(users, records)
+            )
+        tiers = tuple(self._tier(link, described[link], end_s) for link in self._busiest_of_tiers)
+        return tiers, tuple(described[link] for link in self._busiest)
+
+    def _users_of(self, link: int, class_of_rank: Indices) -> _Users:
+        users: _Users = defaultdict(lambda: defaultdict(float))
+        for routed in self.routed:
+            for pattern, traffic in routed.traffic.items():
+                here = np.flatnonzero(traffic.link == link)
                 for group, share in zip(
                     traffic.group[here].tolist(), traffic.share[here].tolist(), strict=True
                 ):
-                    result, way = (
-                        self._ranks[family.ranks[group, 0]],
-                        family.communicators.way_of_group[group],
-                    )
-                    for collective in result.transfer_counts.keys() & family.algorithms.keys():
-                        if (algorithm := family.algorithms[collective][way]).pattern == pattern:
-                            busy[result][collective] += (
-                                algorithm.volume * share / self.network.bandwidth[link]
-                            )
-        changes = [
-            change
-            for result, seconds in busy.items()
-            for collective, start, end in result.transfers(seconds.keys(), repeats=len(busy) > 1)
-            for use in [seconds[collective] / (end - start)]
-            for change in ((start, use), (end, -use))
-        ]
-        return min(1.0, float(np.cumsum([use for _, use in sorted(changes)]).max(initial=0)))
+                    user = int(class_of_rank[routed.communicator.groups[group, 0]])
+                    for collective, algorithm, _ in routed.runs_of(group):
+                        if algorithm.pattern == pattern:
+                            users[user][collective] += algorithm.volume * share / self.network.bandwidth[link]
+        return users
 
-    def _tier(self, link: int, busiest: LinkUse) -> TierUse:
+    def _tier(self, link: int, busiest: LinkUse, end_s: float) -> TierUse:
         used = (self.network.tier_of_link == self.network.tier_of_link[link]) & (self.bytes > 0)
-        mean = np.average(self.mean_use[used], weights=self.network.bandwidth[used])
+        mean = np.average(self.busy_s[used], weights=self.network.bandwidth[used]) / end_s
         return TierUse(busiest.tier, float(self.bytes[used].sum()), float(mean), busiest.peak_use)
 
-    def _group(self, name: str, by_tier: Floats) -> GroupUse:
-        family = next(family for family in self.families if family.name == name and family.traffic)
-        largest = max(family.algorithms, key=lambda collective: collective.bytes)
+    def _group(self, label: str, by_tier: Floats) -> GroupUse:
+        routed = next(each for each in self.routed if each.communicator.label == label and each.traffic)
+        largest = max((run for own in routed.runs for run in own), key=lambda run: run[0].bytes)[0]
         tiers = tuple(tier for tier, size in zip(self.network.tiers, by_tier, strict=True) if size)
-        return GroupUse(
-            name, family.ranks.shape[1], tiers, family.algorithms[largest][0].name, float(by_tier.sum())
-        )
+        algorithm = routed.placed.algorithms(largest)[0].name
+        return GroupUse(label, routed.communicator.groups.shape[1], tiers, algorithm, float(by_tier.sum()))
+
+
+def carried(routed: Routed) -> Iterator[tuple[Indices, Floats, Floats]]:
+    """For each pattern: links, the bytes that a group moves over each, and the bytes that those cost it."""
+    totals: dict[Pattern | None, Floats] = defaultdict(lambda: np.zeros((len(routed.runs), 2)))
+    for kind, own in enumerate(routed.runs):
+        for _, algorithm, count in own:
+            totals[algorithm.pattern][kind] += algorithm.moved * count, algorithm.volume * count
+    for pattern, (group, link, share) in routed.traffic.items():
+        moved, cost = totals[pattern][routed.kind_of_group[group]].T * share
+        yield link, moved, cost
+
+
+def _peak(users: _Users, records: Sequence[Record]) -> float:
+    """The most of a link that transfers used at once, each at its own mean pace."""
+    times, changes = [np.zeros(0)], [np.zeros(0)]
+    for user, seconds in users.items():
+        for collective, spans in records[user].transfers(seconds.keys(), repeats=len(users) > 1).items():
+            starts, ends = spans[spans[:, 1] > spans[:, 0]].T
+            use = seconds[collective] * TICKS_PER_SECOND / (ends - starts)
+            times += [starts, ends]
+            changes += [use, -use]
+    change = np.concatenate(changes)
+    return min(1.0, float(np.cumsum(change[np.lexsort((change, np.concatenate(times)))]).max(initial=0)))

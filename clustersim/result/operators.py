@@ -5,11 +5,10 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from clustersim.hardware.attention import library_of
-from clustersim.hardware.host import issue_seconds
-from clustersim.hardware.kernels import Bound, kernel_time, peak_flops
+from clustersim.hardware.gemm import peak_flops
+from clustersim.hardware.kernels import Bound, issue_seconds, kernel_time
 from clustersim.ops.collectives import Collective, bus_factor
-from clustersim.ops.kernels import Attention, Gemm, Kernel
-from clustersim.ops.shapes import mask_of, single_call
+from clustersim.ops.kernels import Attention, Gemm, Kernel, mask_of, single_call
 from clustersim.plan.plan import Plan
 from clustersim.result.rank import RankResult
 from clustersim.result.waste import ideal_seconds, main_cause
@@ -46,7 +45,7 @@ class CollectiveRow:
 
     name: str
     kind: str
-    group: str  # the family of groups, and for a pipeline, the stages that take part
+    group: str  # the process group, and for a pipeline, the stages that take part
     ranks: int
     bytes: float
     calls: int
@@ -138,7 +137,7 @@ def _kernel_row(plan: Plan, device: Device, kernel: Kernel, tally: _Tally, step_
 
 
 def _collective_row(plan: Plan, collective: Collective, tally: _Tally, step_s: float) -> CollectiveRow:
-    ranks = plan.grid.groups(collective.group, collective.peers).shape[1]
+    ranks = plan.grid[collective.communicator].groups.shape[1]
     bus_bytes = tally.calls * collective.bytes * bus_factor(collective.kind, ranks)
     return CollectiveRow(
         name=collective.name,

@@ -1,22 +1,19 @@
-"""The result of a simulated step."""
+"""The result of a training step: what any timeline has, and throughput, stages and memory."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any
 
-from clustersim.engine.timeline import Timeline
 from clustersim.plan.plan import Plan
-from clustersim.plan.schedules import schedule_rows
-from clustersim.result.critical_path import PathShare, critical_path
+from clustersim.plan.schedules.custom import schedule_rows
 from clustersim.result.network_use import GroupUse, LinkUse, NetworkUse, TierUse
 from clustersim.result.operators import Operators, tabulate_operators
 from clustersim.result.rank import RankResult
+from clustersim.result.timeline import SCHEMA_VERSION as SCHEMA_VERSION
+from clustersim.result.timeline import PathShare, Straggler, Timeline, plain
 from clustersim.spec.errors import require
 from clustersim.spec.faults import Faults
 from clustersim.spec.topology import Topology
 from clustersim.spec.workload import Workload
-
-SCHEMA_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -41,21 +38,15 @@ class StageResult:
 
 
 @dataclass(frozen=True)
-class Straggler:
-    """A rank that came last to its own stage's collectives, and the most that one peer waited for it."""
-
-    rank: int
-    waited_for_s: float
-
-
-@dataclass(frozen=True)
 class Internals:
     """For clustersim's own reports and studies. It may change in any release."""
 
     plan: Plan
-    ranks: Sequence[RankResult]
-    network_use: NetworkUse
-    timelines: dict[int, Timeline]  # of the ranks that were simulated
+    timeline: Timeline
+
+    @property
+    def network_use(self) -> NetworkUse:
+        return self.timeline.internals.network_use
 
 
 @dataclass(frozen=True)
@@ -98,8 +89,7 @@ class Result:
 
     def rank(self, number: int) -> RankResult:
         """Any rank's times and timeline, whether it was simulated or folded into another."""
-        require(0 <= number < self.gpus, "rank", f"there is no rank {number}; use 0 to {self.gpus - 1}")
-        return self.internals.ranks[number]
+        return self.internals.timeline.rank(number)
 
     def operators(self, stage: int | None = None) -> Operators:
         """A row per distinct kernel and collective of a stage: by default, the one that computes most."""
@@ -113,18 +103,11 @@ class Result:
 
     def find_critical_path(self) -> tuple[PathShare, ...]:
         """Where the chain of work that ended the step spent its time, longest first. It sums to the step."""
-        return critical_path(list(self.internals.timelines.values()), list(self.internals.timelines))
+        return self.internals.timeline.find_critical_path()
 
     def schedule(self) -> list[list[str]]:
         """Each pipeline rank's passes in PyTorch's CSV spelling, as `pipeline.actions` takes them."""
         return schedule_rows(self.internals.plan.schedule)
 
     def to_dict(self) -> dict[str, Any]:
-        figures = {each.name: getattr(self, each.name) for each in fields(self) if each.repr}
-        listed = {
-            name: [item if isinstance(item, str) else asdict(item) for item in value]
-            for name, value in figures.items()
-            if isinstance(value, tuple)
-        }
-        names = {"workload": self.workload.name, "topology": self.topology.name}
-        return {"schema_version": SCHEMA_VERSION, **names, **figures, **listed}
+        return plain(self, workload=self.workload.name, topology=self.topology.name)

@@ -1,4 +1,4 @@
-"""The cluster that a job meets: each rank's GPU, and speeds and routes in each spell between changes."""
+"""The cluster that a job meets: each rank's GPU, and its speeds and routes between changes of faults."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -8,10 +8,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from clustersim.hardware.network import Floats, Indices, Network
-from clustersim.hardware.outages import NetworkWithOutages
-from clustersim.hardware.placement import place
-from clustersim.plan.plan import Plan
+from clustersim.hardware.network import Floats, Indices, Network, NetworkWithOutages
 from clustersim.spec.errors import InputError, require
 from clustersim.spec.faults import Condition, Faults
 from clustersim.spec.topology import Device, Topology
@@ -23,7 +20,7 @@ _SLOWEST_DRAW = 0.1
 _JITTER_STREAM = 1  # keeps its draws apart from those of placement, which has the same seed
 
 
-class Spell(NamedTuple):
+class FaultInterval(NamedTuple):
     """A stretch of the step in which nothing changes."""
 
     start: float
@@ -35,25 +32,25 @@ class Cluster(NamedTuple):
     gpu_of_rank: Indices
     device_of_rank: Indices  # into `devices`
     devices: Sequence[Device]
-    spells: Sequence[Spell]
+    intervals: Sequence[FaultInterval]
     pauses: dict[int, tuple[tuple[float, float], ...]]  # by rank, when its host stops and goes on
 
 
-def set_up(plan: Plan, topology: Topology, faults: Faults, seed: int) -> Cluster:
-    ranks = plan.job.gpus
+def set_up(topology: Topology, gpus: Indices, faults: Faults, seed: int) -> Cluster:
+    """`gpus` has each rank's GPU."""
+    ranks = len(gpus)
     for condition in (faults, *faults.windows):
         for key in ("slow_gpus", "slow_nics", "paused_hosts"):
             last = max(getattr(condition, key, ()), default=0)
             require(last < ranks, key, f"there is no rank {last} among {ranks} GPUs; use 0 to {ranks - 1}")
-    gpus = place(topology, plan.grid.turns(topology.placement.order), seed)
     healthy = Network(topology, int(gpus.max()) + 1, seed)
     drawn = np.ones(ranks)
     if faults.jitter:
         drawn = (
             np.random.default_rng([seed, _JITTER_STREAM]).normal(1, faults.jitter, ranks).clip(_SLOWEST_DRAW)
         )
-    spells = [
-        Spell(
+    intervals = [
+        FaultInterval(
             time,
             drawn * _speeds(faults.at(time), healthy.node_of[gpus]),
             _network(faults.at(time), healthy, gpus, seed),
@@ -64,7 +61,7 @@ def set_up(plan: Plan, topology: Topology, faults: Faults, seed: int) -> Cluster
     for window in sorted(faults.windows, key=lambda window: window.start):
         for rank in window.paused_hosts:
             pauses[rank] += ((window.start, window.end),)
-    return Cluster(gpus, *devices_of(topology, gpus), spells, dict(pauses))
+    return Cluster(gpus, *devices_of(topology, gpus), intervals, dict(pauses))
 
 
 def devices_of(topology: Topology, gpus: Indices) -> tuple[Indices, list[Device]]:

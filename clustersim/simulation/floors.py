@@ -9,13 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from clustersim.hardware.communicators import Communicators
-from clustersim.hardware.host import issue_seconds
-from clustersim.hardware.kernels import kernel_time
+from clustersim.hardware.kernels import issue_seconds, kernel_time
 from clustersim.hardware.network import Indices, Network
 from clustersim.hardware.placement import place
 from clustersim.hardware.traffic import Pattern
 from clustersim.ops.collectives import Collective
-from clustersim.ops.kernels import Kernel
+from clustersim.ops.kernels import Kernel, Opaque
 from clustersim.ops.steps import Allocate, Start, Steps, Sync, Wait, flatten
 from clustersim.plan.grid import Grid
 from clustersim.simulation.cluster import devices_of
@@ -46,7 +45,7 @@ class Floors:
         self._issue = cache(partial(issue_seconds, topology.node.host))
         self._families: dict[tuple[int, bytes], _Family] = {}
 
-    def prices(self, grid: Grid, by_copy_engine: tuple[str, ...]) -> Price:
+    def prices(self, grid: Grid) -> Price:
         """The seconds of each collective, for ranks in this grid."""
         gpu_of_rank = place(self.topology, grid.turns(self.topology.placement.order), self._seed)
 
@@ -57,7 +56,9 @@ class Floors:
                 self._families[key] = _Family(self._network, groups)
             return self._families[key]
 
-        return cache(lambda each: family(each.group, each.peers).seconds(as_run(each, by_copy_engine)))
+        return cache(
+            lambda each: family(each.group, each.peers).seconds(as_run(each, grid[each.communicator]))
+        )
 
     def run(self, steps: Steps, price: Price, is_hidden: Callable[[Collective], bool]) -> Floor:
         """`is_hidden` picks the transfers that work from outside these steps may run beside."""
@@ -85,7 +86,7 @@ class Floors:
                 if step.collectives[0].exchanges_tokens and is_hidden(step.collectives[0]):
                     # Another pass takes its turn here, and may outlast the host's delay and all in flight.
                     issued, free_at, ends = -math.inf, {}, defaultdict(deque)
-            else:
+            elif not isinstance(step, Opaque):
                 before, after = self._issue(step)
                 now = max(now, issued + before) + self._kernel_seconds(step)
                 issued += before + after

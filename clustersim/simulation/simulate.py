@@ -1,23 +1,20 @@
 """`simulate`: the one way to get from a workload and a topology to a result."""
 
-import gc
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
-from functools import cache
-
-from clustersim.engine.run import Progress, run
+from clustersim.engine.inputs import Progress
 from clustersim.formats import load_topology
-from clustersim.plan.plan import Plan, make_plan
-from clustersim.result.gather import Run, gather_result
+from clustersim.hardware.network import Indices
+from clustersim.hardware.placement import place
+from clustersim.plan.grid import Grid
+from clustersim.plan.plan import make_plan
+from clustersim.result.gather import gather_result
 from clustersim.result.result import Result
-from clustersim.simulation.cluster import set_up
-from clustersim.simulation.pricing import price, route
+from clustersim.simulation.cluster import devices_of
+from clustersim.simulation.run import Options, collector_paused, run_programs
 from clustersim.spec.errors import check_seed, require
 from clustersim.spec.faults import Faults
 from clustersim.spec.idle import idle_settings
 from clustersim.spec.job import job_for
-from clustersim.spec.topology import Device, Topology
+from clustersim.spec.topology import Topology
 from clustersim.spec.workload import Workload
 
 DEFAULT_TOPOLOGY = "dgx-h100"
@@ -25,18 +22,6 @@ DEFAULT_TOPOLOGY = "dgx-h100"
 
 def own_topology(workload: Workload) -> Topology:
     return load_topology(workload.cluster.topology or DEFAULT_TOPOLOGY)
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """A step makes millions of small objects that last. Searching them for cycles would double its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 @collector_paused()
@@ -62,48 +47,31 @@ def simulate(
     if gpus is None and workload.cluster.gpus is None:
         warnings.append(f"no GPU count was given, so this is the fewest that the layout allows: {job.gpus}")
     check_seed(seed)
+    gpu_of_rank = place(topology, Grid(job).turns(topology.placement.order), seed)
+    warnings += check_hardware(workload, topology, gpu_of_rank)
     plan = make_plan(job, int(topology.device.kernels.workspace), seed)
-    result = _run_plan(plan, topology, faults or Faults(), seed, fold, progress)
-    result = replace(result, warnings=(*warnings, *result.warnings), faults=faults or Faults(), seed=seed)
-    if faults is None or faults == Faults():
-        return result
-    healthy = _run_plan(plan, topology, Faults(), seed, fold=True, progress=None).step_time_s
-    slowdown = result.step_time_s / healthy
-    return replace(
-        result, healthy_step_time_s=healthy, slowdown=slowdown, critical_path=result.find_critical_path()
-    )
-
-
-def _run_plan(
-    plan: Plan, topology: Topology, faults: Faults, seed: int, fold: bool, progress: Progress | None
-) -> Result:
-    cluster = set_up(plan, topology, faults, seed)
-    _check_hardware_can_run(plan.job.workload, topology, cluster.devices)
-    route_on = cache(lambda network: route(plan, network, cluster.gpu_of_rank))
-    routed = [route_on(spell.network) for spell in cluster.spells]
-    (ranks, *later), classes = price(plan, cluster, routed, fold)
-    changes = [(spell.start, each) for spell, each in zip(cluster.spells[1:], later, strict=True)]
-    timelines = run(ranks, fold, changes, progress)
-    devices = [cluster.devices[cluster.device_of_rank[rank.number]] for rank in ranks]
-    speeds = [
-        min(spell.speeds[rank.number] for spell in cluster.spells) * (not rank.pauses) for rank in ranks
-    ]
-    numbers = [rank.number for rank in ranks]
+    options = Options(seed, fold, progress=progress)
     return gather_result(
-        Run(plan, cluster.spells[0].network, faults, routed[0], classes, numbers, speeds, devices, timelines)
+        plan, run_programs(plan.programs, topology, gpu_of_rank, faults or Faults(), options), warnings
     )
 
 
-def _check_hardware_can_run(workload: Workload, topology: Topology, devices: Sequence[Device]) -> None:
-    for device in devices:
-        require(
-            workload.precision.fp8 == "none" or device.fp8,
-            "precision.fp8",
-            f"the {device.name} has no FP8; set it to none",
-        )
+def check_hardware(workload: Workload, topology: Topology, gpus: Indices) -> list[str]:
+    """Refuses what these GPUs cannot run, and gives warnings of what they may not."""
+    narrow, warnings = workload.precision.quantised, []
+    for device in devices_of(topology, gpus)[1]:
+        if narrow is None:
+            break
+        require(device.fp8, "precision.fp8", f"the {device.name} has no {narrow.label}; set it to none")
+        if narrow.native and narrow.native not in device.formats:
+            warnings.append(
+                f"the {device.name} does not list {narrow.native} in device.formats. Transformer Engine runs "
+                "it only from Blackwell on, so these times are of a device that had it"
+            )
     most = topology.collectives.max_sms
     require(
         workload.experts.dispatcher != "deepep" or workload.experts.deepep_sms <= most,
         "experts.deepep_sms",
         f"is more than the topology's collectives.max_sms; use {most} or fewer, or raise that",
     )
+    return list(dict.fromkeys(warnings))

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, model_validator
 
 from clustersim.spec.fields import AnyCase, Bytes, Count, Number, Seconds, Spec
-from clustersim.spec.training import Dtype
+from clustersim.spec.number_formats import Dtype
 
 Part = Literal["gemm", "attention", "elementwise", "collectives", "steps"]
 

@@ -2,7 +2,7 @@
 
 import math
 
-from clustersim.spec.arithmetic import require_divides, require_divides_all, require_multiple
+from clustersim.spec.arithmetic import require_divides, require_multiple
 from clustersim.spec.errors import require
 from clustersim.spec.stages import INTERLEAVED, V_SHAPED, even_chunk_counts, even_rank_counts, split_layers
 from clustersim.spec.unused import only_with
@@ -10,14 +10,16 @@ from clustersim.spec.workload import Workload
 
 
 def check_workload(workload: Workload) -> None:
+    from clustersim.model.sublayers import check_sublayers  # a kind of sublayer keeps its own rules
+
     _check_shapes(workload)
+    check_sublayers(workload)
     _check_context(workload)
     _check_pipeline(workload)
     _check_data_parallel(workload)
     _check_precision(workload)
     _check_recompute(workload)
     _check_overlap(workload)
-    _check_experts(workload)
 
 
 def _check_shapes(workload: Workload) -> None:
@@ -25,47 +27,23 @@ def _check_shapes(workload: Workload) -> None:
     if model.head_dim is None and model.mla is None:
         require_divides("model.heads", model.heads, "model.hidden", model.hidden, model.kv_heads or tensor)
     require_divides("model.kv_heads", model.kv_head_count, "model.heads", model.heads, tensor)
-    split = {"the key and value heads": model.kv_head_count}
-    if not all(model.moe_layers()):
-        split["model.ffn_hidden"] = model.ffn_size
     if model.mtp_layers:
-        split["model.hidden, with MTP"] = model.hidden
-    if model.moe and model.moe.shared_ffn_hidden:
-        split["the shared experts' width"] = model.moe.shared_ffn_hidden
-    require_divides_all("parallel.tensor", tensor, split)
+        require_divides("parallel.tensor", tensor, "model.hidden, with MTP", model.hidden)
     require(
         sequence <= (model.max_positions or sequence),
         "batch.sequence",
         f"{sequence} exceeds model.max_positions ({model.max_positions}); raise that to {sequence}",
     )
-    only_with(model.mla is None, "a model without MLA", workload, "model.kv_heads", "model.qkv_bias")
     only_with(model.positions != "learned", "model.positions rope or none", workload, "model.mtp_layers")
-    only_with(model.sliding_window, "model.sliding_window", workload, "model.window_layers")
-    model.windows()
 
 
 def _check_context(workload: Workload) -> None:
-    model, parallel = workload.model, workload.parallel
+    parallel = workload.parallel
     # Causal work is balanced by giving each context rank two pieces of the sequence.
     pieces = 2 * parallel.context if parallel.context > 1 else 1
     shards = parallel.tensor * parallel.context if workload.sequence_parallel else 1
     what = "the pieces that context and sequence parallelism cut it into"
     require_multiple("batch.sequence", workload.batch.sequence, what, math.lcm(pieces, shards))
-    if parallel.context == 1:
-        return
-    require(
-        workload.fusion.attention != "unfused",
-        "fusion.attention",
-        "context parallelism needs a fused kernel; try auto",
-    )
-    if parallel.context_exchange == "all_to_all":
-        local = model.kv_head_count // parallel.tensor
-        require_divides("parallel.context", parallel.context, "each GPU's key and value heads", local)
-    require(
-        not model.sliding_window or parallel.context_exchange != "ring",
-        "parallel.context_exchange",
-        "a ring cannot run sliding windows; try all_gather or all_to_all",
-    )
 
 
 def _check_pipeline(workload: Workload) -> None:
@@ -190,21 +168,6 @@ def _check_recompute(workload: Workload) -> None:
         ("recompute.only_ranks", recompute.only_ranks, workload.parallel.pipeline),
     ):
         require(max(chosen or [0]) < count, key, f"there are only {count}; use 0 to {count - 1}")
-    needs = {
-        "mla_up_proj": (model.mla, "MLA"),
-        "shared_experts": (
-            model.moe and model.moe.shared_ffn_hidden and not workload.overlap.shared_experts,
-            "shared experts, without overlap.shared_experts",
-        ),
-    } | dict.fromkeys(("moe", "moe_act", "experts"), (model.moe, "an MoE model"))
-    for module in sorted(needs.keys() & recompute.modules):
-        require(needs[module][0], "recompute.modules", f"{module} needs {needs[module][1]}; remove it")
-    only_with(
-        {"moe", "moe_act", "experts"} & set(recompute.modules),
-        "moe, experts or moe_act in recompute.modules",
-        workload,
-        "recompute.token_threshold",
-    )
 
 
 def _check_overlap(workload: Workload) -> None:
@@ -250,75 +213,3 @@ def _check_overlap(workload: Workload) -> None:
     only_with(
         overlap.defer_embedding_wgrad, "overlap.defer_embedding_wgrad", workload, "overlap.deferral_limit"
     )
-
-
-def _check_experts(workload: Workload) -> None:
-    model, parallel, experts, routing = workload.model, workload.parallel, workload.experts, workload.routing
-    if (moe := model.moe) is None:
-        keys = [f"{name}.{key}" for name in ("experts", "routing") for key, _ in getattr(workload, name)]
-        keys += ["parallel.expert", "parallel.expert_tensor", "precision.fp8_dispatch", "precision.router"]
-        only_with(False, "an MoE model (model.moe)", workload, *keys)
-        return
-    require_divides("model.moe.groups", moe.groups, "model.moe.experts", moe.experts)
-    groups = moe.group_top_k or moe.groups
-    require(groups <= moe.groups, "model.moe.group_top_k", f"exceeds model.moe.groups; try {moe.groups}")
-    reachable = moe.experts // moe.groups * groups
-    within = f" in model.moe.group_top_k ({groups}) of the groups" * (groups < moe.groups)
-    require(
-        moe.top_k <= reachable,
-        "model.moe.top_k",
-        f"a token cannot choose {moe.top_k} of {reachable} experts{within}; try {min(8, reachable)}",
-    )
-    require_divides("parallel.expert", parallel.expert, "model.moe.experts", moe.experts)
-    require_divides(
-        "parallel.expert_tensor", workload.expert_tensor, "an expert's width", model.expert_ffn_size
-    )
-    require(not model.bias, "model.bias", "experts have no biases; set it to false")
-    require(
-        parallel.tensor == 1 or parallel.sequence,
-        "parallel.sequence",
-        "MoE with tensor parallelism needs it; set it to true",
-    )
-    require(
-        experts.dispatcher != "deepep" or parallel.expert * workload.expert_tensor > 1,
-        "experts.dispatcher",
-        "deepep needs experts on more than one GPU; try alltoall",
-    )
-    only_with(experts.dispatcher == "deepep", "experts.dispatcher deepep", workload, "experts.deepep_sms")
-    only_with(
-        experts.capacity_factor and experts.dispatcher != "deepep",
-        "experts.capacity_factor, and a dispatcher other than deepep",
-        workload,
-        "experts.pad_to_capacity",
-    )
-    only_with(
-        parallel.expert > 1, "parallel.expert above 1", workload, "routing.imbalance", "experts.replicas"
-    )
-    only_with(not experts.pad_to_capacity, "no experts.pad_to_capacity", workload, "experts.replicas")
-    only_with(routing.counts is None, "no routing.counts", workload, "routing.imbalance", "routing.skew")
-    only_with(not routing.skew, "no routing.skew", workload, "routing.imbalance")
-    ceiling = parallel.expert * min(1, moe.experts // parallel.expert / moe.top_k)
-    require(
-        routing.imbalance <= ceiling,
-        "routing.imbalance",
-        f"a rank that every token chooses gets only {ceiling:g} times the mean; use that or less",
-    )
-    if routing.counts is not None:
-        layers = sum(model.moe_layers())
-        require(
-            len(routing.counts) in (1, layers),
-            "routing.counts",
-            f"has {len(routing.counts)} rows; give 1, or one for each of the {layers} MoE layers",
-        )
-        for number, row in enumerate(routing.counts, 1):
-            require(
-                len(row) == moe.experts and sum(row) > 0,
-                "routing.counts",
-                f"row {number} has {len(row)} counts that sum to {sum(row):g}; give {moe.experts}, not all 0",
-            )
-            require(
-                max(row) * moe.top_k <= sum(row) * (1 + 1e-9),
-                "routing.counts",
-                f"row {number} gives an expert more than every token could, which with top-{moe.top_k} is "
-                f"1/{moe.top_k} of the row's sum; lower its largest count",
-            )

@@ -15,6 +15,7 @@ from clustersim.spec.fields import (
     FlopRate,
     Fraction,
     Number,
+    OneOrMore,
     Seconds,
     Spec,
 )
@@ -76,6 +77,9 @@ class Device(Spec):
     name: str = Field("GPU", description="Shown in reports")
     bf16: FlopRate = Field(description="Dense 16-bit peak, such as 989 TFLOP/s")
     fp8: FlopRate | None = Field(None, description="Dense FP8 peak. Unset: no FP8")
+    formats: Annotated[tuple[Annotated[Literal["mxfp8"], AnyCase], ...], OneOrMore] = Field(
+        (), description="Formats whose block scales the tensor cores apply themselves, as Blackwell's do"
+    )
     fp32: FlopRate | None = Field(None, description="Peak of fp32 GEMMs. Unset: a sixteenth of bf16")
     sms: Count = Field(description="Streaming multiprocessors, such as 132")
     memory: Bytes = Field(gt=0, description="Memory that the driver shows, such as 79.1 GiB")

@@ -6,10 +6,9 @@ from pydantic import Field
 
 from clustersim.spec import limits
 from clustersim.spec.fields import AnyCase, Count, Fraction, Number, OneOrMore, Spec, Whole
+from clustersim.spec.number_formats import FORMATS, Dtype, NumberFormat
 
 Degree = Annotated[Count, Field(le=limits.GPUS)]
-Dtype = Literal["fp32", "bf16", "fp16", "fp8"]
-DTYPE_BYTES: dict[Dtype, int] = {"fp32": 4, "bf16": 2, "fp16": 2, "fp8": 1}
 ScheduleName = Literal[
     "1f1b", "interleaved", "gpipe", "zb_h1", "zb_interleaved", "zbv", "dualpipe", "dualpipev", "custom"
 ]
@@ -105,6 +104,11 @@ class Precision(Spec):
     @property
     def gradient_dtype(self) -> Dtype:
         return self.gradients or ("fp16" if self.dtype == "fp16" else "fp32")
+
+    @property
+    def quantised(self) -> NumberFormat | None:
+        """The format of the layers' GEMMs, unless that is `dtype`."""
+        return FORMATS.get(self.fp8)
 
 
 class Optimizer(Spec):

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
-from clustersim.engine.streams import DeadlockError
+from clustersim.engine.record import DeadlockError
 from clustersim.formats.megatron.writer import changed_flags
 from clustersim.formats.overrides import overridden_workload
 from clustersim.formats.settings import value_at

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from clustersim.hardware.caveats import routing_warnings
 from clustersim.hardware.communicators import Communicators
-from clustersim.hardware.network import Indices, Network
+from clustersim.hardware.network import Indices, Network, routing_warnings
 from clustersim.hardware.placement import place
 from clustersim.hardware.traffic import Pattern
 from clustersim.ops.collectives import Collective, Kind, bus_factor
@@ -28,7 +27,6 @@ OPERATIONS: dict[str, Kind] = {
 }
 DEFAULT_SIZES = tuple(float(4**power) for power in range(5, 17))  # 1 KiB to 4 GiB
 _LARGEST = 2**50
-_MOST_IN_ALL_TO_ALL = 2048  # it has a flow for every pair
 
 
 @dataclass(frozen=True)
@@ -69,7 +67,7 @@ def time_collective(
     The GPUs are placed as the topology says, unless they are to be shared evenly among a number of `nodes`.
     """
     require(op in OPERATIONS, "op", f"{op!r} is not a collective; {did_you_mean(op, OPERATIONS)}")
-    most = _MOST_IN_ALL_TO_ALL if op == "all_to_all" else limits.GPUS
+    most = limits.ALL_TO_ALL_RANKS if op == "all_to_all" else limits.GPUS
     require(2 <= gpus <= most, "gpus", f"must be from 2 to {most} for {op}, not {gpus}")
     require(all(0 <= size <= _LARGEST for size in sizes), "bytes", "must be from 0 to 1 PiB; try 1GiB")
     check_seed(seed)

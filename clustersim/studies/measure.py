@@ -6,8 +6,7 @@ from typing import Any
 
 from clustersim.formats.timings import KernelTiming, kernel_csv
 from clustersim.hardware.attention import library_of
-from clustersim.ops.kernels import Attention, Gemm, Kernel
-from clustersim.ops.shapes import mask_of, single_call
+from clustersim.ops.kernels import Attention, Gemm, Kernel, mask_of, single_call
 from clustersim.ops.steps import flatten
 from clustersim.plan.plan import Plan, make_plan
 from clustersim.result.result import SCHEMA_VERSION
@@ -88,7 +87,7 @@ def measure(
 
 def distinct_kernels(plan: Plan, device: Device) -> list[Kernel]:
     """A call of each shape that any rank runs. They keep the step's order, and so its mix of hot and cool."""
-    shared = {id(task.steps): task.steps for variant in plan.variants for task in variant.program}
+    shared = {id(task.steps): task.steps for variant in plan.programs.distinct for task in variant.tasks}
     by_shape: dict[Kernel, Kernel] = {}
     for steps in shared.values():
         for kernel in (single_call(step) for step in flatten(steps) if isinstance(step, Kernel)):

@@ -10,9 +10,8 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
-from clustersim.ops.kernels import Attention, Elementwise, Gemm, Kernel
-from clustersim.ops.shapes import mask_of
-from clustersim.spec.training import Dtype
+from clustersim.ops.kernels import Attention, Elementwise, Gemm, Kernel, mask_of
+from clustersim.spec.number_formats import Dtype
 from clustersim.studies.measure_timing import CannotRunError
 
 Call = Callable[[], object]

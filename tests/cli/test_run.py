@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from clustersim.engine.streams import DeadlockError
+from clustersim.engine.record import DeadlockError
 
 ARGUMENTS = (
     "--num-layers 80 --hidden-size 8192 --ffn-hidden-size 28672 --num-attention-heads 64 "

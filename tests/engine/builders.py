@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-from clustersim.engine.clock import TICKS_PER_SECOND
-from clustersim.engine.inputs import Processor, Rank
 from clustersim.engine.run import run
+
+from clustersim.engine.inputs import Processor, Rank
+from clustersim.engine.record import TICKS_PER_SECOND
 from clustersim.ops.collectives import Collective
 from clustersim.ops.kernels import Elementwise
 from clustersim.ops.steps import Task

@@ -1,12 +1,12 @@
 import numpy as np
 from pytest import approx
 
-from clustersim.engine.folding import Family, LinkLoads, fold
+from clustersim.engine.folding import Groups, LinkLoads, fold
 
 
 def family(groups, *loads):
     group, link, load = (np.array(column) for column in zip(*loads, strict=True)) if loads else ([], [], [])
-    return Family(
+    return Groups(
         np.array(groups), np.zeros(len(groups), int), [LinkLoads(group, link, load)] if loads else []
     )
 

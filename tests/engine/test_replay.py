@@ -4,7 +4,7 @@ import pytest
 from pytest import approx
 
 from clustersim.engine.inputs import Transfer
-from clustersim.engine.timeline import Replayed
+from clustersim.engine.simpy_loop.log import Replayed
 from clustersim.ops.steps import Block, Start, Sync, Wait, blocking
 from tests.engine.builders import collective, compute, ends, send, simulate, stream_through_memory
 

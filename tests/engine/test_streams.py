@@ -2,7 +2,7 @@ import pytest
 from pytest import approx
 
 from clustersim.engine.inputs import Transfer
-from clustersim.engine.streams import DeadlockError
+from clustersim.engine.record import DeadlockError
 from clustersim.ops.steps import Start, Sync, Wait, blocking
 from tests.engine.builders import collective, compute, ends, seconds_in, send, simulate
 

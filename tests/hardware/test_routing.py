@@ -6,10 +6,9 @@ import pytest
 from pytest import approx
 
 from clustersim import InputError, time_collective
-from clustersim.hardware.caveats import routing_warnings
 from clustersim.hardware.communicators import Communicators
 from clustersim.hardware.inventory import count_parts
-from clustersim.hardware.network import Network
+from clustersim.hardware.network import Network, routing_warnings
 from clustersim.hardware.traffic import Pattern
 from tests.hardware.clusters import FAR, SIZE, ideal, islands, link, seconds
 

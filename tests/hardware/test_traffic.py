@@ -40,8 +40,8 @@ def test_an_all_to_all_sends_all_but_its_own_nodes_share_through_the_nic():
 def test_an_even_matrix_is_the_plain_all_to_all_and_a_double_receiver_takes_twice_as_long():
     plain = seconds_per_byte(Pattern("all_to_all"), range(8))
     assert seconds_per_byte(Pattern("all_to_all", (1 / 8,) * 8), range(8)) == approx(plain)
-    for homeward in (False, True):
-        doubled = Pattern("all_to_all", (2 / 8,) + (1 / 8,) * 7, homeward=homeward)
+    for combine in (False, True):
+        doubled = Pattern("all_to_all", (2 / 8,) + (1 / 8,) * 7, combine=combine)
         assert seconds_per_byte(doubled, range(8)) == approx(2 * plain)
 
 

@@ -1,7 +1,7 @@
 import pytest
+from clustersim.model.counts import count_parameters, flops_per_token
 
 from clustersim.formats import workload_from_args
-from clustersim.model.counts import count_parameters, flops_per_token
 from clustersim.model.transformer import Transformer
 from clustersim.ops.steps import flatten
 from tests.jobs import layer, oracle, workload

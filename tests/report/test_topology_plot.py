@@ -2,7 +2,7 @@ import pytest
 from pytest import approx
 
 from clustersim import load_topology, plot_topology, simulate
-from clustersim.report.plot.sketch import sketch
+from clustersim.report.plot.topology import sketch
 from tests.hardware.clusters import FAR, ideal, islands, link
 from tests.jobs import workload
 

@@ -1,7 +1,7 @@
 import pytest
 
 from clustersim import simulate
-from clustersim.plan.memory import MemoryReplay
+from clustersim.plan.memory import Allocator
 from clustersim.plan.plan import make_plan
 from clustersim.spec.job import Job
 from tests.random_jobs import random_case
@@ -31,7 +31,7 @@ def test_random_job_keeps_every_invariant(seed):
     assert max(abs(a.end_s - b.end_s) for a, b in zip(ours, theirs, strict=True)) <= tolerance
 
     for variant in make_plan(Job(case["workload"], case["gpus"]), seed=case["seed"]).variants:
-        memory = MemoryReplay().profile(variant.resident, variant.program)
+        memory = Allocator().profile(variant.resident, variant.program)
         assert memory.end == memory.start < memory.peak
     for stage in folded.stages:
         assert min(stage.memory_gib.values()) >= 0

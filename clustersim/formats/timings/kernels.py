@@ -17,7 +17,7 @@ _KINDS: dict[str, tuple[type[Kernel], type[Timed]]] = {
     "attention": (Attention, TimedAttention),
     "elementwise": (Elementwise, TimedElementwise),
 }
-_SHAPE = tuple(dict.fromkeys(name for kind, _ in _KINDS.values() for name in kind._fields[1:-1]))
+_SHAPE = tuple(dict.fromkeys(name for kind, _ in _KINDS.values() for name in kind._fields[1:-2]))
 _COLUMNS = ("version", "device", "load", "kernel", "name", *_SHAPE, "calls", "time_us")
 
 
@@ -28,7 +28,7 @@ def kind_of(kernel: Kernel) -> str:
 def kernel_csv(timings: Iterable[KernelTiming], device: str) -> str:
     """The text of a file that `calibrate` reads. Each timing is of one kernel, and covers all its calls."""
     text = io.StringIO()
-    writer = csv.DictWriter(text, _COLUMNS, lineterminator="\n")
+    writer = csv.DictWriter(text, _COLUMNS, extrasaction="ignore", lineterminator="\n")
     writer.writeheader()
     for timing in timings:
         (kernel,) = timing.kernels

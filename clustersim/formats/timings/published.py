@@ -7,7 +7,7 @@ from typing import Literal, cast
 from clustersim.formats.timings.kinds import KernelTiming
 from clustersim.formats.timings.records import Record
 from clustersim.ops.kernels import Attention, Gemm, Layout
-from clustersim.spec.training import Dtype
+from clustersim.spec.number_formats import Dtype
 
 # SimuMax timed these from Python, and on B200 no attention call took under 90 us, and no group of a grouped
 # GEMM under 9 us, however small. That is the host's time, so timings near it say nothing about the GPU.

@@ -2,9 +2,7 @@
 
 from collections import deque
 
-from clustersim.plan.schedules.lanes import Lane
-from clustersim.plan.schedules.orders import Order
-from clustersim.plan.schedules.refusals import wrong_microbatch_count
+from clustersim.plan.schedules.orders import Lane, Order, wrong_microbatch_count
 from clustersim.spec.actions import Overlapped
 from clustersim.spec.job import Job
 

@@ -1,13 +1,14 @@
 """What a pipeline rank's schedule lists besides its passes."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, NamedTuple
 
-from clustersim.spec.actions import Action, Overlapped
+from clustersim.spec.actions import Action, Overlapped, parts
 
 
 class Transfer(NamedTuple):
-    """This rank's end of the hand-over of what `producer` made: an activation (F) or a gradient (B, I)."""
+    """This rank's end of the p2p transfer of what `producer` made: an activation (F) or a gradient (B, I)."""
 
     end: Literal["send", "recv"]
     producer: Action
@@ -57,3 +58,8 @@ class Schedule:
 
     ranks: tuple[tuple[Entry, ...], ...]
     synchronises: bool  # a blocking post also waits for the whole device, and stalls the host
+
+    @cached_property
+    def stages_by_rank(self) -> list[list[int]]:
+        passes = ([entry for entry in row if isinstance(entry, Action | Overlapped)] for row in self.ranks)
+        return [sorted({action.stage for entry in row for action in parts(entry)}) for row in passes]

@@ -6,9 +6,7 @@ ZB-H1 is from arXiv:2401.10241 and ZB-V from arXiv:2405.15362. The interleaved a
 from collections import deque
 
 from clustersim.plan.schedules.interleaved import Interleaving
-from clustersim.plan.schedules.lanes import Lane
-from clustersim.plan.schedules.orders import Order, alternate
-from clustersim.plan.schedules.refusals import wrong_microbatch_count
+from clustersim.plan.schedules.orders import Lane, Order, alternate, wrong_microbatch_count
 from clustersim.spec.actions import Action
 from clustersim.spec.job import Job
 

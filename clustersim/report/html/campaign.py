@@ -3,10 +3,19 @@
 from collections.abc import Iterator
 
 from clustersim.report import campaign as words
-from clustersim.report.html.page import Bar, Cells, Detailed, Page, Section, Segment, Table, page_for
-from clustersim.report.html.picture import picture_of
+from clustersim.report.html.page import (
+    Bar,
+    Cells,
+    Detailed,
+    Page,
+    Section,
+    Segment,
+    Table,
+    page_for,
+    picture_of,
+)
 from clustersim.report.html.run_sections import trust
-from clustersim.report.plot.colours import BLUE, ORANGE
+from clustersim.report.plot.boxes import BLUE, ORANGE
 from clustersim.report.wording import job_title
 from clustersim.studies.campaign.outcome import CampaignResult
 

@@ -1,11 +1,20 @@
 """What a page is made of. All of it is plain text and numbers, which the templates escape."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import io
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import singledispatch
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from clustersim.report.plot.boxes import ROW_HEIGHT, Box, Chart
 from clustersim.spec.errors import InputError
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+_TICKS = 10**8  # in a step: whole numbers are short to write
+_WHOLE, _UPPER, _LOWER = range(3)
+
 
 Tone = Literal["plain", "good", "bad"]
 
@@ -96,3 +105,55 @@ def page_for(answer: object) -> Page:
 
 def rows_of(columns: Mapping[str, Sequence[str | Bar]]) -> list[Cells]:
     return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
+
+
+def picture_of(draw: Callable[[], "Figure"], description: str) -> Picture:
+    from clustersim.report.plot.style import save_figure
+
+    svg = io.BytesIO()
+    save_figure(draw, svg, "svg")
+    return Picture(svg.getvalue(), description)
+
+
+def interactive(chart: Chart) -> Timeline:
+    """The boxes as the numbers that timeline.js draws."""
+    boxes, per_second = chart.boxes, _TICKS / chart.end_s
+    # Every rank holds as many chunks, so a box's lateness says which of them it is.
+    chunks = sorted({box.lateness for box in boxes})
+    styles: dict[tuple[str, float], int] = {}
+    numbers: dict[int, list[int]] = defaultdict(list)
+    for box in boxes:
+        row, start = round(box.top + box.height / 2), round(box.start * per_second)
+        style = styles.setdefault((box.kind, box.lateness), len(styles))
+        microbatch = -1 if box.microbatch is None else box.microbatch
+        numbers[row] += start, round(box.end * per_second) - start, _lane(box, row), style, microbatch
+
+    data = {
+        "ticks": _TICKS,
+        "stepSeconds": chart.end_s,
+        "rowHeight": ROW_HEIGHT,
+        "idle": chart.shade("idle"),
+        "styles": [
+            {
+                "kind": kind,
+                "chunk": f"{chunks.index(lateness) + 1} of {len(chunks)}" if len(chunks) > 1 else "",
+                "colour": chart.shade(kind, lateness),
+                "dark": chart.is_dark(kind, lateness),
+            }
+            for kind, lateness in styles
+        ],
+        "rows": [
+            {
+                "label": row.label or f"stage {number}",
+                "place": row.place,
+                "culprit": row.is_culprit,
+                "boxes": numbers[number],
+            }
+            for number, row in enumerate(chart.rows)
+        ],
+    }
+    return Timeline(data, chart.legend())
+
+
+def _lane(box: Box, row: int) -> int:
+    return _WHOLE if box.height == ROW_HEIGHT else _UPPER if box.top + box.height / 2 < row else _LOWER

@@ -14,8 +14,7 @@ from clustersim.report.measured import (
     measured_key,
     measured_rows,
 )
-from clustersim.report.summary.basis import fault_cost_lines
-from clustersim.report.summary.page import headline_figures, job_lines
+from clustersim.report.summary import dropped_token_lines, fault_cost_lines, headline_figures, job_lines
 from clustersim.report.wording import duration, job_title, shortfall
 from clustersim.result.bottleneck import find_bottleneck
 from clustersim.result.result import Result
@@ -73,12 +72,12 @@ def _sections(result: Result, *advice: Section) -> Iterator[Section]:
     yield sections.time_spent(result)
     yield from advice
     if result.critical_path or result.stragglers:
-        yield sections.faults(result)
+        yield sections.faults(result.internals.timeline, result.critical_path)
     yield sections.memory(result)
     if result.tiers:
-        yield sections.network(result)
+        yield sections.network(result.internals.timeline)
     yield sections.operators(result)
-    yield sections.trust(result)
+    yield sections.trust(result, *dropped_token_lines(result))
 
 
 def _advice(advice: Advice) -> Section:

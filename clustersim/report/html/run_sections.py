@@ -1,16 +1,24 @@
 """The sections of a step's page."""
 
+from collections.abc import Sequence
+
 from clustersim.report import operators as operator_words
-from clustersim.report.html.page import Bar, Cells, Notes, Section, Segment, Table, Tone
-from clustersim.report.html.timeline import timeline_of
-from clustersim.report.plot.colours import BLUE, GREY, ORANGE, PALE
-from clustersim.report.summary.basis import factor_lines, fault_lines, trust_by_part
-from clustersim.report.summary.network import tier_cells
-from clustersim.report.summary.page import dropped_token_lines, straggler_lines
-from clustersim.report.summary.stages import NEEDS, stage_rows
-from clustersim.report.summary.time_spent import time_by_cause
+from clustersim.report.html.page import Bar, Cells, Notes, Section, Segment, Table, Tone, interactive
+from clustersim.report.plot.boxes import BLUE, GREY, ORANGE, PALE, lay_out
+from clustersim.report.subject import rank_name
+from clustersim.report.summary import (
+    NEEDS,
+    factor_lines,
+    fault_lines,
+    stage_rows,
+    straggler_lines,
+    tier_cells,
+    time_by_cause,
+    trust_by_part,
+)
 from clustersim.report.wording import duration, figure, fullest_stage
 from clustersim.result.result import Result, StageResult
+from clustersim.result.timeline import PathShare, Timeline
 
 _MOST_ROWS = 8
 _TIME_COLOURS = {"compute": BLUE, "exposed comm": ORANGE, "idle": GREY}
@@ -29,7 +37,7 @@ def timeline(result: Result) -> Section:
     remark = (
         "A box for each pass. Its own exposed communication is inside it, and waits for stages are blank."
     )
-    return Section("Timeline", [timeline_of(result)], remark)
+    return Section("Timeline", [interactive(lay_out(result))], remark)
 
 
 def time_spent(result: Result) -> Section:
@@ -38,26 +46,26 @@ def time_spent(result: Result) -> Section:
     for title, (total, causes) in time_by_cause(result).items():
         for number, (cause, seconds) in enumerate(causes.items()):
             heading = "" if number else f"{title}, {total / step:.1%}"
-            rows.append({"Part": heading, "Cause": cause, **_timed(seconds, step, _TIME_COLOURS[title])})
+            rows.append({"Part": heading, "Cause": cause, **timed(seconds, step, _TIME_COLOURS[title])})
     remark = "The mean over stages." * (len(result.stages) > 1)
     return Section("Where the time went", [Table(rows, ["Part", "Cause"])], remark)
 
 
-def faults(result: Result) -> Section:
+def faults(result: Timeline, path_shares: Sequence[PathShare]) -> Section:
     path: list[Cells] = [
         {
-            "Rank": f"{each.rank} (stage {result.rank(each.rank).pipeline_rank})",
+            "Rank": rank_name(result, each.rank).removeprefix("rank "),
             "Activity": each.activity,
-            **_timed(each.time_s, result.step_time_s, BLUE if each.activity == "compute" else ORANGE),
+            **timed(each.time_s, result.end_s, BLUE if each.activity == "compute" else ORANGE),
         }
-        for each in result.critical_path[:_MOST_ROWS]
+        for each in path_shares[:_MOST_ROWS]
     ]
-    caption = "The critical path: the longest parts of the chain of work that ended the step"
+    caption = "The critical path: the longest parts of the chain of work that ended last"
     blocks = (
         Notes([*fault_lines(result), *straggler_lines(result)]),
         Table(path, ["Rank", "Activity"], (), caption),
     )
-    return Section("Faults and stragglers", blocks)
+    return Section("Faults and stragglers" if blocks[0].lines else "Critical path", blocks)
 
 
 def memory(result: Result) -> Section:
@@ -80,7 +88,7 @@ def memory(result: Result) -> Section:
     return Section("Memory", blocks, remark)
 
 
-def network(result: Result) -> Section:
+def network(result: Timeline) -> Section:
     tiers: list[Cells] = [
         {**tier_cells(result, tier), "": _use_bar(tier.mean_use, tier.peak_use)} for tier in result.tiers
     ]
@@ -115,13 +123,13 @@ def operators(result: Result) -> Section:
     return Section("Costliest operators", [*tables, Notes(wasteful, "Most wasteful shapes")], remark)
 
 
-def trust(result: Result) -> Section:
+def trust(result: Result | Timeline, *notes: str) -> Section:
     rows = [{"Part": part, "Rests on": basis} for part, basis in trust_by_part(result).items()]
-    factors = Notes([*factor_lines(result), *dropped_token_lines(result)], "Assumptions")
+    factors = Notes([*factor_lines(result), *notes], "Assumptions")
     return Section("How far to trust it", [Table(rows, ["Part", "Rests on"]), factors])
 
 
-def _timed(seconds: float, step_s: float, colour: str) -> Cells:
+def timed(seconds: float, step_s: float, colour: str) -> Cells:
     share = seconds / step_s
     return {"Time": duration(seconds), "Of the step": f"{share:.1%}", "": Bar([Segment(share, colour)])}
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from clustersim.report.html.page import Code, Page, Section, Table, Tone, page_for
-from clustersim.report.html.picture import picture_of
+from clustersim.report.html.page import Code, Page, Section, Table, Tone, page_for, picture_of
 from clustersim.report.search import words
 from clustersim.studies.search.findings import Search
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from clustersim.report.files import check_file, check_suffix, whole_file
-from clustersim.result.result import Result
+from clustersim.report.subject import Drawable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -20,33 +20,33 @@ def check_plot_path(path: str | Path) -> str:
 
 
 def write_figure(draw: Callable[[], "Figure"], path: str | Path) -> None:
-    from clustersim.report.plot.saving import save_figure
+    from clustersim.report.plot.style import save_figure
 
     file_format = check_plot_path(path)
     with whole_file(path) as file:
         save_figure(draw, file, file_format)
 
 
-def plot_result(result: Result, path: str | Path) -> None:
-    """Draw the pipeline's timeline above each stage's memory, into a .png, .svg or .pdf file."""
+def plot_result(result: Drawable, path: str | Path) -> None:
+    """Draw the timeline, and a training step's memory beneath it, into a .png, .svg or .pdf file."""
     from clustersim.report.plot.page import draw_page
 
     write_figure(lambda: draw_page(result), path)
 
 
-def plot_topology(result: Result, path: str | Path) -> None:
+def plot_topology(result: Drawable, path: str | Path) -> None:
     """Draw the cluster, with each link coloured by its mean use, into a .png, .svg or .pdf file."""
     from clustersim.report.plot.topology import draw_topology
 
     write_figure(lambda: draw_topology(result), path)
 
 
-def draw_timeline(result: Result, axes: "Axes", *, legend: bool = True) -> None:
-    """Draw the pipeline's timeline on matplotlib axes: seconds along x, and a row per stage from the top."""
+def draw_timeline(result: Drawable, axes: "Axes", *, legend: bool = True) -> None:
+    """Draw the timeline on matplotlib axes: seconds along x, and a row per stage or rank from the top."""
     from clustersim.report.plot.boxes import lay_out
     from clustersim.report.plot.timeline import draw_boxes, explain_boxes
 
-    boxes = lay_out(result)
-    draw_boxes(result, boxes, axes)
+    chart = lay_out(result)
+    draw_boxes(chart, axes)
     if legend:
-        explain_boxes(boxes, axes)
+        explain_boxes(chart, axes)

@@ -4,7 +4,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from clustersim.report.campaign import alarms, goodput_with_margin, losses, span, strategy, token_unit
-from clustersim.report.plot.colours import BLUE, ORANGE
+from clustersim.report.plot.boxes import BLUE, ORANGE
 from clustersim.report.plot.style import ALARM, INK, MUTED, RULE, style_axes
 from clustersim.report.wording import counted, job_title
 from clustersim.spec.campaign import DAY

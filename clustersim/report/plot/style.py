@@ -1,14 +1,22 @@
-"""The look that the panels share."""
+"""The look that pictures share, which the user's matplotlib settings do not change."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
+from typing import BinaryIO
 
+import matplotlib.style
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 INK = "#22272e"
 MUTED = "#667080"
 RULE = "#c9ced6"
 ALARM = "#c62f3e"
+_DPI = 140
+# With no date and no random ids, the same result is the same file.
+_METADATA: dict[str, dict[str, None]] = {"png": {}, "svg": {"Date": None}, "pdf": {"CreationDate": None}}
+_SETTINGS = {"svg.hashsalt": "clustersim"}
 
 
 def style_axes(axes: Axes, x_label: str, y_label: str) -> None:
@@ -21,7 +29,7 @@ def style_axes(axes: Axes, x_label: str, y_label: str) -> None:
 
 def add_legend(axes: Axes, handles: Sequence[Artist]) -> None:
     """To the right of the axes, where it covers neither the data nor a title."""
-    axes.legend(
+    legend = axes.legend(
         handles=handles,
         loc="upper left",
         bbox_to_anchor=(1.005, 1),
@@ -32,3 +40,17 @@ def add_legend(axes: Axes, handles: Sequence[Artist]) -> None:
         labelcolor=INK,
         labelspacing=0.35,
     )
+    for text in legend.get_texts():
+        text.set_parse_math(False)  # it may be a name of the user's
+
+
+def save_figure(draw: Callable[[], Figure], file: BinaryIO, file_format: str) -> None:
+    with matplotlib.style.context(["default", _SETTINGS]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # a name may be in any script
+        draw().savefig(file, format=file_format, dpi=_DPI, metadata=_METADATA[file_format])
+
+
+def write_heading(page: Figure, title: str, figures: str, left_inches: float) -> None:
+    left, inch = left_inches / page.get_figwidth(), 1 / page.get_figheight()
+    page.text(left, 1 - 0.38 * inch, title, color=INK, size=14, weight="bold", parse_math=False)
+    page.text(left, 1 - 0.64 * inch, figures, color=MUTED, size=10, parse_math=False)

@@ -1,28 +1,137 @@
 """One rank's file as PyTorch's profiler writes it, with nothing that a profiler could not know."""
 
+import math
 from collections.abc import Iterator
 from functools import cache
+from itertools import accumulate
+from typing import NamedTuple
 
-from clustersim.ops.collectives import Collective
-from clustersim.ops.kernels import Kernel
-from clustersim.report.trace.naming import describe_task
-from clustersim.report.trace.process_groups import ProcessGroups
-from clustersim.report.trace.profiler_naming import profile_collective, profile_copy, profile_kernel
-from clustersim.report.trace.slices import COMPUTE_TRACK, metadata, nanoseconds, opening, stream_tracks, timed
+import numpy as np
+
+from clustersim.ops.collectives import HOST_KINDS, Collective, Communicator
+from clustersim.ops.kernels import Attention, Gemm, Kernel, Opaque
+from clustersim.ops.steps import Op, RankProgram
+from clustersim.report.trace.events import (
+    COMPUTE_TRACK,
+    NCCL_KERNELS,
+    Description,
+    describe_task,
+    metadata,
+    nanoseconds,
+    opening,
+    stream_tracks,
+    timed,
+)
 from clustersim.result.rank import RankResult
-from clustersim.result.result import Result
+from clustersim.result.timeline import Timeline
+from clustersim.spec.number_formats import DTYPE_BYTES
+from clustersim.spec.training import Precision
+
+# As Megatron-LM's parallel_state.py describes them.
+_DESCRIPTIONS: dict[str, str] = {
+    "world": "default_pg",
+    "tp": "TENSOR_MODEL_PARALLEL_GROUP",
+    "cp": "CONTEXT_PARALLEL_GROUP",
+    "tp_cp": "TENSOR_AND_CONTEXT_PARALLEL_GROUP",
+    "ep": "EXPERT_MODEL_PARALLEL_GROUP",
+    "expert_tp": "EXPERT_TENSOR_PARALLEL_GROUP",
+    "expert_tp_ep": "EXPERT_TENSOR_AND_MODEL_PARALLEL_GROUP",
+    "dp_cp": "DATA_PARALLEL_GROUP_WITH_CP",
+    "dp_shard": "INTRA_PARTIAL_DATA_PARALLEL_GROUP_WITH_CP",
+    "dp_across": "INTER_PARTIAL_DATA_PARALLEL_GROUP",
+    "expert_dp": "EXPERT_DATA_PARALLEL_GROUP",
+    "expert_dp_shard": "INTRA_PARTIAL_EXPERT_DATA_PARALLEL_GROUP",
+    "expert_dp_across": "INTER_PARTIAL_EXPERT_DATA_PARALLEL_GROUP",
+    "pp": "PIPELINE_MODEL_PARALLEL_GROUP",
+    "model": "MODEL_PARALLEL_GROUP",
+}
+
 
 _FIRST_HOST_PID = 100_000  # clear of the devices' numbers, which are process ids too
 _LEAD = 2000  # nanoseconds from the start of the step on the host, so that the first launch falls within it
+# Typical launches, so that a grid tells as much about a shape as a real one: nothing about a GEMM's k.
+_TILE = 128
+_BYTES_PER_BLOCK = 8192
+_BLOCK = [256, 1, 1]
+
+_COLLECTIVE_NAMES: dict[Kind, str] = {
+    "all_reduce": "allreduce",
+    "all_gather": "_allgather_base",
+    "reduce_scatter": "_reduce_scatter_base",
+    "broadcast": "broadcast",
+    "all_to_all": "all_to_allv",
+    "shift": "coalesced",
+}
+_DTYPE_NAMES: dict[Dtype, str] = {"bf16": "BFloat16", "fp16": "Half", "fp32": "Float"}
+_COPIES: dict[Kind, str] = {
+    "to_host": "Memcpy DtoH (Device -> Pinned)",
+    "from_host": "Memcpy HtoD (Pinned -> Device)",
+}
+_RANKS_LISTED = 30  # kTruncatLength in PyTorch's torch/csrc/profiler/util.cpp
 
 
-def profiler_header(result: Result, groups: ProcessGroups, number: int) -> dict[str, object]:
+class ProcessGroup(NamedTuple):
+    name: str
+    description: str
+    ranks: list[int]
+
+
+class ProcessGroups:
+    """The ranks as torch.distributed sees them: numbered process groups, and each one's host and device."""
+
+    def __init__(self, timeline: Timeline) -> None:
+        self._programs, self._gpu_of = timeline.internals.programs, timeline.internals.gpu_of_rank
+        self._node_of = timeline.internals.network_use.network.node_of
+        self._world = Communicator("world", np.arange(timeline.ranks)[np.newaxis])
+        used = {
+            self._communicator(program, each): each.communicator
+            for program in self._programs.distinct
+            for each in program.collectives
+            if each.kind not in HOST_KINDS
+        }
+        # PyTorch names groups by counting them as they are made, and the world comes first.
+        listed = dict.fromkeys([self._world, *sorted(used, key=used.__getitem__)])
+        self._first_names = dict(
+            zip(listed, accumulate((len(each.groups) for each in listed), initial=0), strict=False)
+        )
+
+    def of_rank(self, rank: int) -> list[ProcessGroup]:
+        return [self._holding(rank, each) for each in self._first_names if rank in each.groups]
+
+    def running(self, collective: Collective, rank: int) -> ProcessGroup:
+        return self._holding(rank, self._communicator(self._programs.at(rank), collective))
+
+    def pair(self, send: Collective, rank: int) -> list[int]:
+        """The sender and the receiver."""
+        communicator = self._programs.at(rank).communicators[send.communicator]
+        return list(map(int, communicator.groups[communicator.group_of(rank)]))
+
+    def place(self, rank: int) -> tuple[int, int]:
+        """The rank's node, and its GPU's number within that node."""
+        gpu = self._gpu_of[rank]
+        node = self._node_of[gpu]
+        return int(node), int(np.count_nonzero(self._node_of[:gpu] == node))
+
+    def _communicator(self, program: RankProgram, collective: Collective) -> Communicator:
+        """Megatron sends in the group of the whole pipeline."""
+        is_pipeline_send = (collective.group, collective.kind) == ("pp", "send_recv")
+        found = program.communicators[("pp", ()) if is_pipeline_send else collective.communicator]
+        return self._world if found.label == "world" and found.groups.size == len(self._gpu_of) else found
+
+    def _holding(self, rank: int, communicator: Communicator) -> ProcessGroup:
+        row, description = communicator.group_of(rank), _DESCRIPTIONS.get(communicator.label, "undefined")
+        return ProcessGroup(
+            str(self._first_names[communicator] + row), description, communicator.groups[row].tolist()
+        )
+
+
+def profiler_header(result: Timeline, groups: ProcessGroups, number: int) -> dict[str, object]:
     (node, device), gpu = groups.place(number), result.rank(number).device
     config = [
         {"pg_name": name, "pg_desc": what, "backend_config": "cuda:nccl", "pg_size": len(who), "ranks": who}
         for name, what, who in groups.of_rank(number)
     ]
-    distributed = {"backend": "nccl", "rank": number, "world_size": result.gpus}
+    distributed = {"backend": "nccl", "rank": number, "world_size": result.ranks}
     return {
         "deviceProperties": [{"id": device, "name": gpu.name, "numSms": gpu.sms}],
         "distributedInfo": distributed | {"pg_count": len(config), "pg_config": config},
@@ -30,7 +139,9 @@ def profiler_header(result: Result, groups: ProcessGroups, number: int) -> dict[
     }
 
 
-def profiler_events(result: Result, groups: ProcessGroups, number: int) -> Iterator[str]:
+def profiler_events(
+    result: Timeline, groups: ProcessGroups, number: int, precision: Precision
+) -> Iterator[str]:
     rank, host, (_, device) = result.rank(number), _FIRST_HOST_PID + number, groups.place(number)
     tracks = stream_tracks(rank)
     yield metadata(host, 0, "process_name", name="python")
@@ -39,22 +150,21 @@ def profiler_events(result: Result, groups: ProcessGroups, number: int) -> Itera
     for track in COMPUTE_TRACK, *tracks.values():
         yield metadata(device, track, "thread_name", name=f"stream {track}")
     step = opening(("ProfilerStep#1", "user_annotation", {}), host, host)
-    yield timed(step, 0, _clock(result.step_time_s))
+    yield timed(step, 0, _clock(result.end_s))
     for label, start_s, end_s in rank.parts():
         if (start := _clock(start_s)) < (end := _clock(end_s)):
             name, category, _ = describe_task(label)
             yield timed(opening((name, category, {}), device, COMPUTE_TRACK), start, end)
 
     @cache
-    def openings(op: Kernel | Collective) -> tuple[str, str]:
+    def openings(op: Op) -> tuple[str, str]:
         """A launch and its kernel, each with its arguments left open for their correlation."""
         if not isinstance(op, Collective):
             name, category, arguments = profile_kernel(op)
-        elif op.group == "self":
+        elif op.kind in HOST_KINDS:
             name, category, arguments = profile_copy(op)
         else:
-            group, precision = groups.running(op, number), result.workload.precision
-            name, category, arguments = profile_collective(op, group, number, precision)
+            name, category, arguments = profile_collective(op, groups, number, precision)
         track = tracks[op.stream] if isinstance(op, Collective) else COMPUTE_TRACK
         call = "cudaLaunchKernel" if category == "kernel" else "cudaMemcpyAsync"
         launch = opening((call, "cuda_runtime", {}), host, host)
@@ -68,9 +178,9 @@ def profiler_events(result: Result, groups: ProcessGroups, number: int) -> Itera
         yield timed(f'{kernel},"correlation":{correlation}}}', start, end)
 
 
-def _on_the_gpu(rank: RankResult) -> Iterator[tuple[Kernel | Collective, int, int]]:
+def _on_the_gpu(rank: RankResult) -> Iterator[tuple[Op, int, int]]:
     """A collective is one kernel, from its launch, whether it is waiting for its peers or moving data."""
-    launched: dict[Kernel | Collective, float] = {}
+    launched: dict[Op, float] = {}
     for state, op, start_s, end_s in rank.intervals():
         if op is None or (isinstance(op, Collective) and op.kind == "on_host"):
             continue
@@ -84,3 +194,67 @@ def _on_the_gpu(rank: RankResult) -> Iterator[tuple[Kernel | Collective, int, in
 
 def _clock(seconds: float) -> int:
     return _LEAD + nanoseconds(seconds)
+
+
+def profile_kernel(kernel: Kernel | Opaque) -> Description:
+    if isinstance(kernel, Opaque):
+        return kernel.name, "kernel", {}
+    if isinstance(kernel, Gemm):
+        name = f"gemm_{kernel.dtype}_{kernel.out_dtype}_{kernel.layout.lower()}"
+        grid = [math.ceil(kernel.m / _TILE), math.ceil(kernel.n / _TILE), kernel.batch]
+    elif isinstance(kernel, Attention):
+        name = "flash_bwd_kernel" if kernel.backward else "flash_fwd_kernel"
+        grid = [math.ceil(kernel.queries / _TILE), kernel.batch, kernel.heads]
+    else:
+        name = "_".join([*kernel.name.removesuffix(" (recompute)").split(), "kernel"])
+        grid = [math.ceil(kernel.bytes / _BYTES_PER_BLOCK), 1, 1]
+    return name, "kernel", {"grid": grid, "block": _BLOCK}
+
+
+def profile_copy(copy: Collective) -> Description:
+    return _COPIES[copy.kind], "gpu_memcpy", {"bytes": round(copy.bytes)}
+
+
+def profile_collective(
+    collective: Collective, groups: ProcessGroups, rank: int, precision: Precision
+) -> Description:
+    group = groups.running(collective, rank)
+    reduces_gradients = collective.axis == "data" and collective.kind != "all_gather"
+    dtype = precision.gradient_dtype if reduces_gradients else precision.dtype
+    position, peer = group.ranks.index(rank), {}
+    if collective.kind != "send_recv":
+        name = _COLLECTIVE_NAMES[collective.kind]
+    else:
+        source, target = groups.pair(collective, rank)
+        name, peer = ("send", {"Dst Rank": target}) if rank == source else ("recv", {"Src Rank": source})
+    given, taken = _message_bytes(collective, len(group.ranks), position)
+    arguments: dict[str, object] = {
+        "Collective name": name,
+        "In msg nelems": math.ceil(given / DTYPE_BYTES[dtype]),
+        "Out msg nelems": math.ceil(taken / DTYPE_BYTES[dtype]),
+        "Group size": len(group.ranks),
+        "dtype": _DTYPE_NAMES[dtype],
+        "In split size": "[]",
+        "Out split size": "[]",
+        "Process Group Name": group.name,
+        "Process Group Description": group.description,
+        "Process Group Ranks": _listed(group.ranks),
+        **peer,
+    }
+    return f"ncclDevKernel_{NCCL_KERNELS[collective.kind]}", "kernel", arguments
+
+
+def _message_bytes(collective: Collective, members: int, position: int) -> tuple[float, float]:
+    """The sizes of one member's input and output."""
+    whole = collective.bytes
+    if collective.kind == "all_gather":
+        return whole / members, whole
+    if collective.kind == "reduce_scatter":
+        return whole, whole / members
+    own = whole * members * collective.shares[position] if collective.shares else whole
+    return (own, whole) if collective.combine else (whole, own)
+
+
+def _listed(ranks: list[int]) -> str:
+    shown = ranks if len(ranks) <= _RANKS_LISTED else [*ranks[: _RANKS_LISTED - 1], "...", ranks[-1]]
+    return f"[{', '.join(map(str, shown))}]"

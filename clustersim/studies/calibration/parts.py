@@ -121,5 +121,5 @@ def _solve(space: Space, stage: Stage[_Timing], timings: Sequence[_Timing]) -> F
 def _shape(timing: KernelTiming | CollectiveTiming) -> object:
     """Repeats of one measurement are left out together."""
     if isinstance(timing, KernelTiming):
-        return tuple(kernel[1:] for kernel in timing.kernels)
+        return tuple(kernel[1:-1] for kernel in timing.kernels)
     return timing.op, timing.gpus, timing.bytes

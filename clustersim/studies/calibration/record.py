@@ -11,8 +11,7 @@ from clustersim.formats.timings import KernelTiming
 from clustersim.formats.timings.kernels import kind_of
 from clustersim.formats.timings.kinds import Origin
 from clustersim.hardware.attention import library_of
-from clustersim.ops.kernels import Attention, Kernel
-from clustersim.ops.shapes import single_call
+from clustersim.ops.kernels import Attention, Kernel, shape_of, single_call
 from clustersim.spec.measured import Evidence, Measured, Part
 from clustersim.spec.topology import Topology
 from clustersim.studies.calibration.parameters import with_values
@@ -48,7 +47,7 @@ def with_shapes(topology: Topology, timings: Sequence[KernelTiming]) -> Topology
 
     table: dict[str, Any] = (topology.device.measured or Measured()).model_dump()
     for kernel, seconds in samples.items():
-        shape = {key: value for key, value in kernel._asdict().items() if key not in ("name", "calls")}
+        shape = dict(zip(kernel._fields[1:], shape_of(kernel), strict=False))
         others = [row for row in table[kind_of(kernel)] if row | shape != row]
         table[kind_of(kernel)] = [*others, shape | {"time": float(f"{np.median(seconds):.5g}")}]
     measured = Measured.from_dict(table | {"hardware": topology.hardware("gemm")})

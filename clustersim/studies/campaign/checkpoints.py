@@ -3,13 +3,12 @@
 import math
 from dataclasses import dataclass
 
-from clustersim.model.counts import count_parameters
 from clustersim.model.transformer import Transformer
 from clustersim.plan.optimizer import state_bytes_per_element
 from clustersim.spec.campaign import Checkpoint
 from clustersim.spec.job import Job
+from clustersim.spec.number_formats import DTYPE_BYTES
 from clustersim.spec.topology import Topology
-from clustersim.spec.training import DTYPE_BYTES
 
 _ROUNDING = 1e-9  # so that an interval that divides a period is not taken to fall short of it
 
@@ -87,7 +86,7 @@ class Checkpoints:
 def size_checkpoints(job: Job, topology: Topology, nodes: int, settings: Checkpoint) -> Checkpoints:
     """One copy of the weights and the optimizer's state, of which every GPU writes an equal part."""
     workload, node = job.workload, topology.node
-    parameters, _ = count_parameters(Transformer(workload))
+    parameters, _ = Transformer(workload).count_parameters()
     size = parameters * (DTYPE_BYTES[workload.precision.dtype] + state_bytes_per_element(workload))
     host_rate = min(job.gpus * node.host.bandwidth, nodes * node.host.memory_bandwidth)
     peer_rate = nodes * min(node.nics * node.nic.bandwidth, node.host.memory_bandwidth)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from clustersim.engine.streams import DeadlockError
+from clustersim.engine.record import DeadlockError
 from clustersim.simulation.simulate import simulate
 from clustersim.spec.errors import InputError
 from clustersim.studies.comparison.cases import Case, TopologySource, Varied, WorkloadSource, list_cases

@@ -5,12 +5,12 @@ from functools import cache
 from itertools import groupby
 from typing import NamedTuple
 
+from clustersim.model.tape import Phase, Unit
 from clustersim.model.transformer import Transformer
-from clustersim.model.unit import Phase, Unit
 from clustersim.ops.collectives import Collective
-from clustersim.ops.steps import Task, collectives_of
-from clustersim.plan.chunk import Checkpointed, Chunk, Piece, build_chunk
-from clustersim.plan.memory import MemoryReplay
+from clustersim.ops.steps import count_starts
+from clustersim.plan.chunk import Checkpointed, Chunk, Module, build_chunk
+from clustersim.plan.memory import Allocator
 from clustersim.plan.outline import FORWARDS, Work
 from clustersim.plan.passes import in_series, pass_rows
 from clustersim.plan.sharding import Sharding
@@ -62,7 +62,7 @@ class Units:
         return [self._far_head() if name == HEAD and pipelined else self._units[name] for name in names]
 
     def _find_collectives(self, unit: Unit) -> list[Collective]:
-        return collectives_of((Task("", unit.steps("forward") + unit.steps("backward")),))
+        return list(count_starts([unit.steps("forward"), unit.steps("backward")]))
 
 
 def _on_ranks(workload: Workload, ranks: int) -> Workload:
@@ -90,7 +90,7 @@ def runs_of(workload: Workload, names: Names, units: list[Unit]) -> Runs:
             isinstance(work, Checkpointed),
             None if place is None else min(place, offloaded),
         )
-        for work, _, place in build_chunk(workload, 0, 0, units, has_embedding=False).pieces
+        for work, _, place in build_chunk(workload, 0, 0, units, has_embedding=False).modules
     ]
     return [(run, len(list(alike))) for run, alike in groupby(pieces)]
 
@@ -132,7 +132,7 @@ class Costs:
         """As a chunk of its own, a piece brings along its share of ZeRO's and offload's transfers."""
         data, pipelined = self._sharding.data, self._sharding.workload.parallel.pipeline > 1
         units = tuple(self._units.named(run.names, pipelined))
-        piece = Piece(Checkpointed(units, ways=1) if run.is_checkpointed else units[0], (), run.place)
+        piece = Module(Checkpointed(units, ways=1) if run.is_checkpointed else units[0], (), run.place)
         steps = in_series(pass_rows(Chunk(0, (piece,), units), phase, self._sharding, {}, {}, phase))
 
         def is_hidden(collective: Collective) -> bool:
@@ -145,4 +145,4 @@ class Costs:
         seconds, issuing, hidden = self._floors.run(steps, self._price, is_hidden)
         tokens = hidden.get("ep") or hidden.get("expert_tp_ep", 0.0)
         sharded = (hidden.get(group, 0.0) for group in ("dp_cp", "expert_dp"))
-        return Cost(seconds, *MemoryReplay().swing(steps), issuing, tokens, *sharded)
+        return Cost(seconds, *Allocator().swing(steps), issuing, tokens, *sharded)

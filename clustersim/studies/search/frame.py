@@ -6,14 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clustersim.model.tape import WORD_EMBEDDING
+from clustersim.model.groups import on_group
 from clustersim.ops.collectives import Collective
-from clustersim.ops.steps import Task
 from clustersim.plan.grid import Grid
+from clustersim.plan.memory import buffers
 from clustersim.plan.outline import Counts
-from clustersim.plan.plan import RankPlan
-from clustersim.plan.resident import buffers
-from clustersim.plan.sharding import starts
 from clustersim.result.gather import overhead_gib
 from clustersim.simulation.floors import Floors
 from clustersim.spec.job import Job
@@ -29,7 +26,7 @@ _ENDING_ON_FIRST_CHUNK = ("1f1b", "interleaved", "gpipe")
 class _Rank(NamedTuple):
     resident: int
     at_update: int
-    plan: RankPlan  # of one collective on each communicator, which is all that overheads depend on
+    plan: list[Collective]  # of one collective on each communicator, which is all that overheads depend on
 
 
 class _Ranks(NamedTuple):
@@ -37,7 +34,7 @@ class _Ranks(NamedTuple):
 
     resident: Counts
     at_update: Counts
-    plans: list[RankPlan]
+    plans: list[list[Collective]]
 
 
 class Frame:
@@ -46,7 +43,7 @@ class Frame:
         self.job, self.units, self._floors, self._shared, self._own = job, units, floors, shared, Memo()
         workload, parallel = job.workload, job.workload.parallel
         self.microbatches, self.grid = job.microbatches, Grid(job)
-        self.price = floors.prices(self.grid, workload.overlap.copy_engine)
+        self.price = floors.prices(self.grid)
         in_order = floors.topology.placement.order is None and parallel.order.endswith("pp")
         # What decides which GPUs form a group, besides the group's size.
         self.site: Hashable = () if in_order else (parallel.tensor, parallel.context, parallel.pipeline)
@@ -106,15 +103,16 @@ class Frame:
         resident = weights.bytes + in_buffers
         return _Rank(resident, resident + weights.closing_rise, plan)
 
-    def _beside_weights(self, names: frozenset[int], weights: Weights) -> tuple[int, RankPlan]:
+    def _beside_weights(self, names: frozenset[int], weights: Weights) -> tuple[int, list[Collective]]:
         workload, pipelined = self.job.workload, self.job.workload.parallel.pipeline > 1
         units = set(self.units.named(names, pipelined))
         workspace = int(self._floors.topology.device.kernels.workspace)
         used = chain(
             weights.collectives, [_hand_over(0, ())] * pipelined, *map(self.units.collectives, units)
         )
-        program = (Task("communicators", starts({each.group: each for each in used}.values())),)
-        return sum(each.bytes for each in buffers(workload, units, workspace)), RankPlan(0, 0, [], program)
+        return sum(each.bytes for each in buffers(workload, units, workspace)), list(
+            {each.group: each for each in used}.values()
+        )
 
     def _weigh(self, stages: tuple[int, ...], chunks: tuple[Names, ...], shares: bool) -> Weights:
         return weigh(
@@ -123,8 +121,8 @@ class Frame:
 
     def _holds_embedding(self, chunks: tuple[Names, ...]) -> bool:
         units = self.units.named({*chain(*chunks)}, pipelined=False)
-        return any(parameter.name == WORD_EMBEDDING for unit in units for parameter in unit.parameters)
+        return any(parameter.role == "embedding" for unit in units for parameter in unit.parameters)
 
 
 def _hand_over(size: int, peers: tuple[int, ...]) -> Collective:
-    return Collective("hand-over", "send_recv", "pp", size, peers)
+    return on_group("p2p", "send_recv", "pp", size, peers)

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from clustersim.plan.schedules import build_schedule
-from clustersim.simulation.simulate import collector_paused, own_topology
+from clustersim.simulation.run import collector_paused
+from clustersim.simulation.simulate import own_topology
 from clustersim.spec import limits
 from clustersim.spec.errors import InputError, check_seed, require
 from clustersim.spec.job import Job

@@ -6,7 +6,8 @@ from bisect import insort
 from collections.abc import Iterable, Iterator
 from functools import partial
 
-from clustersim.simulation.simulate import collector_paused, simulate
+from clustersim.simulation.run import collector_paused
+from clustersim.simulation.simulate import simulate
 from clustersim.spec.topology import Topology
 from clustersim.spec.workload import Workload
 from clustersim.studies.search.findings import Figures, Found

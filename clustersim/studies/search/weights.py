@@ -3,17 +3,15 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from clustersim.model.unit import Unit
+from clustersim.model.tape import Unit
 from clustersim.ops.collectives import Collective
-from clustersim.ops.steps import Steps, collectives_of
-from clustersim.plan.buckets import Buckets
+from clustersim.ops.steps import Steps, count_starts
 from clustersim.plan.chunk import Chunk, build_chunks
 from clustersim.plan.grid import Grid
-from clustersim.plan.memory import MemoryReplay
+from clustersim.plan.memory import Allocator, model_state
 from clustersim.plan.program import ProgramBuilder, Setting
-from clustersim.plan.resident import model_state
-from clustersim.plan.schedules import Schedule
-from clustersim.plan.sharding import Sharding, starts, wait_for
+from clustersim.plan.schedules.entries import Schedule
+from clustersim.plan.sharding import Buckets, Sharding, starts, wait_for
 from clustersim.spec.job import Job
 
 
@@ -44,9 +42,9 @@ def weigh(job: Job, grid: Grid, stages: Sequence[int], units: Sequence[list[Unit
         zeroing.steps + first_gather,
         last_reduction,
         closing,
-        MemoryReplay().swing(closing)[0],
+        Allocator().swing(closing)[0],
         [
-            *collectives_of(tuple(finish)),
+            *count_starts([closing]),
             *(each for bucket in buckets for each in sharding.reduction(bucket)),
         ],
     )

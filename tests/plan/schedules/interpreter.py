@@ -7,7 +7,7 @@ between two ranks pairs its transfers up in order.
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass
 
-from clustersim.plan.schedules import Await, Post
+from clustersim.plan.schedules.entries import Await, Post
 from clustersim.spec.actions import Action, Overlapped, parts
 
 

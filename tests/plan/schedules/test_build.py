@@ -5,7 +5,8 @@ import re
 
 import pytest
 
-from clustersim.plan.schedules import GatherParameters, ReduceGradients, schedule_rows
+from clustersim.plan.schedules.custom import schedule_rows
+from clustersim.plan.schedules.entries import GatherParameters, ReduceGradients
 from clustersim.spec.actions import Overlapped
 from clustersim.spec.errors import InputError
 from tests.plan.schedules.jobs import passes_of, schedule_of

@@ -2,7 +2,7 @@
 
 import pytest
 
-from clustersim.plan.schedules import schedule_rows
+from clustersim.plan.schedules.custom import schedule_rows
 from clustersim.spec.errors import InputError
 from tests.plan.schedules.jobs import passes_of, schedule_of
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from clustersim.plan.schedules import Await, GatherParameters, Post, ReduceGradients
+from clustersim.plan.schedules.entries import Await, GatherParameters, Post, ReduceGradients
 from clustersim.spec.actions import parts
 from clustersim.spec.errors import InputError
 from tests.plan.schedules.jobs import passes_of, schedule_of

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from clustersim.plan.schedules import Await, Post, Schedule
+from clustersim.plan.schedules.entries import Await, Post, Schedule
 from clustersim.spec.actions import parts
 from tests.plan.schedules.interpreter import Run, Times
 from tests.plan.schedules.jobs import passes_of, schedule_of

@@ -160,10 +160,10 @@ function boxUnder(x, y) {
 }
 
 function describe({ row, start, length, lane, style, microbatch }) {
-  const { stage, rank } = data.rows[row], isPass = microbatch >= 0;
+  const { place } = data.rows[row], isPass = microbatch >= 0;
   return [
     style.kind + (isPass ? `, microbatch ${microbatch}` : "") + (lane ? " (overlapped)" : ""),
-    `stage ${stage}, rank ${rank}` + (isPass && style.chunk ? `, chunk ${style.chunk}` : ""),
+    place + (isPass && style.chunk ? `, chunk ${style.chunk}` : ""),
     `takes ${spell(length)}, from ${spell(start, length / 100)}`,
   ].join("\n");
 }

@@ -1,0 +1,93 @@
+"""`clustersim colocate`."""
+
+from typing import Annotated, cast
+
+from typer import Argument, Option
+
+from clustersim.cli import options
+from clustersim.cli.errors import in_users_terms
+from clustersim.cli.inputs import load_inputs
+from clustersim.cli.outputs import check_output, print_json
+from clustersim.report.colocation import print_colocation
+from clustersim.report.html import check_report_path, write_report
+from clustersim.report.plot import check_plot_path, plot_result
+from clustersim.report.progress import busy, progress_bar
+from clustersim.report.trace import check_trace_path, write_trace
+from clustersim.spec.errors import blaming, require
+from clustersim.studies import colocate as study
+
+Workloads = Annotated[list[str], Argument(metavar="WORKLOAD WORKLOAD...", help="Presets' names, or files.")]
+Gpus = Annotated[
+    list[int] | None,
+    Option("--gpus", metavar="N", help="Once for each job, in order. Default: each one's own."),
+]
+Placement = Annotated[
+    str,
+    Option(
+        "--placement", metavar="packed|interleaved", help="One job after another, or a node for each in turn."
+    ),
+]
+Plot = Annotated[str | None, Option("--plot", metavar="FILE", help="Draw the timeline: .png, .svg or .pdf.")]
+Trace = Annotated[str | None, Option("--trace", metavar="PATH", help="Write a Chrome trace, as run does.")]
+
+
+def colocate(
+    sources: Workloads,
+    topology_source: options.TopologySource = None,
+    gpus: Gpus = None,
+    placement: Placement = "packed",
+    settings: options.Settings = None,
+    variables: options.Variables = None,
+    seed: options.Seed = 0,
+    as_json: options.Json = False,
+    plot: Plot = None,
+    trace: Trace = None,
+    report: options.Report = None,
+) -> None:
+    """Run several jobs on one fabric, and see what each loses to the others.
+
+    \b
+    Examples:
+      clustersim colocate llama3-70b mixtral-8x7b --topology dgx-h100
+      clustersim colocate a.yaml b.yaml --gpus 256 --gpus 128 --placement interleaved --plot jobs.png
+    """
+    counts = gpus or [None] * len(sources)
+    require(
+        len(counts) == len(sources),
+        "--gpus",
+        f"is given {len(counts)} times for {len(sources)} jobs; give it once for each",
+    )
+    inputs = [*sources, topology_source]
+    check_output("--plot", plot, check_plot_path, inputs)
+    check_output("--trace", trace, check_trace_path, inputs)
+    check_output("--report", report, check_report_path, inputs)
+    loaded = [
+        load_inputs(source, topology_source, count, settings, variables=variables)
+        for source, count in zip(sources, counts, strict=True)
+    ]
+    topology, others = loaded[0][1], {each.name for _, each in loaded if each != loaded[0][1]}
+    require(
+        not others, "--topology", f"the jobs name {topology.name} and {', '.join(others)}; choose one for all"
+    )
+
+    with in_users_terms(""), progress_bar("Simulating") as progress:
+        found = study.colocate(
+            [workload for workload, _ in loaded],
+            topology,
+            gpus=counts,
+            placement=cast(study.Placement, placement),
+            seed=seed,
+            progress=progress,
+        )
+    if trace is not None:
+        with blaming("--trace"), busy("Writing the trace"):
+            write_trace(found, trace)
+    with busy("Drawing"):
+        if plot is not None:
+            plot_result(found, plot)
+        if report is not None:
+            write_report(found, report)
+    if as_json:
+        print_json(found.to_dict())
+    else:
+        print_colocation(found)

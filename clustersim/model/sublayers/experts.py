@@ -1,0 +1,227 @@
+"""The mixture of experts: a router, routed experts between a dispatch and a combine, and shared experts."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from clustersim.model.dispatch import Dispatch, ExpertLoad
+from clustersim.model.groups import on_group
+from clustersim.model.linear import local_linear
+from clustersim.model.pointwise import activation, add
+from clustersim.model.sublayers import Site, Sublayer
+from clustersim.model.sublayers.mlp import Mlp
+from clustersim.model.tape import Parameter, Tape, Tensor
+from clustersim.spec.arithmetic import require_divides
+from clustersim.spec.errors import require
+from clustersim.spec.model import MixtureOfExperts
+from clustersim.spec.unused import only_with
+from clustersim.spec.workload import Workload
+
+# Small kernels of an unfused router: scores, top-k, scatters and masks; then those of each option.
+_ROUTER_CALLS = 10
+_GROUP_LIMIT_CALLS = 8
+_CAPACITY_CALLS = 6
+_AUX_LOSS_CALLS = 12
+_FUSED_ROUTER_CALLS = 3
+
+
+@dataclass(frozen=True)
+class Experts(Sublayer):
+    slot, norm_name, folds_norm, module = "feed-forward", "MLP norm", False, "moe"
+
+    moe: MixtureOfExperts
+    load: ExpertLoad
+    below_threshold: frozenset[str]  # the modules with too few tokens to be recomputed
+
+    @classmethod
+    def at(cls, site: Site) -> Self | None:
+        workload, _, routing, rank = site
+        if routing is None or workload.model.moe is None:
+            return None
+        ways, threshold = workload.expert_tensor, workload.recompute.token_threshold or -1
+        received = routing.received(rank) * ways
+        spared = ["experts", "moe_act"] * (received <= threshold)
+        # Repeating the whole block repeats its collectives, so the group must decide as one.
+        spared += ["moe"] * (routing.most_received * ways <= threshold)
+        load = ExpertLoad(routing.sent, received, routing.shares, routing.copies_held[rank])
+        return cls(workload.model.moe, load, frozenset(spared))
+
+    @classmethod
+    def tensor_splits(cls, workload: Workload) -> Mapping[str, int]:
+        moe = workload.model.moe
+        return {"the shared experts' width": moe.shared_ffn_hidden} if moe and moe.shared_ffn_hidden else {}
+
+    @classmethod
+    def check(cls, workload: Workload) -> None:
+        _check_recompute(workload)
+        _check_experts(workload)
+
+    def spared(self) -> frozenset[str]:
+        return self.below_threshold
+
+    def forward(self, tape: Tape, x: Tensor) -> Tensor:
+        mlp, overlapped = (
+            Mlp(self.moe.shared_ffn_hidden or 0, "shared "),
+            tape.workload.overlap.shared_experts,
+        )
+        shared, halves = [x], [mlp.expand, mlp.contract] if overlapped else []
+
+        def beside() -> None:
+            if halves:
+                shared.append(halves.pop(0)(tape, shared[-1]))
+
+        def experts(rows: Tensor) -> Tensor:
+            return tape.module("experts", lambda: self._routed_experts(tape, rows))
+
+        scores = _route(tape, x, self.moe)
+        out = Dispatch(tape, self.moe, self.load, experts, beside)(x)
+
+        def weigh_backward(gradient: Tensor) -> None:
+            tape.run(None, [], score_gradient := scores.gradient())
+            tape.give(scores, score_gradient)
+            tape.give(out, gradient)
+
+        tape.hold(scores)
+        tape.on_backward(out, weigh_backward)
+        if mlp.width and not overlapped:
+            shared.append(tape.module("shared_experts", lambda: mlp.forward(tape, x)))
+        return add(tape, "shared add", out, shared[-1]) if mlp.width else out
+
+    def _routed_experts(self, tape: Tape, x: Tensor) -> Tensor:
+        workload, model, load = tape.workload, tape.workload.model, self.load
+        width = model.expert_ffn_size // workload.expert_tensor
+        owned = self.moe.experts // workload.parallel.expert
+
+        def linear(name: str, rows: Tensor, shape: tuple[int, int]) -> Tensor:
+            weight = Parameter(
+                name, shape, "expert", owned, is_gemm_weight=True, quantised=bool(tape.quantised)
+            )
+            tape.parameter(weight)
+            tape.count(self.moe.top_k * shape[0] * shape[1] * workload.expert_tensor)
+            if model.bias:
+                tape.parameter(Parameter(f"{name} bias", (1, shape[0]), "expert", owned))
+            held = weight._replace(copies=owned + load.copies)
+            return local_linear(tape, name, rows, held, load.received, model.bias)
+
+        wide = linear("expert fc1", x, (width * (1 + model.gated), model.hidden))
+        active = activation(tape, "expert activation", wide, "moe_act" in tape.recomputes)
+        return linear("expert fc2", active, (model.hidden, width))
+
+
+def _route(tape: Tape, x: Tensor, moe: MixtureOfExperts) -> Tensor:
+    workload = tape.workload
+    weight = Parameter(
+        "router", (moe.experts, workload.model.hidden), "none", is_gemm_weight=True, role="router"
+    )
+    tape.parameter(weight)
+    if workload.model.bias:
+        tape.parameter(Parameter("router bias", (1, moe.experts), "none"))
+    logits = local_linear(tape, "router", x, weight, workload.local_tokens, workload.model.bias)
+    calls = _ROUTER_CALLS + _GROUP_LIMIT_CALLS * bool(moe.group_top_k) + _AUX_LOSS_CALLS * moe.aux_loss
+    calls = _FUSED_ROUTER_CALLS if workload.fusion.router else calls
+    calls += _CAPACITY_CALLS * bool(workload.experts.capacity_factor)
+    width = 4 if workload.precision.router else tape.width
+    scores = Tensor("routing scores", logits.bytes // tape.width * width)
+    saved = Tensor("routing intermediates", scores.bytes * (1 if workload.fusion.router else 3))
+    tape.map("routing", [logits], scores, saved, passes=calls / 2, calls=calls)
+    if moe.aux_loss and workload.parallel.tensor * workload.parallel.context > 1:
+        tape.communicate(on_group("expert counts", "all_reduce", "tp_cp", 4 * moe.experts), scores)
+
+    def backward(gradient: Tensor) -> None:
+        tape.map("routing backward", [gradient, saved], dx := logits.gradient(), calls=(calls + 1) // 2)
+        tape.give(logits, dx)
+
+    return tape.on_backward(scores, backward)
+
+
+def _check_recompute(workload: Workload) -> None:
+    moe, listed = workload.model.moe, set(workload.recompute.modules)
+    routed = sorted(listed & {"moe", "moe_act", "experts"})
+    for module in routed:
+        require(moe, "recompute.modules", f"{module} needs an MoE model; remove it")
+    require(
+        "shared_experts" not in listed
+        or (moe and moe.shared_ffn_hidden and not workload.overlap.shared_experts),
+        "recompute.modules",
+        "shared_experts needs shared experts, without overlap.shared_experts; remove it",
+    )
+    only_with(routed, "moe, experts or moe_act in recompute.modules", workload, "recompute.token_threshold")
+
+
+def _check_experts(workload: Workload) -> None:
+    model, parallel, experts, routing = workload.model, workload.parallel, workload.experts, workload.routing
+    if (moe := model.moe) is None:
+        keys = [f"{name}.{key}" for name in ("experts", "routing") for key, _ in getattr(workload, name)]
+        keys += ["parallel.expert", "parallel.expert_tensor", "precision.fp8_dispatch", "precision.router"]
+        only_with(False, "an MoE model (model.moe)", workload, *keys)
+        return
+    require_divides("model.moe.groups", moe.groups, "model.moe.experts", moe.experts)
+    groups = moe.group_top_k or moe.groups
+    require(groups <= moe.groups, "model.moe.group_top_k", f"exceeds model.moe.groups; try {moe.groups}")
+    reachable = moe.experts // moe.groups * groups
+    within = f" in model.moe.group_top_k ({groups}) of the groups" * (groups < moe.groups)
+    require(
+        moe.top_k <= reachable,
+        "model.moe.top_k",
+        f"a token cannot choose {moe.top_k} of {reachable} experts{within}; try {min(8, reachable)}",
+    )
+    require_divides("parallel.expert", parallel.expert, "model.moe.experts", moe.experts)
+    require_divides(
+        "parallel.expert_tensor", workload.expert_tensor, "an expert's width", model.expert_ffn_size
+    )
+    require(
+        not model.bias or workload.expert_tensor == 1,
+        "model.bias",
+        "experts that are split have no biases; set it to false, or parallel.expert_tensor to 1",
+    )
+    require(
+        parallel.tensor == 1 or parallel.sequence,
+        "parallel.sequence",
+        "MoE with tensor parallelism needs it; set it to true",
+    )
+    require(
+        experts.dispatcher != "deepep" or parallel.expert * workload.expert_tensor > 1,
+        "experts.dispatcher",
+        "deepep needs experts on more than one GPU; try alltoall",
+    )
+    only_with(experts.dispatcher == "deepep", "experts.dispatcher deepep", workload, "experts.deepep_sms")
+    only_with(
+        experts.capacity_factor and experts.dispatcher != "deepep",
+        "experts.capacity_factor, and a dispatcher other than deepep",
+        workload,
+        "experts.pad_to_capacity",
+    )
+    only_with(
+        parallel.expert > 1, "parallel.expert above 1", workload, "routing.imbalance", "experts.replicas"
+    )
+    only_with(not experts.pad_to_capacity, "no experts.pad_to_capacity", workload, "experts.replicas")
+    only_with(routing.counts is None, "no routing.counts", workload, "routing.imbalance", "routing.skew")
+    only_with(not routing.skew, "no routing.skew", workload, "routing.imbalance")
+    ceiling = parallel.expert * min(1, moe.experts // parallel.expert / moe.top_k)
+    require(
+        routing.imbalance <= ceiling,
+        "routing.imbalance",
+        f"a rank that every token chooses gets only {ceiling:g} times the mean; use that or less",
+    )
+    if routing.counts is not None:
+        _check_counts(routing.counts, moe, sum(model.moe_layers()))
+
+
+def _check_counts(counts: Sequence[Sequence[float]], moe: MixtureOfExperts, layers: int) -> None:
+    require(
+        len(counts) in (1, layers),
+        "routing.counts",
+        f"has {len(counts)} rows; give 1, or one for each of the {layers} MoE layers",
+    )
+    for number, row in enumerate(counts, 1):
+        require(
+            len(row) == moe.experts and sum(row) > 0,
+            "routing.counts",
+            f"row {number} has {len(row)} counts that sum to {sum(row):g}; give {moe.experts}, not all 0",
+        )
+        require(
+            max(row) * moe.top_k <= sum(row) * (1 + 1e-9),
+            "routing.counts",
+            f"row {number} gives an expert more than every token could, which with top-{moe.top_k} is "
+            f"1/{moe.top_k} of the row's sum; lower its largest count",
+        )

@@ -1,0 +1,80 @@
+"""DeepSeek's multi-head latent attention (arXiv:2405.04434)."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from clustersim.model.attention import UNFUSED_ROPE, attend
+from clustersim.model.groups import on_group
+from clustersim.model.linear import column_linear, replicated_linear
+from clustersim.model.pointwise import join, norm, transform
+from clustersim.model.sublayers import Site, Sublayer
+from clustersim.model.tape import Tape, Tensor
+from clustersim.spec.errors import require
+from clustersim.spec.model import LatentAttention
+from clustersim.spec.unused import only_with
+from clustersim.spec.workload import Workload
+
+
+@dataclass(frozen=True)
+class MultiLatentAttention(Sublayer):
+    slot, norm_name, folds_norm = "mixer", "attention norm", False
+
+    mla: LatentAttention
+    window: int | None
+
+    @classmethod
+    def at(cls, site: Site) -> Self | None:
+        model = site.workload.model
+        return cls(model.mla, model.windows()[site.layer]) if model.mla else None
+
+    @classmethod
+    def check(cls, workload: Workload) -> None:
+        mla = workload.model.mla
+        only_with(mla is None, "a model without MLA", workload, "model.kv_heads", "model.qkv_bias")
+        is_listed = "mla_up_proj" in workload.recompute.modules
+        require(mla or not is_listed, "recompute.modules", "mla_up_proj needs MLA; remove it")
+
+    def forward(self, tape: Tape, x: Tensor) -> Tensor:
+        mla = self.mla
+        tape.count((mla.q_rank or 0) + mla.kv_rank)  # Megatron counts the latents' norms
+        return attend(tape, _project(tape, x, mla), mla.qk_dim + mla.rope_dim, mla.v_dim, self.window)
+
+
+def _project(tape: Tape, x: Tensor, mla: LatentAttention) -> Tensor:
+    """Down to the latents, and up to queries, keys and values."""
+    workload, model = tape.workload, tape.workload.model
+    query_source = x
+    if mla.q_rank:
+        query_source = replicated_linear(tape, "query down", x, model.hidden, mla.q_rank)
+    down = replicated_linear(tape, "key and value down", x, model.hidden, mla.kv_rank + mla.rope_dim)
+    latent = transform(tape, "latent split", down, workload.local_tokens * mla.kv_rank * tape.width)
+    if workload.sequence_parallel:
+        gather = on_group("rotary key", "all_gather", "tp", workload.tokens * mla.rope_dim * tape.width)
+
+        def scatter(gradient: Tensor) -> None:
+            tape.communicate(gather._replace(name="rotary key gradient", kind="reduce_scatter"), gradient)
+            tape.give(latent, gradient)
+
+        tape.communicate(gather, down)
+        tape.on_backward(latent, scatter)
+
+    def up() -> Tensor:
+        q_in, kv_in = query_source, latent
+        if model.qk_norm:
+            q_in = norm(tape, "query latent norm", q_in, mla.q_rank) if mla.q_rank else q_in
+            kv_in = norm(tape, "key and value latent norm", kv_in, mla.kv_rank)
+        qk_dim = mla.qk_dim + mla.rope_dim
+        q = column_linear(tape, "query up", q_in, mla.q_rank or model.hidden, model.heads * qk_dim)
+        kv = column_linear(
+            tape, "key and value up", kv_in, mla.kv_rank, model.heads * (mla.qk_dim + mla.v_dim)
+        )
+        # The one rotary key is copied to every head.
+        size = (
+            tape.width * workload.tokens * model.heads // workload.parallel.tensor * (2 * qk_dim + mla.v_dim)
+        )
+        cost = {"passes": 1, "calls": 2} if workload.fusion.rope else {**UNFUSED_ROPE, "passes": 2}
+        q = transform(tape, "query RoPE", q, q.bytes, **cost)
+        kv = transform(tape, "key RoPE", kv, size - q.bytes, **cost)
+        return join(tape, "queries, keys and values", [q, kv], size)
+
+    return tape.module("mla_up_proj", up, keep_output=False)

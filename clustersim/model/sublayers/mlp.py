@@ -1,0 +1,40 @@
+"""The dense MLP."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from clustersim.model.linear import column_linear, row_linear
+from clustersim.model.pointwise import activation
+from clustersim.model.sublayers import Site, Sublayer
+from clustersim.model.tape import Tape, Tensor
+from clustersim.spec.workload import Workload
+
+
+@dataclass(frozen=True)
+class Mlp(Sublayer):
+    slot, is_default, norm_name, module = "feed-forward", True, "MLP norm", "mlp"
+
+    width: int
+    prefix: str = ""  # of its kernels' names
+
+    @classmethod
+    def at(cls, site: Site) -> Self:
+        return cls(site.workload.model.ffn_size)
+
+    @classmethod
+    def tensor_splits(cls, workload: Workload) -> Mapping[str, int]:
+        return {} if all(workload.model.moe_layers()) else {"model.ffn_hidden": workload.model.ffn_size}
+
+    def forward(self, tape: Tape, x: Tensor) -> Tensor:
+        return self.contract(tape, self.expand(tape, x))
+
+    def expand(self, tape: Tape, x: Tensor) -> Tensor:
+        model = tape.workload.model
+        outputs = self.width * (1 + model.gated)
+        wide = column_linear(tape, f"{self.prefix}fc1", x, model.hidden, outputs, model.bias)
+        return activation(tape, f"{self.prefix}activation", wide)
+
+    def contract(self, tape: Tape, x: Tensor) -> Tensor:
+        model = tape.workload.model
+        return row_linear(tape, f"{self.prefix}fc2", x, self.width, model.hidden, model.bias)

@@ -1,0 +1,71 @@
+"""Colocated jobs in words and tables, for the terminal and the page."""
+
+from clustersim.report.subject import heading
+from clustersim.report.wording import duration, printable
+from clustersim.studies.colocate import Colocation
+
+LINK_WORDS = ("Tier", "Shared by", "Busiest")
+_NODES_LISTED = 4
+
+
+def verdict(found: Colocation) -> str:
+    worst = max(found.jobs, key=lambda job: job.slowdown)
+    if worst.slowdown > 1:
+        return f"{worst.workload} loses most: its step takes {worst.slowdown - 1:.2%} longer than alone"
+    return "No job loses anything" + ": they share no link" * (not found.shared_links)
+
+
+def job_rows(found: Colocation) -> list[dict[str, str]]:
+    return [
+        {
+            "Job": job.workload,
+            "GPUs": f"{job.gpus:,}",
+            "Nodes": _listed(job.nodes),
+            "Alone": duration(job.alone_step_time_s, digits=4),
+            "Together": duration(job.step_time_s, digits=4),
+            "Step time": f"{job.slowdown - 1:+.2%}",
+            "Steps averaged": f"{job.steps:,}",
+        }
+        for job in found.jobs
+    ]
+
+
+def link_rows(found: Colocation) -> list[dict[str, str]]:
+    return [
+        {
+            "Tier": each.tier,
+            "Shared by": ", ".join(found.jobs[job].workload for job in each.jobs),
+            "Links": f"{each.links:,}",
+            "Busiest": each.busiest,
+            "Mean use": f"{each.mean_use:.1%}",
+            "Can fill": "yes" if each.can_saturate else "no",
+        }
+        for each in found.shared_links
+    ]
+
+
+def print_colocation(found: Colocation) -> None:
+    from rich.console import Group, RenderableType
+    from rich.text import Text
+
+    from clustersim.report.terminal import notes, print_report, table_of
+
+    blocks: list[RenderableType | None] = [
+        Group(
+            Text(f"{heading(found)[0]}, {found.placement}", "bold"),
+            Text(printable(verdict(found)), "bold cyan"),
+        ),
+        table_of(job_rows(found), ["Job", "Nodes"]),
+        Group(Text("Shared links", "bold"), table_of(link_rows(found), LINK_WORDS))
+        if found.shared_links
+        else None,
+        notes("Warnings", found.warnings, "yellow"),
+    ]
+    print_report(*(block for block in blocks if block is not None))
+
+
+def _listed(nodes: tuple[int, ...]) -> str:
+    if len(nodes) > 1 and nodes[-1] - nodes[0] == len(nodes) - 1:
+        return f"{nodes[0]}-{nodes[-1]}"
+    shown = nodes if len(nodes) <= _NODES_LISTED else (*nodes[: _NODES_LISTED - 1], "...", nodes[-1])
+    return ",".join(map(str, shown))

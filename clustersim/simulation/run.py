@@ -1,0 +1,76 @@
+"""The one way from programs and a cluster to a timeline: price, fold, run and gather."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
+
+from clustersim.engine import simpy_loop
+from clustersim.engine.inputs import Change, Progress
+from clustersim.hardware.network import Indices
+from clustersim.ops.steps import Programs
+from clustersim.result.network_use import NetworkUse
+from clustersim.result.timeline import Timeline, gather_timeline
+from clustersim.simulation.cluster import set_up
+from clustersim.simulation.pricing import price, route
+from clustersim.spec.faults import Faults
+from clustersim.spec.topology import Topology
+
+
+class Options(NamedTuple):
+    seed: int = 0
+    fold: bool = True
+    host: bool = True  # whether issuing an operation takes time
+    progress: Progress | None = None
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """A step makes millions of small objects that last. Searching them for cycles would double its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def run_programs(
+    programs: Programs, topology: Topology, gpu_of_rank: Indices, faults: Faults, options: Options
+) -> Timeline:
+    """With faults, the programs are also run without them, to show what they cost."""
+    timeline = _run(programs, topology, gpu_of_rank, faults, options)
+    if faults == Faults():
+        return timeline
+    healthy = _run(
+        programs, topology, gpu_of_rank, Faults(), options._replace(fold=True, progress=None)
+    ).end_s
+    slowdown = timeline.end_s / healthy if healthy else 1.0
+    return replace(
+        timeline, healthy_end_s=healthy, slowdown=slowdown, critical_path=timeline.find_critical_path()
+    )
+
+
+def _run(
+    programs: Programs, topology: Topology, gpu_of_rank: Indices, faults: Faults, options: Options
+) -> Timeline:
+    cluster = set_up(topology, gpu_of_rank, faults, options.seed)
+    route_on = cache(lambda network: route(programs, network, gpu_of_rank))
+    routed = [route_on(interval.network) for interval in cluster.intervals]
+    (ranks, *later), classes = price(programs, cluster, routed, options.fold, options.host)
+    changes = [
+        Change(interval.start, each) for interval, each in zip(cluster.intervals[1:], later, strict=True)
+    ]
+    use = NetworkUse(cluster.intervals[0].network, routed[0], classes.of)
+    outcome = simpy_loop.run(ranks, changes, options.fold, options.progress)
+    devices = [cluster.devices[cluster.device_of_rank[rank.number]] for rank in ranks]
+    # A rank counts as slow if it ever is, and as slowest if its host pauses.
+    speeds = [
+        min(each.speeds[rank.number] for each in cluster.intervals) * (not rank.pauses) for rank in ranks
+    ]
+    return gather_timeline(
+        programs, outcome, classes, devices, speeds, use, gpu_of_rank, faults, options.seed
+    )

@@ -1,0 +1,311 @@
+"""`colocate`: several jobs on one fabric, each stepping on at its own pace."""
+
+import math
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
+from typing import Any, Literal
+
+import numpy as np
+
+from clustersim.engine.inputs import Progress
+from clustersim.engine.record import TICKS_PER_SECOND
+from clustersim.hardware.network import Indices, Network
+from clustersim.hardware.placement import place
+from clustersim.ops.collectives import Collective, Communicator, CommunicatorName
+from clustersim.ops.steps import Programs, RankProgram, Sync, Task, blocking
+from clustersim.plan.grid import Grid
+from clustersim.plan.plan import Plan, make_plan
+from clustersim.result.assumptions import describe_trust, name_assumptions
+from clustersim.result.gather import gather_stages
+from clustersim.result.network_use import carried
+from clustersim.result.timeline import Timeline, plain
+from clustersim.simulation.run import Options, collector_paused, run_programs
+from clustersim.simulation.simulate import check_hardware, own_topology
+from clustersim.spec import limits
+from clustersim.spec.errors import InputError, blaming, check_seed, did_you_mean, require
+from clustersim.spec.faults import Faults
+from clustersim.spec.idle import idle_settings
+from clustersim.spec.job import Job, job_for
+from clustersim.spec.topology import Topology
+from clustersim.spec.workload import Workload
+
+Placement = Literal["packed", "interleaved"]
+
+_STEPS_AVERAGED = 6  # of the slowest job. The first is left out, since all jobs begin that one together
+_SPARE_STEPS = 1.15  # how much longer the others are kept running than they are expected to be needed
+_SAME_TIME = 1e-9  # the accuracy of folding
+_BARRIER = Collective(
+    "step boundary",
+    "all_reduce",
+    "world",
+    0,
+    stream="barrier",
+    axis="data",
+    joins_stages=True,
+    issued_by="nobody",
+    seconds=0.0,
+)
+# A step is timed until its last rank is done, as `simulate` times it.
+_STEP_BOUNDARY = Task("step boundary", (*blocking(_BARRIER), Sync()))
+
+
+@dataclass(frozen=True)
+class ColocatedJob:
+    workload: str
+    gpus: int
+    first_rank: int  # in the timeline, where the jobs' ranks follow one another
+    nodes: tuple[int, ...]
+    fits: bool  # in memory
+    steps: int  # that were averaged
+    step_time_s: float
+    alone_step_time_s: float  # on the same GPUs, with the other jobs idle
+    slowdown: float
+
+
+@dataclass(frozen=True)
+class SharedLinks:
+    """The links of one tier, counted by direction, that carry the traffic of the same jobs."""
+
+    tier: str
+    jobs: tuple[int, ...]  # by their place in the list
+    links: int
+    busiest: str
+    mean_use: float  # of that one
+    can_saturate: bool  # False if each is as wide as all that feeds it
+
+
+@dataclass(frozen=True)
+class Colocation:
+    """`to_dict` gives what `clustersim colocate --json` prints."""
+
+    topology: str
+    placement: str
+    jobs: tuple[ColocatedJob, ...]
+    shared_links: tuple[SharedLinks, ...]
+    trust: dict[str, str]
+    assumptions: tuple[str, ...]
+    warnings: tuple[str, ...]
+    timeline: Timeline = field(repr=False)  # of all the jobs, over all their steps
+
+    def to_dict(self) -> dict[str, Any]:
+        return plain(self)
+
+
+@collector_paused()
+def colocate(
+    workloads: Sequence[Workload],
+    topology: Topology | None = None,
+    *,
+    gpus: Sequence[int | None] | None = None,
+    placement: Placement = "packed",
+    seed: int = 0,
+    progress: Progress | None = None,
+) -> Colocation:
+    """Run jobs side by side, and find what each loses to the others.
+
+    `gpus` has a count for each job, and defaults to their own; `topology` defaults to the first one's. Packed
+    jobs take GPUs one after another, and interleaved ones are dealt whole nodes in turn.
+    """
+    require(len(workloads) >= 2, "workloads", "colocation takes two jobs or more; use run for one")
+    counts = gpus or [None] * len(workloads)
+    require(
+        len(counts) == len(workloads),
+        "gpus",
+        f"has {len(counts)} for {len(workloads)} jobs; give one for each",
+    )
+    known = ("packed", "interleaved")
+    require(placement in known, "placement", f"{placement!r} is unknown; {did_you_mean(placement, known)}")
+    check_seed(seed)
+    topology, names = topology or own_topology(workloads[0]), _distinct_names(workloads)
+    jobs, plans, warnings = [], [], list(topology.warnings)
+    for name, workload, count in zip(names, workloads, counts, strict=True):
+        with blaming(name):
+            jobs.append(job_for(workload, count))
+    gpu_of_rank = _place(jobs, names, topology, placement, seed)
+    firsts = list(accumulate((job.gpus for job in jobs), initial=0))
+    for name, job, first in zip(names, jobs, firsts, strict=False):
+        with blaming(name):
+            own = check_hardware(job.workload, topology, gpu_of_rank[first : first + job.gpus])
+            plans.append(make_plan(job, int(topology.device.kernels.workspace), seed))
+        warnings += [
+            f"{name}: {each}" for each in (*job.workload.warnings, *idle_settings(job.workload), *own)
+        ]
+
+    def run(steps: Sequence[int]) -> tuple[Timeline, list[Sequence[int]]]:
+        """Also gives when each job's steps end, in ticks."""
+        programs = _merge(plans, names, firsts, steps)
+        timeline = run_programs(programs, topology, gpu_of_rank, Faults(), Options(seed, progress=progress))
+        records, classes = timeline.internals.outcome.records, timeline.internals.classes.of
+        ends = [records[classes[first]].task_ends for first in firsts[:-1]]
+        return timeline, [
+            own[len(own) // n - 1 :: len(own) // n] if n else [] for own, n in zip(ends, steps, strict=True)
+        ]
+
+    alone, fits = [], []
+    for number, plan in enumerate(plans):
+        timeline, ends = run([2 * (other == number) for other in range(len(jobs))])
+        alone.append(_mean_step_s(ends[number]))
+        stages = gather_stages(plan, timeline, range(firsts[number], firsts[number + 1]))
+        fits.append(all(stage.required_gib <= stage.capacity_gib for stage in stages))
+    warnings += [
+        f"{name} does not fit in memory; its times assume enough"
+        for name, ok in zip(names, fits, strict=True)
+        if not ok
+    ]
+
+    together, window, margin = alone, list[Sequence[int]](), _SPARE_STEPS
+    while min(map(len, window), default=0) <= _STEPS_AVERAGED:
+        timeline, ends = run(_steps_needed(together, names, margin))
+        # Only the steps count that end while every job is still running.
+        window = [own[: bisect_right(own, min(each[-1] for each in ends))] for own in ends]
+        together = [
+            _mean_step_s(own if len(own) > 1 else whole) for own, whole in zip(window, ends, strict=True)
+        ]
+        margin *= _SPARE_STEPS
+
+    together = [
+        a if math.isclose(a, t, rel_tol=_SAME_TIME) else t for a, t in zip(alone, together, strict=True)
+    ]
+    node_of = timeline.internals.network_use.network.node_of[gpu_of_rank]
+    found = tuple(
+        ColocatedJob(
+            workload=names[n],
+            gpus=job.gpus,
+            first_rank=firsts[n],
+            nodes=tuple(np.unique(node_of[firsts[n] : firsts[n + 1]]).tolist()),
+            fits=fits[n],
+            steps=len(window[n]) - 1,
+            step_time_s=together[n],
+            alone_step_time_s=alone[n],
+            slowdown=together[n] / alone[n],
+        )
+        for n, job in enumerate(jobs)
+    )
+    busy_s = [len(own) * step for own, step in zip(ends, together, strict=True)]
+    return Colocation(
+        topology=topology.name,
+        placement=placement,
+        jobs=found,
+        shared_links=tuple(_shared_links(timeline, firsts, busy_s)),
+        trust=describe_trust(topology, crosses_nodes=any(len(job.nodes) > 1 for job in found)),
+        assumptions=name_assumptions(topology, Faults()),
+        warnings=(*warnings, *timeline.warnings),
+        timeline=replace(timeline, name=" beside ".join(names)),
+    )
+
+
+def _distinct_names(workloads: Sequence[Workload]) -> list[str]:
+    seen = Counter(workload.name for workload in workloads)
+    return [each.name + f" #{number}" * (seen[each.name] > 1) for number, each in enumerate(workloads, 1)]
+
+
+def _place(
+    jobs: Sequence[Job], names: Sequence[str], topology: Topology, placement: str, seed: int
+) -> Indices:
+    """The GPU of each rank of each job, one job after another."""
+    listed, graph = topology.placement.gpus, topology.graph
+    require(
+        listed is None or placement == "packed", "placement.gpus", "already places every rank; use packed"
+    )
+    room = len(listed) if listed is not None else len(graph.gpus) if graph else limits.GPUS
+    width = topology.placement.gpus_per_node or topology.node.gpus
+    if listed is not None:
+        nodes = iter([np.arange(room)])
+    elif graph:
+        node_of = Network(topology, room, seed).node_of
+        nodes = (np.flatnonzero(node_of == node) for node in range(node_of.max() + 1))
+    else:
+        nodes = (np.arange(first, min(first + width, room)) for first in range(0, room, width))
+
+    held: list[list[int]] = [[] for _ in jobs]
+    waiting, left = list(range(len(jobs))), list[int]()
+    while waiting:
+        number = waiting.pop(0)
+        needed = jobs[number].gpus - len(held[number])
+        # A packed job shares a node with the one before it only if all of it fits there.
+        if placement == "interleaved" or len(left) < jobs[number].gpus or held[number]:
+            left = next(nodes, np.zeros(0, int)).tolist()
+        if not left:
+            others = sum(map(len, held)) - len(held[number])
+            problem = (
+                f"needs {jobs[number].gpus:,} GPUs, but {topology.name} has {room:,}, of which other jobs "
+            )
+            raise InputError(
+                "gpus", f"{problem}hold {others:,}, each on nodes of its own; use fewer", names[number]
+            )
+        held[number], left = held[number] + left[:needed], left[needed:]
+        if len(held[number]) < jobs[number].gpus:
+            waiting.insert(0 if placement == "packed" else len(waiting), number)
+    turns = [
+        np.array(own)[Grid(job).turns(topology.placement.order)] for job, own in zip(jobs, held, strict=True)
+    ]
+    return place(topology, np.concatenate(turns), seed)
+
+
+class _Shifted(dict[CommunicatorName, Communicator]):
+    """A job's communicators, with its ranks counted from `first`."""
+
+    def __init__(self, grid: Grid, first: int) -> None:
+        self._grid, self._first = grid, first
+
+    def __missing__(self, name: CommunicatorName) -> Communicator:
+        self[name] = replace(self._grid[name], groups=self._grid[name].groups + self._first)
+        return self[name]
+
+
+def _merge(
+    plans: Sequence[Plan], names: Sequence[str], firsts: Sequence[int], steps: Sequence[int]
+) -> Programs:
+    distinct: list[RankProgram] = []
+    of_rank = []
+    for plan, name, first, count in zip(plans, names, firsts, steps, strict=False):
+        of_rank.append(plan.programs.of_rank + len(distinct))
+        communicators = _Shifted(plan.grid, first)
+        for program in plan.programs.distinct:
+            tasks = (*program.tasks, _STEP_BOUNDARY) * count or (Task("idle", ()),)
+            distinct.append(replace(program, tasks=tasks, communicators=communicators, job=name))
+    return Programs(distinct, np.concatenate(of_rank))
+
+
+def _mean_step_s(ends: Sequence[int]) -> float:
+    return (ends[-1] - ends[0]) / (len(ends) - 1) / TICKS_PER_SECOND
+
+
+def _steps_needed(step_s: Sequence[float], names: Sequence[str], margin: float) -> list[int]:
+    slowest, fastest = max(step_s), min(step_s)
+    require(
+        slowest <= limits.STEP_RATIO * fastest,
+        "workloads",
+        f"a step of {names[step_s.index(slowest)]} is over {limits.STEP_RATIO:,} steps of "
+        f"{names[step_s.index(fastest)]}, past the limit; give the quicker job a larger batch",
+    )
+    return [math.ceil((_STEPS_AVERAGED + 1) * margin * slowest / own) for own in step_s]
+
+
+def _shared_links(
+    timeline: Timeline, firsts: Sequence[int], busy_s: Sequence[float]
+) -> Iterator[SharedLinks]:
+    """`busy_s` is how long each job takes for all its steps, at the pace that it has beside the others."""
+    network = timeline.internals.network_use.network
+    use = np.zeros((len(busy_s), len(network.bandwidth)))
+    for routed in timeline.internals.network_use.routed:
+        job = bisect_right(firsts, routed.communicator.groups[0, 0]) - 1
+        for link, _, cost in carried(routed):
+            np.add.at(use[job], link, cost / network.bandwidth[link] / busy_s[job])
+    alike: dict[tuple[int, tuple[int, ...]], list[int]] = defaultdict(list)
+    for shared in np.flatnonzero(np.count_nonzero(use, axis=0) > 1).tolist():
+        alike[int(network.tier_of_link[shared]), tuple(np.flatnonzero(use[:, shared]).tolist())].append(
+            shared
+        )
+    for (tier, jobs), links in sorted(alike.items()):
+        total = use[:, links].sum(axis=0)
+        busiest, can_saturate = (
+            network.name(links[total.round(12).argmax()]),
+            network.can_saturate[links].any(),
+        )
+        yield SharedLinks(
+            network.tiers[tier], jobs, len(links), busiest, float(total.max()), bool(can_saturate)
+        )
