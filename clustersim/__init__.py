@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from clustersim.studies.calibration.calibrate import calibrate
     from clustersim.studies.campaign.campaign import campaign
     from clustersim.studies.collective import time_collective
-    from clustersim.studies.comparison.compare import compare
+    from clustersim.studies.comparison import compare
     from clustersim.studies.diagnosis.diagnose import diagnose
     from clustersim.studies.measure import measure
     from clustersim.studies.search.search import search
@@ -40,7 +40,7 @@ _MODULE_OF = {
     "advise": "studies.advice",
     "calibrate": "studies.calibration.calibrate",
     "campaign": "studies.campaign.campaign",
-    "compare": "studies.comparison.compare",
+    "compare": "studies.comparison",
     "convert": "formats.conversion",
     "diagnose": "studies.diagnosis.diagnose",
     "draw_timeline": "report.plot",

@@ -56,10 +56,9 @@ def compare(
       clustersim compare llama3-70b --vary gpus=64,128 --vary parallel.tensor=4,8
       clustersim compare qwen3-235b --vary topology.node.nics=2,4,8 --plot nics.png
     """
-    from clustersim.report.comparison import plot_comparison
-    from clustersim.report.comparison.sheet import check_csv_path, write_csv
+    from clustersim.report.comparison import check_csv_path, plot_comparison, print_comparison, write_csv
     from clustersim.report.progress import progress_bar
-    from clustersim.studies.comparison import compare as study
+    from clustersim.studies import comparison as study
 
     overrides, vary = parse_settings(settings), parse_varied(varied)
     inputs = [
@@ -102,6 +101,4 @@ def compare(
     if as_json:
         print_json(comparison.to_dict())
     else:
-        from clustersim.report.comparison.table import print_comparison
-
         print_comparison(comparison)

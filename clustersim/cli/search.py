@@ -13,7 +13,6 @@ from clustersim.report.files import check_file
 from clustersim.report.html import check_report_path, write_report
 from clustersim.report.plot import check_plot_path
 from clustersim.report.progress import progress_bar
-from clustersim.report.search import plot_search
 from clustersim.spec import units
 from clustersim.spec.errors import InputError, blaming
 
@@ -66,6 +65,7 @@ def search(
       clustersim search llama3-70b --only parallel.tensor=4,8 --memory-margin 4GiB
       clustersim search mixtral-8x7b --all-schedules --resume mixtral.jsonl
     """
+    from clustersim.report.search import plot_search, print_search
     from clustersim.studies.search import search as study
     from clustersim.studies.search.space import read_limits
 
@@ -105,8 +105,6 @@ def search(
     if as_json:
         print_json(found.to_dict())
     else:
-        from clustersim.report.search.table import print_search
-
         print_search(found)
     if not found.complete:
         raise Exit(_INTERRUPTED)

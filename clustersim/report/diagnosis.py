@@ -4,7 +4,7 @@ from rich.text import Text
 
 from clustersim.report.terminal import notes, print_report, table_of
 from clustersim.report.wording import counted
-from clustersim.studies.diagnosis.outcome import Diagnosis
+from clustersim.studies.diagnosis.diagnose import Diagnosis
 
 
 def verdict(diagnosis: Diagnosis) -> str:

@@ -4,22 +4,20 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from rich.console import Console, Group, RenderableType
+from rich.console import Group, RenderableType
 from rich.padding import Padding
-from rich.progress import Progress
 from rich.text import Text
 
+from clustersim.report import progress
 from clustersim.report.terminal import print_report
 from clustersim.report.wording import counted, printable
 from clustersim.studies.measure import Measurement
 
 
 @contextmanager
-def progress_bar() -> Iterator[Callable[[str, float], None]]:
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("starting", total=1.0)
-        yield lambda activity, done: bar.update(task, description=activity, completed=done)
+def progress_bar() -> Iterator[Callable[[str, float], object]]:
+    with progress.progress_bar("Measuring") as show:
+        yield lambda _, done: show and show(round(100 * done), 100)
 
 
 def print_measurement(measurement: Measurement, path: str) -> None:

@@ -3,7 +3,7 @@
 from rich.console import Group
 from rich.text import Text
 
-from clustersim.report.comparison.columns import bottleneck, title
+from clustersim.report.comparison import bottleneck, title
 from clustersim.report.terminal import notes, print_report, table_of
 from clustersim.report.wording import duration
 from clustersim.studies.sensitivity import Sensitivity

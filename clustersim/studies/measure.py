@@ -1,8 +1,10 @@
-"""`measure`: time the kernels that a workload runs, on a real GPU."""
+"""`measure`: time a workload's kernels on a real GPU, as in training: hot, interleaved, from cold caches."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from statistics import median
+from typing import Any, Protocol
 
 from clustersim.formats.timings import KernelTiming, kernel_csv
 from clustersim.hardware.attention import library_of
@@ -16,11 +18,20 @@ from clustersim.spec.errors import InputError, check_seed, require
 from clustersim.spec.job import job_for
 from clustersim.spec.topology import Device, Topology
 from clustersim.spec.workload import Workload
-from clustersim.studies.measure_timing import Backend, Progress, time_kernels
 
 DEFAULT_DEVICE = "cuda:0"
 DEFAULT_SECONDS = 2.0
 _PER_TENSOR_RECIPES = ("delayed", "tensorwise")
+
+# Runs a number of laps back to back, and returns the device's seconds. A lap makes one call on each copy.
+Laps = Callable[[int], float]
+Progress = Callable[[str, float], object]  # what is under way, and the share of the whole that is done
+
+ROUNDS = 5
+_WARM_UP_SHARE = 1 / 3  # of a turn, untimed: clocks rise while the device waits for operands to be made
+_CACHE_TURNOVERS = 4  # between two uses of an operand, since a cache need not evict its oldest line
+_MOST_COPIES = 1024  # kernels that would need more are so small that their time is all launch
+_HEATER = Gemm("heater", 8192, 8192, 8192, "bf16", "bf16")
 
 
 @dataclass(frozen=True)
@@ -50,6 +61,19 @@ class Measurement:
         }
 
 
+class CannotRunError(Exception):
+    """A kernel cannot be run as it is described. The message says why."""
+
+
+class Backend(Protocol):
+    name: str
+    cache_bytes: int
+    heating_s: float  # how long it takes under load to reach a steady temperature
+
+    def load(self, kernel: Kernel, copies: int) -> Laps:
+        """Make `copies` of the kernel's operands, which are freed with the function that is returned."""
+
+
 def measure(
     workload: Workload,
     topology: Topology | None = None,
@@ -70,7 +94,7 @@ def measure(
     topology = topology or own_topology(workload)
     job = job_for(workload, gpus)
     kernels = distinct_kernels(make_plan(job, seed=seed), topology.device)
-    refused = {kernel: reason for kernel in kernels if (reason := _why_unfaithful(kernel, workload))}
+    refused = {kernel: reason for kernel in kernels if (reason := _why_unsupported(kernel, workload))}
 
     backend = _open_backend(device)
     timed, failed = time_kernels(
@@ -87,7 +111,7 @@ def measure(
 
 
 def distinct_kernels(plan: Plan, device: Device) -> list[Kernel]:
-    """A call of each shape that any rank runs. They keep the step's order, and so its mix of hot and cool."""
+    """A call of each shape that any rank runs. They keep the step's order, so the GPU heats as in a step."""
     shared = {id(task.steps): task.steps for variant in plan.variants for task in variant.program}
     by_shape: dict[Kernel, Kernel] = {}
     for steps in shared.values():
@@ -99,8 +123,8 @@ def distinct_kernels(plan: Plan, device: Device) -> list[Kernel]:
     return list(by_shape.values())
 
 
-def _why_unfaithful(kernel: Kernel, workload: Workload) -> str | None:
-    """Why PyTorch's nearest call would not be this kernel, on any device."""
+def _why_unsupported(kernel: Kernel, workload: Workload) -> str | None:
+    """Why PyTorch has no call that matches this kernel, on any device."""
     if isinstance(kernel, Attention):
         if mask_of(kernel) == "window":
             return "scaled_dot_product_attention has no sliding window"
@@ -116,8 +140,59 @@ def _why_unfaithful(kernel: Kernel, workload: Workload) -> str | None:
 
 def _open_backend(device: str) -> Backend:
     try:
-        from clustersim.studies.measure_devices import open_device
+        from clustersim.studies.measure_pytorch import open_device
     except (ImportError, OSError) as error:
         advice = "install it with pip install 'clustersim[measure]'"
         raise InputError("PyTorch", f"did not load ({error}), and measuring needs it; {advice}") from None
     return open_device(device)
+
+
+def time_kernels(
+    backend: Backend, kernels: Sequence[Kernel], seconds_each: float, progress: Progress
+) -> tuple[dict[Kernel, float], dict[Kernel, str]]:
+    """The median seconds of a call of each kernel that ran, and why each of the others did not."""
+    if not kernels:
+        return {}, {}
+    whole_s = backend.heating_s + seconds_each * len(kernels)
+    _heat(backend, lambda heated_s: progress("heating", heated_s / whole_s))
+
+    turn_s = seconds_each / ROUNDS
+    samples: dict[Kernel, list[float]] = {kernel: [] for kernel in kernels}
+    skipped: dict[Kernel, str] = {}
+    for turn, kernel in enumerate(list(kernels) * ROUNDS):
+        label = f"round {turn // len(kernels) + 1} of {ROUNDS}"
+        progress(label, (backend.heating_s + turn * turn_s) / whole_s)
+        if kernel not in skipped:
+            try:
+                samples[kernel].append(_take_turn(backend, kernel, turn_s))
+            except CannotRunError as error:
+                skipped[kernel] = str(error)
+    return {kernel: median(samples[kernel]) for kernel in kernels if kernel not in skipped}, skipped
+
+
+def _heat(backend: Backend, report: Callable[[float], object]) -> None:
+    if not backend.heating_s:
+        return
+    try:
+        run, heated_s = backend.load(_HEATER, 1), 0.0
+        while heated_s < backend.heating_s:
+            report(heated_s)
+            heated_s += run(100)
+    except CannotRunError as error:
+        raise InputError("device", f"cannot run a plain bf16 GEMM: {error}; choose another") from None
+
+
+def _take_turn(backend: Backend, kernel: Kernel, seconds: float) -> float:
+    """Operands are made afresh for each turn, so a shape has to fit in memory only by itself."""
+    copies = min(math.ceil(_CACHE_TURNOVERS * backend.cache_bytes / max(kernel.bytes, 1)), _MOST_COPIES)
+    run = backend.load(kernel, copies)
+    lap_s = _warm_up(run, seconds * _WARM_UP_SHARE)
+    laps = math.ceil(seconds * (1 - _WARM_UP_SHARE) / lap_s)
+    return run(laps) / (laps * copies)
+
+
+def _warm_up(run: Laps, seconds: float) -> float:
+    """Run for about this long, and return the time of a lap."""
+    first_s = run(1)
+    laps = math.ceil(seconds / first_s)
+    return run(laps) / laps if laps > 1 else first_s

@@ -1,6 +1,6 @@
 """A backend whose clock is arithmetic, so that measuring can be tested without PyTorch."""
 
-from clustersim.studies.measure_timing import CannotRunError
+from clustersim.studies.measure import CannotRunError
 
 
 class FakeGpu:

@@ -6,7 +6,7 @@ import clustersim
 from clustersim.cli.parsing import parse_settings
 from clustersim.formats import workload_to_args
 from clustersim.formats.overrides import overridden_workload
-from clustersim.studies.changes import for_speed
+from clustersim.studies.advice import for_speed
 from tests.report.jobs import simulate_pipeline, simulate_small
 
 WIDE = {"hidden": 4096, "heads": 32}  # so that the GPU, and not the host, sets the pace

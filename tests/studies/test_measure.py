@@ -125,7 +125,7 @@ def test_bad_input_is_refused_before_anything_is_timed(gpu, cli, line, message):
 
 def test_without_pytorch_it_says_what_to_install(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
-    monkeypatch.delitem(sys.modules, "clustersim.studies.measure_devices", raising=False)
+    monkeypatch.delitem(sys.modules, "clustersim.studies.measure_pytorch", raising=False)
     outcome = cli(SHORT)
     assert outcome.exit_code == 2
     assert "pip install 'clustersim[measure]'" in outcome.stderr

@@ -4,14 +4,13 @@ import pytest
 
 import clustersim
 from clustersim.ops.kernels import Attention, Elementwise, Gemm
-from clustersim.studies.measure_timing import CannotRunError
+from clustersim.studies.measure import CannotRunError
 
 torch = pytest.importorskip("torch")
 
 from torch.utils.flop_counter import FlopCounterMode  # noqa: E402
 
-from clustersim.studies.measure_calls import launches_of  # noqa: E402
-from clustersim.studies.measure_devices import open_device  # noqa: E402
+from clustersim.studies.measure_pytorch import launches_of, open_device  # noqa: E402
 
 CPU = torch.device("cpu")
 GEMM = Gemm("gemm", 16, 32, 48, "bf16", "bf16")

@@ -2,7 +2,7 @@ import pytest
 
 from clustersim import InputError
 from clustersim.ops.kernels import Elementwise
-from clustersim.studies.measure_timing import time_kernels
+from clustersim.studies.measure import time_kernels
 from tests.studies.fake_gpu import FakeGpu
 
 MIB = 2**20

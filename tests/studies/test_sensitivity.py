@@ -2,7 +2,7 @@ import pytest
 
 from clustersim import InputError, Workload, load_topology, sensitivity, simulate
 from clustersim.ops.kernels import Gemm
-from clustersim.studies.improvements import IMPROVEMENTS
+from clustersim.studies.sensitivity import IMPROVEMENTS
 from tests.jobs import operations, workload
 from tests.report.jobs import SMALL
 

@@ -8,7 +8,7 @@ from clustersim.report.html.picture import picture_of
 from clustersim.report.html.run_sections import trust
 from clustersim.report.plot.colours import BLUE, ORANGE
 from clustersim.report.wording import job_title
-from clustersim.studies.campaign.outcome import CampaignResult
+from clustersim.studies.campaign.result import CampaignResult
 
 
 @page_for.register
@@ -36,9 +36,9 @@ def _campaign_page(result: CampaignResult) -> Page:
 
 
 def _sections(result: CampaignResult) -> Iterator[Section]:
-    from clustersim.report.plot.campaign import draw_curves
-
-    picture = picture_of(lambda: draw_curves(result), "Tokens kept by each day, and goodput by interval")
+    picture = picture_of(
+        lambda: words.draw_curves(result), "Tokens kept by each day, and goodput by interval"
+    )
     yield Section("Progress and checkpoint interval", [picture])
     yield _time_spent(result)
     if result.failures:

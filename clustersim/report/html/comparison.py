@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from clustersim.report.comparison import columns
+from clustersim.report import comparison as columns
 from clustersim.report.html.page import Bar, Notes, Page, Section, Segment, Table, Tone, page_for, rows_of
 from clustersim.report.wording import counted, duration
-from clustersim.studies.comparison.rows import Comparison, Row
+from clustersim.studies.comparison import Comparison, Row
 
 
 @page_for.register

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from clustersim.report import search as words
 from clustersim.report.html.page import Code, Page, Section, Table, Tone, page_for
 from clustersim.report.html.picture import picture_of
-from clustersim.report.search import words
 from clustersim.studies.search.findings import Search
 
 
@@ -23,14 +23,12 @@ def _search_page(search: Search) -> Page:
 
 
 def _sections(search: Search) -> Iterator[Section]:
-    from clustersim.report.search.plot import draw_search
-
     yield from _layouts(search)
     if best := next(iter(search.layouts), search.on_more_gpus):
         form = "Megatron-LM's arguments" if best.megatron_args else f"YAML ({best.megatron_obstacle})"
         code = Code(best.megatron_args or best.workload_yaml)
         yield Section("The best layout", [code], f"On {best.run['gpus']:,} GPUs, as {form}.")
-    picture = picture_of(lambda: draw_search(search), "Each layout's step time against its memory")
+    picture = picture_of(lambda: words.draw_search(search), "Each layout's step time against its memory")
     yield Section("Time against memory", [picture])
     yield _fates(search)
 

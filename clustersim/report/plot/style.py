@@ -1,9 +1,13 @@
 """The look that the panels share."""
 
-from collections.abc import Sequence
+from __future__ import annotations
 
-from matplotlib.artist import Artist
-from matplotlib.axes import Axes
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # the studies' reports import this even when they draw nothing
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
 
 INK = "#22272e"
 MUTED = "#667080"

@@ -1,29 +1,49 @@
-"""`campaign`: play the runs, simulate the states that they met, and add it all up."""
+"""`campaign`: check the settings, simulate the runs, time a step in each state that they met, and add up."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 
+import numpy as np
+
 from clustersim.formats.campaign import load_campaign
+from clustersim.hardware.placement import place
+from clustersim.plan.grid import Grid
 from clustersim.result.result import Result
 from clustersim.simulation.simulate import own_topology, simulate
 from clustersim.spec.campaign import CampaignSettings
-from clustersim.spec.errors import require
+from clustersim.spec.errors import check_seed, require
+from clustersim.spec.faults import Faults
 from clustersim.spec.job import Job, job_for
 from clustersim.spec.topology import Topology
 from clustersim.spec.workload import Workload
-from clustersim.studies.campaign.caveats import caveats
-from clustersim.studies.campaign.outcome import CampaignResult, Interval
-from clustersim.studies.campaign.planning import SWEEP, best_every, is_hopeless, runs_in_sweep, set_up
-from clustersim.studies.campaign.run import Record, Setup, Trial, play
-from clustersim.studies.campaign.states import Step, simulate_state
-from clustersim.studies.campaign.tally import Tally, estimate, failures_by_component
-from clustersim.studies.campaign.work import State
+from clustersim.studies.campaign.checkpoints import State, size_checkpoints
+from clustersim.studies.campaign.failures import FailureModel, NodePool, resized
+from clustersim.studies.campaign.recovery import RunPlan, RunRecord, Setup, simulate_runs
+from clustersim.studies.campaign.result import (
+    Accounting,
+    CampaignResult,
+    Interval,
+    Step,
+    estimate,
+    failures_by_component,
+)
 from clustersim.studies.workers import Progress, Workers
 
-_RUNS_DRAWN = 8
+_RUNS_DRAWN = 8  # in the plot of progress
 _BATCHES = 32  # a run is too short to be worth a call to a worker
 _MOST_STATES = 200
+
+SWEEP = (1 / 8, 1 / 4, 1 / 2, 1, 2, 4, 8)  # times the best interval
+
+_MOST_RUNS_IN_SWEEP = 16
+_HOPELESS = 1e-4  # a job never finishes if its chance of reaching a checkpoint after a failure is less
+_MOST_FAULTS = 5_000_000  # in all runs together: a few minutes, and under a GiB
+_FAULTS_IF_HOPELESS = 200  # per run, which is then cut short and scaled up
+_SHORTEST_INTERVAL = 1e-3
+_HALVINGS = 100
 
 
 def campaign(
@@ -46,29 +66,31 @@ def campaign(
     if not isinstance(settings, CampaignSettings):
         settings = load_campaign(overrides=settings)
     job, topology = _job_and_topology(workload, topology, gpus)
-    setup = set_up(job, topology, settings, seed)
+    setup = _set_up(job, topology, settings, seed)
     workers = Workers(jobs, scheduler, _BATCHES)
     healthy = workload if isinstance(workload, Result) else simulate(workload, topology, gpus=gpus, seed=seed)
 
-    best = best_every(setup, healthy.step_time_s)
+    best = _best_interval(setup, healthy.step_time_s)
     every = settings.checkpoint.every or best
     intervals = [best * factor for factor in SWEEP if best * factor >= healthy.step_time_s]
     groups = [
-        [Trial(run, every, run < _RUNS_DRAWN or bool(settings.tokens)) for run in range(settings.runs)],
-        *([Trial(run, each) for run in range(runs_in_sweep(settings))] for each in intervals),
+        [RunPlan(run, every, run < _RUNS_DRAWN or bool(settings.tokens)) for run in range(settings.runs)],
+        *([RunPlan(run, each) for run in range(_runs_in_sweep(settings))] for each in intervals),
     ]
     with workers:
-        records, *sweep = _play_all(setup, groups, workers, progress)
+        records, *sweep = _simulate_groups(setup, groups, workers, progress)
         steps = _simulate_states(setup, healthy, list(chain(records, *sweep)), workers, progress)
 
-    pace = {state: healthy.step_time_s / step.step_time_s for state, step in steps.items()}
-    tally = Tally(pace, healthy.tokens_per_s, setup.checkpoints.cadence(every), setup.horizon)
-    goodput, scale = tally.goodput(records), settings.seconds / setup.horizon
-    never_finishes = is_hopeless(setup)
+    speed = {state: healthy.step_time_s / step.step_time_s for state, step in steps.items()}
+    accounting = Accounting(speed, healthy.tokens_per_s, setup.checkpoints.cycle(every), setup.horizon)
+    goodput, scale = accounting.goodput(records), settings.seconds / setup.horizon
+    never_finishes = _never_finishes(setup)
     tokens = goodput.mean * settings.seconds * healthy.tokens_per_s
     time_to_tokens = None
     if settings.tokens and tokens > (settings.tokens if never_finishes else 0):
-        time_to_tokens = estimate([tally.time_to(settings.tokens, each, goodput.mean) for each in records])
+        time_to_tokens = estimate(
+            [accounting.time_to(settings.tokens, each, goodput.mean) for each in records]
+        )
     return CampaignResult(
         gpus=job.gpus,
         runs=settings.runs,
@@ -81,23 +103,23 @@ def campaign(
         tokens=tokens,
         time_to_tokens_s=time_to_tokens.mean if time_to_tokens else None,
         time_to_tokens_margin_s=time_to_tokens.margin if time_to_tokens else None,
-        lost_s=tally.lost(records, scale),
+        lost_s=accounting.lost(records, scale),
         failures=sum(each.failures.total() for each in records) * scale / len(records),
         failures_by_component=failures_by_component(records, scale),
         evictions=sum(each.evictions for each in records) * scale / len(records),
-        spares_needed=setup.hazards.spares_needed(setup.horizon),
+        spares_needed=setup.failure_model.spares_needed(setup.horizon),
         checkpoint_bytes=setup.checkpoints.size,
-        checkpoint_stall_s=tally.cadence.stall,
+        checkpoint_stall_s=accounting.cycle.stall,
         checkpoint_every_s=every,
         best_checkpoint_every_s=best,
         intervals=tuple(
             Interval(interval, found.mean, found.margin)
-            for interval, found in zip(intervals, map(tally.goodput, sweep), strict=True)
+            for interval, found in zip(intervals, map(accounting.goodput, sweep), strict=True)
         ),
         step_time_s=healthy.step_time_s,
         states=tuple(steps.values()),
-        warnings=(*caveats(setup, healthy, steps.values(), every, tokens), *healthy.warnings),
-        curves=tuple(map(tally.curve, records[:_RUNS_DRAWN])),
+        warnings=(*_warnings(setup, healthy, steps.values(), every, tokens), *healthy.warnings),
+        curves=tuple(map(accounting.curve, records[:_RUNS_DRAWN])),
         settings=settings,
         healthy=healthy,
     )
@@ -113,18 +135,18 @@ def _job_and_topology(
     return job, topology or own_topology(workload)
 
 
-def _play_all(
-    setup: Setup, groups: list[list[Trial]], workers: Workers, progress: Progress | None
-) -> list[list[Record]]:
-    trials = list(chain(*groups))
-    size = -(-len(trials) // _BATCHES)
-    batches = [trials[first : first + size] for first in range(0, len(trials), size)]
-    records = chain(*workers.map(partial(play, setup), batches, progress))
+def _simulate_groups(
+    setup: Setup, groups: list[list[RunPlan]], workers: Workers, progress: Progress | None
+) -> list[list[RunRecord]]:
+    plans = list(chain(*groups))
+    size = -(-len(plans) // _BATCHES)
+    batches = [plans[first : first + size] for first in range(0, len(plans), size)]
+    records = chain(*workers.map(partial(simulate_runs, setup), batches, progress))
     return [list(islice(records, len(group))) for group in groups]
 
 
 def _simulate_states(
-    setup: Setup, healthy: Result, records: Sequence[Record], workers: Workers, progress: Progress | None
+    setup: Setup, healthy: Result, records: Sequence[RunRecord], workers: Workers, progress: Progress | None
 ) -> dict[State, Step]:
     met = {state for record in records for state in record.kept}
     met |= {State(state.gpus) for state in met}  # to tell what a slow node costs from what shrinking does
@@ -138,7 +160,127 @@ def _simulate_states(
     stages = healthy.stages
     busiest = max(range(len(stages)), key=lambda number: stages[number].compute_s)
     job, speed = Job(healthy.workload, healthy.gpus), setup.settings.slow_nodes.speed
-    step_in = partial(simulate_state, job, healthy.topology, speed, busiest, setup.hazards.seed)
+    step_in = partial(_simulate_state, job, healthy.topology, speed, busiest, setup.failure_model.seed)
     whole = Step(healthy.gpus, False, healthy.microbatches, healthy.step_time_s, healthy.fits)
     steps = workers.map(step_in, degraded, progress)
     return {State(healthy.gpus): whole, **dict(zip(degraded, steps, strict=True))}
+
+
+def _simulate_state(job: Job, topology: Topology, speed: float, stage: int, seed: int, state: State) -> Step:
+    """A slow node runs at `speed`, and holds the first rank of that pipeline `stage`."""
+    job, faults = resized(job, state.gpus), Faults()
+    if state.slow_node:
+        grid = Grid(job)
+        node = place(topology, grid.turns(topology.placement.order), seed) // topology.node.gpus
+        ranks = np.flatnonzero(node == node[grid.ranks_at(stage)[0]])
+        faults = Faults(slow_gpus=dict.fromkeys(ranks.tolist(), speed))
+    result = simulate(job.workload, topology, gpus=job.gpus, faults=faults, seed=seed)
+    return Step(state.gpus, state.slow_node, job.microbatches, result.step_time_s, result.fits)
+
+
+def _set_up(job: Job, topology: Topology, settings: CampaignSettings, seed: int) -> Setup:
+    check_seed(seed)
+    require(
+        settings.recovery.policy != "elastic" or topology.placement.gpus is None,
+        "recovery.policy",
+        "elastic cannot shrink a job that placement.gpus pins; try spares",
+    )
+    per_node = topology.placement.gpus_per_node or topology.node.gpus
+    pool = NodePool(job, per_node, settings.recovery)
+    failure_model = FailureModel(settings, job.gpus, seed)
+    checkpoints = size_checkpoints(job, topology, pool.nodes, settings.checkpoint)
+    setup = Setup(settings, failure_model, checkpoints, pool, settings.seconds)
+    if _never_finishes(setup):
+        setup = replace(setup, horizon=min(setup.horizon, _FAULTS_IF_HOPELESS * failure_model.mtbf()))
+
+    faults = setup.horizon * (1 / failure_model.mtbf() + failure_model.slowdown_rate)
+    runs = settings.runs + len(SWEEP) * _runs_in_sweep(settings)
+    require(
+        faults * runs <= _MOST_FAULTS,
+        "runs" if faults * (1 + len(SWEEP)) <= _MOST_FAULTS else "days",
+        f"{runs:,} runs (counting those at other intervals) of {faults:,.0f} faults each are past the limit "
+        f"of {_MOST_FAULTS:,} faults in all; use fewer runs or days, or check the failure rates' units",
+    )
+    pool.gpus_to_run_on(settings.recovery.spares + 1)  # cached now, so that no worker repeats it
+    return setup
+
+
+def _runs_in_sweep(settings: CampaignSettings) -> int:
+    """Few are enough for the curve's shape, since every interval meets the same failures."""
+    return min(math.ceil(settings.runs / 4), _MOST_RUNS_IN_SWEEP)
+
+
+def _best_interval(setup: Setup, step_time: float = _SHORTEST_INTERVAL) -> float:
+    """The best checkpoint interval, by the closed form: other losses are the same at any interval."""
+    checkpoints, checkpoint = setup.checkpoints, setup.settings.checkpoint
+    in_memory = checkpoint.mode == "memory"
+    mtbf = setup.failure_model.mtbf(only_if_node_stays=in_memory and not checkpoint.peer_copy)
+    best = _peak_of_closed_form(mtbf, checkpoints.stall) if math.isfinite(mtbf) else setup.settings.seconds
+    if in_memory:  # so that a whole number of them fit between writes to storage
+        best = checkpoint.persist_every / max(round(checkpoint.persist_every / best), 1)
+    return max(best, checkpoints.background, step_time)
+
+
+def _peak_of_closed_form(mtbf: float, stall: float) -> float:
+    """The T that maximises T / (exp((T + stall) / mtbf) - 1): roughly sqrt(2 x mtbf x stall)."""
+    low, high = 0.0, math.nextafter(1, 0)
+    for _ in range(_HALVINGS):
+        x = (low + high) / 2  # T / mtbf
+        still_rising = math.log1p(-x) + x + stall / mtbf > 0
+        low, high = (x, high) if still_rising else (low, x)
+    return high * mtbf
+
+
+def _quickest_restart(setup: Setup) -> float:
+    restart = setup.settings.restart
+    if restart.total is not None:
+        return restart.total
+    reload = setup.checkpoints.reload(from_memory=setup.settings.checkpoint.mode == "memory")
+    reload = reload if restart.reload is None else restart.reload
+    return restart.detection + restart.diagnosis + restart.setup + reload
+
+
+def _never_finishes(setup: Setup, every: float | None = None) -> bool:
+    """Whether failures come too fast to restart and reach a checkpoint, by default at the job's interval."""
+    if setup.failure_model.replayed:
+        return False
+    cycle = setup.checkpoints.cycle(every or setup.settings.checkpoint.every or _best_interval(setup))
+    uptime_needed = _quickest_restart(setup) + cycle.every + cycle.stall + cycle.usable_after
+    return math.exp(-uptime_needed / setup.failure_model.mtbf()) < _HOPELESS
+
+
+def _warnings(
+    setup: Setup, healthy: Result, steps: Iterable[Step], every: float, tokens: float
+) -> Iterator[str]:
+    """What a reader must know before believing the figures."""
+    settings = setup.settings
+    if not healthy.fits:
+        yield (
+            f"the job does not fit in memory: it needs {healthy.required_gib:,.1f} GiB "
+            f"of a GPU's {healthy.capacity_gib:,.1f}"
+        )
+    elif too_few := [step.gpus for step in steps if not step.fits]:
+        yield f"the job does not fit in memory once it shrinks to {max(too_few):,} GPUs"
+    if _never_finishes(setup):
+        best, cycle = _best_interval(setup, healthy.step_time_s), setup.checkpoints.cycle(every)
+        remedy = "" if _never_finishes(setup, best) else f"; try a checkpoint every {_seconds(best)}"
+        yield (
+            f"the job can never finish: it fails every {_seconds(setup.failure_model.mtbf())}, "
+            f"faster than it restarts ({_seconds(_quickest_restart(setup))}) and completes a checkpoint "
+            f"({_seconds(every + cycle.stall + cycle.usable_after)} more){remedy}"
+        )
+    elif not tokens:
+        yield "no run kept any work: a failure always came before the first checkpoint"
+    elif settings.tokens and settings.tokens > tokens:
+        yield f"the token budget outlasts the {settings.days:g} days, so its time is extrapolated"
+    if setup.horizon < settings.seconds:
+        played = _seconds(setup.horizon)
+        yield f"only {played} were played: counts are scaled up, but the spares needed are not"
+    if every < healthy.step_time_s:
+        yield f"checkpoint.every is less than a step's {healthy.step_time_s:.3g} s, which no real job can do"
+    if late := sum(each.at >= settings.seconds for each in settings.failures.replay or ()):
+        yield f"failures.replay: {late:,} left out, for coming after the {settings.days:g} days"
+
+
+def _seconds(time: float) -> str:
+    return f"{time:,.0f} s" if time >= 100 else f"{time:.3g} s"

@@ -1,14 +1,18 @@
-"""What breaks, how often, and when it does in one seeded run."""
+"""What breaks and when, in each seeded run, and the nodes that the job has left."""
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from clustersim.spec.campaign import DAY, CampaignSettings, Component
+from clustersim.plan.schedules import build_schedule
+from clustersim.spec.campaign import DAY, CampaignSettings, Component, Recovery
+from clustersim.spec.errors import InputError
+from clustersim.spec.job import Job, fewest_gpus
 
 # Llama 3's 419 unplanned stops in 54 days on 16,384 H100s (arXiv:2407.21783, table 5).
 _LLAMA3_GPU_SECONDS = 16_384 * 54 * DAY
@@ -34,20 +38,22 @@ _LLAMA3_STOPS = {
 }
 _CURED_BY_RESTART = ("software bug", "NCCL watchdog time-out", "dependency")  # our reading of the table
 
-SPARES_COVER = 0.99  # of lost nodes find a spare at once, in a pool of the size that is advised
+SPARES_COVER = 0.99  # the advised pool has a spare ready for this share of lost nodes
 _RUNS_FOR_SPARES = 200
+
+_SMALLEST_SHARE = 0.5  # of its GPUs, below which an elastic job waits for repairs
 
 
 class Failure(NamedTuple):
     at: float
     component: str
     loses_node: bool
-    where: float  # from 0 to 1, along the job's GPUs
+    where: float  # the failed GPU's rank over the job's size, from 0 to 1
 
 
 @dataclass(frozen=True)
-class Hazards:
-    """Draws depend on the seed and the run's number alone, so settings are compared on the same bad luck."""
+class FailureModel:
+    """Draws depend on the seed and the run's number alone, so all settings meet the same failures."""
 
     settings: CampaignSettings
     gpus: int
@@ -73,7 +79,7 @@ class Hazards:
         return self.settings.failures.replay is not None
 
     def mtbf(self, *, only_if_node_stays: bool = False) -> float:
-        """The whole job's mean time between failures."""
+        """The whole job's mean time between failures, in seconds."""
         seconds = self.settings.seconds
         rates = [(self.gpus / each.gpu_mtbf, each.loses_node) for each in self.components]
         rates += [(1 / seconds, i.loses_node) for i in self.settings.failures.replay or () if i.at < seconds]
@@ -85,7 +91,7 @@ class Hazards:
         return self.gpus / (self.settings.slow_nodes.gpu_mtbf or math.inf)
 
     def failures(self, run: int, horizon: float) -> list[Failure]:
-        """Those before the horizon, in order, and if they are random, the first one after it."""
+        """The failures before the horizon, in order. Random ones also include the first after it."""
         random = np.random.default_rng([self.seed, run, 0])
         if not self.components:
             listed = sorted(self.settings.failures.replay or (), key=lambda each: each.at)
@@ -123,3 +129,55 @@ def _arrivals(random: np.random.Generator, rate: float, horizon: float) -> list[
     """A Poisson process."""
     times: list[float] = np.sort(random.uniform(0, horizon, random.poisson(rate * horizon))).tolist()
     return times
+
+
+class NodePool:
+    """The nodes that a job can draw on: its own and the spares, less those away for repair."""
+
+    def __init__(self, job: Job, gpus_per_node: int, recovery: Recovery) -> None:
+        self._job, self._gpus_per_node, self._recovery = job, gpus_per_node, recovery
+        self.gpus, self.nodes = job.gpus, math.ceil(job.gpus / gpus_per_node)
+        self._elastic_sizes: dict[int, int] = {}
+        self._legal: dict[int, bool] = {}
+
+    def gpus_to_run_on(self, away: int) -> int:
+        """The GPUs that the job uses with this many nodes away. 0 means that it must wait."""
+        missing = away - self._recovery.spares
+        if missing <= 0:
+            return self.gpus
+        if self._recovery.policy != "elastic":
+            return 0
+        if missing not in self._elastic_sizes:
+            self._elastic_sizes[missing] = self._best_size((self.nodes - missing) * self._gpus_per_node)
+        return self._elastic_sizes[missing]
+
+    def holds_every_shard(self, lost: set[int], peer_copy: bool) -> bool:
+        """Whether a checkpoint in host memory survives the loss of these nodes."""
+        return not any(not peer_copy or (node + 1) % self.nodes in lost for node in lost)
+
+    def _best_size(self, available: int) -> int:
+        """An elastic job keeps its global batch, so fewer replicas each take more microbatches."""
+        job, unit = self._job, fewest_gpus(self._job.workload)
+        sizes = range(math.ceil(_SMALLEST_SHARE * job.gpus / unit) * unit, available + 1, unit)
+        # Of the sizes that need equally many microbatches, the smallest is as fast, and leaves spares.
+        best_first = sorted(sizes, key=lambda gpus: (_microbatches(job, gpus), gpus))
+        return next(filter(self._is_legal, best_first), 0)
+
+    def _is_legal(self, gpus: int) -> bool:
+        if gpus not in self._legal:
+            self._legal[gpus] = False
+            with suppress(InputError):
+                build_schedule(resized(self._job, gpus))
+                self._legal[gpus] = True
+        return self._legal[gpus]
+
+
+def _microbatches(job: Job, gpus: int) -> int:
+    return -(-job.microbatches * job.gpus // gpus)
+
+
+def resized(job: Job, gpus: int) -> Job:
+    """The job on fewer GPUs, with its batch padded to fill every replica's last microbatch."""
+    batch, replicas = job.workload.batch, job.replicas * gpus // job.gpus
+    padded = batch.model_copy(update={"total": _microbatches(job, gpus) * batch.micro * replicas})
+    return Job(job.workload.model_copy(update={"batch": padded}), gpus)

@@ -1,19 +1,35 @@
 """`diagnose`: reads each rank's trace in turn, and compares the ranks."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from clustersim.formats.profiles import find_profiles, read_profile
+from clustersim.result.result import SCHEMA_VERSION
 from clustersim.spec.errors import InputError
-from clustersim.studies.diagnosis.gpus import Timing, Work, gpu_speeds, slow_gpus, time_works
-from clustersim.studies.diagnosis.nics import Place, channel_speeds, slow_nics
-from clustersim.studies.diagnosis.outcome import Diagnosis
-from clustersim.studies.diagnosis.transfers import Calls, Channel, Transfer, best_transfers, list_calls
+from clustersim.studies.diagnosis import suspects as find
+from clustersim.studies.diagnosis.suspects import Calls, CommOp, KernelKey, Place, Suspect, Timing, Transfer
 from clustersim.studies.workers import Progress
 
 _USUAL_GPUS_PER_HOST = 8
 _NAMED = 8
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """`to_dict` gives what `clustersim diagnose --json` prints."""
+
+    suspects: tuple[Suspect, ...]  # most likely first
+    traced_ranks: int
+    gpus_compared: int
+    nics_compared: int
+    warnings: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        suspects = [vars(each) | {"ranks": list(each.ranks)} for each in self.suspects]
+        lists = {"suspects": suspects, "warnings": list(self.warnings)}
+        return {"schema_version": SCHEMA_VERSION, **vars(self), **lists}
 
 
 class _Rank(NamedTuple):
@@ -23,7 +39,7 @@ class _Rank(NamedTuple):
     world_size: int | None
     host: str | None
     device: int
-    works: Mapping[Work, Timing]
+    kernels: Mapping[KernelKey, Timing]
     calls: Calls
 
 
@@ -35,11 +51,11 @@ def diagnose(folder: str | Path, *, progress: Progress | None = None) -> Diagnos
     files, others = find_profiles(folder)
     ranks, repeats = _read(files, progress)
     places, guessed = _places(ranks)
-    gpus = gpu_speeds({number: rank.works for number, rank in ranks.items()})
-    transfers = best_transfers({number: rank.calls for number, rank in ranks.items()})
-    channels = channel_speeds(transfers, places)
-    nic_suspects, unexplained = slow_nics(channels, places)
-    nics = {rank for channel in channels for rank in channel.ranks}
+    gpus = find.gpu_speeds({number: rank.kernels for number, rank in ranks.items()})
+    transfers = find.best_transfers({number: rank.calls for number, rank in ranks.items()})
+    ops = find.transfer_speeds(transfers, places)
+    nic_suspects, unexplained = find.slow_nics(ops, places)
+    nics = {rank for op in ops for rank in op.ranks}
 
     def warnings() -> Iterator[str]:
         if others:
@@ -50,7 +66,7 @@ def diagnose(folder: str | Path, *, progress: Progress | None = None) -> Diagnos
             yield f"only {len(ranks):,} of {world:,} ranks are traced; groups with others were not timed"
         if unchecked := sorted(ranks.keys() - gpus.keys()):
             yield f"GPUs not checked, as they share too few kernels with others: rank {_some(unchecked)}"
-        if not any(channel.ranks for rank in ranks.values() for channel in rank.calls):
+        if not any(op.ranks for rank in ranks.values() for op in rank.calls):
             yield (
                 "NICs not checked, as no kernel names its collective, size and process group; "
                 "profile with a recent PyTorch 2 and record_shapes=True"
@@ -62,11 +78,13 @@ def diagnose(folder: str | Path, *, progress: Progress | None = None) -> Diagnos
             yield from _to_check_by_hand(transfers, places, set(unchecked))
         if guessed and nics:
             yield f"no hosts or devices are named, so each {_USUAL_GPUS_PER_HOST} ranks count as a host"
-        if among := sorted({rank for channel in unexplained for rank in channel.ranks}):
+        if among := sorted({rank for op in unexplained for rank in op.ranks}):
             yield f"no NIC explains slow transfers among rank {_some(among)}; a link may be slow or shared"
 
     # A GPU's own kernels are direct evidence, and a NIC is only inferred.
-    suspects = sorted([*slow_gpus(gpus), *nic_suspects], key=lambda each: (each.kind != "gpu", each.speed))
+    suspects = sorted(
+        [*find.slow_gpus(gpus), *nic_suspects], key=lambda each: (each.kind != "gpu", each.speed)
+    )
     return Diagnosis(tuple(suspects), len(ranks), len(gpus), len(nics), tuple(warnings()))
 
 
@@ -85,7 +103,7 @@ def _read(files: Sequence[Path], progress: Progress | None) -> tuple[dict[int, _
             repeats.append(file)
         else:
             place = profile.world_size, profile.host, profile.device
-            ranks[profile.rank] = _Rank(file, *place, time_works(profile), list_calls(profile))
+            ranks[profile.rank] = _Rank(file, *place, find.time_kernels(profile), find.list_calls(profile))
     return dict(sorted(ranks.items())), repeats
 
 
@@ -99,20 +117,20 @@ def _places(ranks: Mapping[int, _Rank]) -> tuple[dict[int, Place], bool]:
 
 
 def _to_check_by_hand(
-    transfers: Mapping[Channel, Transfer], places: Mapping[int, Place], unchecked: set[int]
+    transfers: Mapping[CommOp, Transfer], places: Mapping[int, Place], unchecked: set[int]
 ) -> Iterator[str]:
     """A trace does not give a NIC's rate, but its reader can find out what a transfer should take."""
     between_hosts = [
-        channel
-        for channel in transfers
-        if not unchecked.isdisjoint(channel.ranks) and len({places[rank].host for rank in channel.ranks}) > 1
+        op
+        for op in transfers
+        if not unchecked.isdisjoint(op.ranks) and len({places[rank].host for rank in op.ranks}) > 1
     ]
     if between_hosts:
-        channel = max(between_hosts, key=lambda each: transfers[each].seconds)
-        size, seconds = transfers[channel]
+        op = max(between_hosts, key=lambda each: transfers[each].seconds)
+        size, seconds = transfers[op]
         yield (
-            f"a slow NIC is not ruled out: {channel.name} of {size / 2**20:,.0f} MiB among "
-            f"{len(channel.ranks):,} ranks took {1e3 * seconds:,.2f} ms at best; "
+            f"a slow NIC is not ruled out: {op.name} of {size / 2**20:,.0f} MiB among "
+            f"{len(op.ranks):,} ranks took {1e3 * seconds:,.2f} ms at best; "
             "compare that with nccl-tests or `clustersim collective`"
         )
 

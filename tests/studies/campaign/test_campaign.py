@@ -1,7 +1,6 @@
 import pytest
 
 import clustersim
-from clustersim.studies.campaign import states
 from tests.studies.campaign.campaigns import DAY, GPUS, HOUR, campaign, healthy, replay, simulate
 
 EVERYTHING = {
@@ -34,7 +33,7 @@ def test_each_degraded_state_is_simulated_once(monkeypatch):
         calls.append((gpus, bool(faults.slow_gpus)))
         return clustersim.simulate(workload, topology, gpus=gpus, faults=faults, seed=seed)
 
-    monkeypatch.setattr(states, "simulate", counting)
+    monkeypatch.setattr("clustersim.studies.campaign.campaign.simulate", counting)
     campaign(**EVERYTHING)
     assert calls == [(32, True), (24, False), (24, True), (16, False), (16, True)]
 

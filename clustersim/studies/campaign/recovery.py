@@ -1,4 +1,4 @@
-"""One seeded run, as SimPy processes: the job, its failures, its slow nodes and their repairs.
+"""One seeded run, as SimPy processes: the job and its recovery, failures, slow nodes and repairs.
 
 Nothing here depends on how long a step takes. A run only records how long it trained in each state, so each
 state can be simulated afterwards, once for all runs.
@@ -12,10 +12,8 @@ from typing import Any, NamedTuple
 import simpy
 
 from clustersim.spec.campaign import CampaignSettings
-from clustersim.studies.campaign.checkpoints import Checkpoints
-from clustersim.studies.campaign.failures import Failure, Hazards
-from clustersim.studies.campaign.fleet import Fleet
-from clustersim.studies.campaign.work import Piece, State, Work
+from clustersim.studies.campaign.checkpoints import Checkpoints, Span, State, WorkLog
+from clustersim.studies.campaign.failures import Failure, FailureModel, NodePool
 
 Process = Generator[simpy.Event, Any, None]
 
@@ -25,65 +23,65 @@ class Setup:
     """What all runs share."""
 
     settings: CampaignSettings
-    hazards: Hazards
+    failure_model: FailureModel
     checkpoints: Checkpoints
-    fleet: Fleet
-    horizon: float
+    pool: NodePool
+    horizon: float  # seconds to simulate: the whole campaign, unless the job can never finish
 
 
-class Trial(NamedTuple):
+class RunPlan(NamedTuple):
     number: int
-    every: float
+    every: float  # the checkpoint interval
     with_history: bool = False
 
 
-class Record(NamedTuple):
+class RunRecord(NamedTuple):
     kept: dict[State, float]  # seconds of training
     lost: dict[str, float]  # all other seconds, by cause
     failures: Counter[str]
     evictions: int
-    history: list[Piece]
+    history: list[Span]
 
 
-def play(setup: Setup, trials: list[Trial]) -> list[Record]:
-    return [_Run(setup, trial).play() for trial in trials]
+def simulate_runs(setup: Setup, plans: list[RunPlan]) -> list[RunRecord]:
+    return [_Simulation(setup, plan).run() for plan in plans]
 
 
-class _Run:
-    def __init__(self, setup: Setup, trial: Trial) -> None:
-        self.setup, self.trial, self.settings, self.fleet = setup, trial, setup.settings, setup.fleet
+class _Simulation:
+    def __init__(self, setup: Setup, plan: RunPlan) -> None:
+        self.setup, self.plan, self.settings, self.pool = setup, plan, setup.settings, setup.pool
         self.env = simpy.Environment()
-        self.work = Work(setup.checkpoints.cadence(trial.every))
+        self.work = WorkLog(setup.checkpoints.cycle(plan.every))
         self.spent: dict[str, float] = defaultdict(float)
         self.failures: Counter[str] = Counter()
-        self.doing, self.since = "training", 0.0
-        self.gpus = self.fleet.gpus  # 0 while the job waits
+        self.activity, self.since = "training", 0.0
+        self.gpus = self.pool.gpus  # 0 while the job waits
         self.away = self.slow = self.found_slow = self.evictions = 0  # counts of nodes
         self.lost_nodes: set[int] = set()  # since the job last trained
-        self.must_move = False
-        self.news = self.env.event()
+        self.must_reschedule = False
+        self.nodes_changed = self.env.event()  # a node was repaired, or found slow
 
-    def play(self) -> Record:
+    def run(self) -> RunRecord:
         horizon, work = self.setup.horizon, self.work
-        failures = self.setup.hazards.failures(self.trial.number, horizon)
+        failures = self.setup.failure_model.failures(self.plan.number, horizon)
         self.env.process(self._fail(self.env.process(self._job()), failures))
         self.env.process(self._slow_down())
         self.env.run(horizon)
 
-        self._turn_to(self.doing)
-        if self.doing == "training" and failures and failures[-1].at >= horizon:
-            work.forfeit_if_doomed(failures[-1].at)
+        self._switch_to(self.activity)
+        if self.activity == "training" and failures and failures[-1].at >= horizon:
+            work.drop_unsaved(failures[-1].at)
         self.spent["checkpoints"] += work.stalled
         self.spent["lost_work"] += work.lost
         kept: dict[State, float] = defaultdict(float)
-        for piece in work.pieces:
-            kept[piece.state] += piece.end - piece.start
-        return Record(kept, self.spent, self.failures, self.evictions, work.pieces * self.trial.with_history)
+        for span in work.spans:
+            kept[span.state] += span.end - span.start
+        return RunRecord(kept, self.spent, self.failures, self.evictions, work.spans * self.plan.with_history)
 
     # The job
 
     def _job(self) -> Process:
-        # A short stretch that stands for a long campaign must not get the head start of a fresh job.
+        # A shortened run is scaled up afterwards, so it starts in recovery, where such a job mostly is.
         failed = self.setup.horizon < self.settings.seconds
         while True:
             try:
@@ -98,24 +96,24 @@ class _Run:
 
     def _train(self) -> Process:
         """Until there is a slow node to evict, or there are nodes enough to grow."""
-        self._turn_to("training")
+        self._switch_to("training")
         self.work.resume(self.env.now)
         self.lost_nodes.clear()
-        while not self.found_slow and self.fleet.gpus_to_run_on(self.away) == self.gpus:
-            yield self._next_news()
+        while not self.found_slow and self.pool.gpus_to_run_on(self.away) == self.gpus:
+            yield self._next_change()
 
     def _save_and_stop(self) -> Process:
         checkpoints = self.setup.checkpoints
         yield from self._spend("checkpoints", checkpoints.stall + checkpoints.background_write)
         self.work.store()
-        self.must_move = True
+        self.must_reschedule = True
 
     def _recover(self) -> Process:
         restart, checkpoint = self.settings.restart, self.settings.checkpoint
-        from_memory = checkpoint.mode == "memory" and self.fleet.holds_every_shard(
+        from_memory = checkpoint.mode == "memory" and self.pool.holds_every_shard(
             self.lost_nodes, checkpoint.peer_copy
         )
-        self._turn_to("restart")
+        self._switch_to("restart")
         self.work.roll_back(to_storage=not from_memory)
         if restart.total is None:
             yield from self._spend("detection", restart.detection)
@@ -123,19 +121,19 @@ class _Run:
         yield from self._restart(from_memory)
 
     def _restart(self, from_memory: bool) -> Process:
-        self._turn_to("waiting_for_repair")
+        self._switch_to("waiting_for_repair")
         self._evict()
-        while not (gpus := self.fleet.gpus_to_run_on(self.away)):
+        while not (gpus := self.pool.gpus_to_run_on(self.away)):
             self.gpus = 0
-            yield self._next_news()
-        self.must_move |= gpus != self.gpus
+            yield self._next_change()
+        self.must_reschedule |= gpus != self.gpus
         self.gpus, restart = gpus, self.settings.restart
         if restart.total is not None:
             yield from self._spend("restart", restart.total)
             return
-        if self.must_move:
+        if self.must_reschedule:
             yield from self._spend("reschedule", restart.reschedule)
-            self.must_move = False
+            self.must_reschedule = False
         yield from self._spend("setup", restart.setup)
         reload = self.setup.checkpoints.reload(from_memory) if restart.reload is None else restart.reload
         yield from self._spend("reload", reload)
@@ -147,49 +145,49 @@ class _Run:
         self.slow, self.found_slow = self.slow - self.found_slow, 0
 
     def _spend(self, cause: str, seconds: float) -> Process:
-        self._turn_to(cause)
+        self._switch_to(cause)
         yield self.env.timeout(seconds)
 
-    def _turn_to(self, activity: str) -> None:
-        """Book the time since the last call."""
+    def _switch_to(self, activity: str) -> None:
+        """Charge the time since the last call to the activity that ends now."""
         now = self.env.now
-        if self.doing == "training":
+        if self.activity == "training":
             self.work.train_until(now, State(self.gpus, self.slow > 0))
         else:
-            self.spent[self.doing] += now - self.since
-        self.doing, self.since = activity, now
+            self.spent[self.activity] += now - self.since
+        self.activity, self.since = activity, now
 
     # The cluster
 
     def _fail(self, job: simpy.Process, failures: list[Failure]) -> Process:
         for failure in failures:
             yield self.env.timeout(max(failure.at - self.env.now, 0))
-            if self.setup.hazards.replayed or self._in_use(failure.where):
+            if self.setup.failure_model.replayed or self._in_use(failure.where):
                 self.failures[failure.component] += 1
                 if failure.loses_node:
-                    self.lost_nodes.add(int(failure.where * self.fleet.nodes))
+                    self.lost_nodes.add(int(failure.where * self.pool.nodes))
                     self._send_for_repair()
                 job.interrupt()
 
     def _slow_down(self) -> Process:
-        for at, where in self.setup.hazards.slowdowns(self.trial.number, self.setup.horizon):
+        for at, where in self.setup.failure_model.slowdowns(self.plan.number, self.setup.horizon):
             yield self.env.timeout(max(at - self.env.now, 0))
             if self._in_use(where):
-                self._turn_to(self.doing)
+                self._switch_to(self.activity)
                 self.slow += 1
                 self.env.process(self._find_slow_node())
 
     def _in_use(self, where: float) -> bool:
         """Idle GPUs do not break."""
-        return where * self.fleet.gpus < self.gpus
+        return where * self.pool.gpus < self.gpus
 
     def _find_slow_node(self) -> Process:
         yield self.env.timeout(self.settings.slow_nodes.detection)
         self.found_slow += 1
-        self._announce()
+        self._signal_change()
 
     def _send_for_repair(self) -> None:
-        self.must_move = True
+        self.must_reschedule = True
         if self.settings.recovery.policy != "replace":
             self.away += 1
             self.env.process(self._repair())
@@ -197,12 +195,12 @@ class _Run:
     def _repair(self) -> Process:
         yield self.env.timeout(self.settings.recovery.repair)
         self.away -= 1
-        self._announce()
+        self._signal_change()
 
-    def _next_news(self) -> simpy.Event:
-        self.news = self.env.event()
-        return self.news
+    def _next_change(self) -> simpy.Event:
+        self.nodes_changed = self.env.event()
+        return self.nodes_changed
 
-    def _announce(self) -> None:
-        if not self.news.triggered:
-            self.news.succeed()
+    def _signal_change(self) -> None:
+        if not self.nodes_changed.triggered:
+            self.nodes_changed.succeed()

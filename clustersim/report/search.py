@@ -1,0 +1,279 @@
+"""A search in words, in the terminal and as a picture.
+
+rich and matplotlib are slow to load, so only the functions that use them import them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+from pathlib import Path
+from statistics import fmean
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from clustersim.report.plot import write_figure
+from clustersim.report.plot.style import ALARM, INK, MUTED, RULE, style_axes
+from clustersim.report.wording import (
+    EXPOSED,
+    IDLE,
+    NEGLIGIBLE,
+    counted,
+    degrees,
+    duration,
+    printable,
+    time_unit,
+)
+from clustersim.spec.stages import split_layers
+from clustersim.spec.training import Recompute
+from clustersim.studies.search.findings import Found, Search
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+    from rich.console import RenderableType
+    from rich.table import Table
+
+_BLUE, _AMBER = "#2a62c0", "#e0752e"
+_TALLEST = 1.6  # times the best step; slower layouts are of no interest
+_MOST_LISTED = 10
+_LINE = 0.2  # inches
+
+
+def title(search: Search) -> str:
+    return printable(f"{search.workload} on {search.gpus:,} GPUs of {search.topology}")
+
+
+def verdict(search: Search) -> list[str]:
+    if search.layouts:
+        best, own = search.layouts[0], search.own
+        gain = f", {search.speedup(best):.2f} times as fast as yours" if own else ""
+        unfit = ", which does not fit" if own and not own.fits(search.margin_gib) else ""
+        lines = [f"The best step takes {duration(best.step_time_s, 4)}{gain}{unfit}."]
+        if search.complete and own and not unfit and own.step_time_s < best.step_time_s:
+            lines.append("Yours lies outside the space searched; loosen --only, or try --all-schedules.")
+        return lines
+    if search.closest is None:
+        return ["No layout had been found yet."]
+    spare = f", less a margin of {search.margin_gib:g}" if search.margin_gib else ""
+    needs = f"{search.closest.required_gib:,.1f} GiB of a GPU's {search.capacity_gib:,.1f}{spare}"
+    more = search.on_more_gpus
+    return [
+        f"NOTHING FITS: the closest layout needs {needs}.",
+        f"The fewest GPUs found to do are {more.run['gpus']:,}: {describe(more)}."
+        if more
+        else "No larger number of GPUs was found to do either.",
+    ]
+
+
+def shown(search: Search, most: int | None = None) -> dict[str, Found]:
+    """The layouts to show, by name."""
+    named = {str(place): found for place, found in enumerate(search.layouts[:most], 1)}
+    return named | {
+        name: found for name, found in (("closest", search.closest), ("yours", search.own)) if found
+    }
+
+
+def figures(search: Search, found: Found) -> dict[str, str]:
+    return {
+        "Step": duration(found.step_time_s, 4),
+        **({"Speedup": f"{search.speedup(found):.3f}"} if search.own else {}),
+        "MFU": f"{found.run['mfu']:.1%}",
+        "GiB": f"{found.required_gib:,.1f}",
+        "Layout": describe(found) + " (does not fit)" * (not found.fits(search.margin_gib)),
+    }
+
+
+def fates(search: Search) -> list[tuple[int, str]]:
+    """How many layouts were illegal, too large, pruned and simulated."""
+    passed_over = "a lower bound on their time rules them out" if search.complete else "were not simulated"
+    counts = [
+        *(
+            (count, printable(f"are illegal, as in {key}: {example}"))
+            for key, count, example in search.illegal
+        ),
+        (search.considered - search.fitting, "need too much memory"),
+        (search.fitting - len(search.times), f"fit, but {passed_over}"),
+        (len(search.times), "fit, and were simulated"),
+    ]
+    return [(count, fate) for count, fate in counts if count]
+
+
+def describe(found: Found) -> str:
+    """As in "tp2 pp4 dp128, 5 chunks, microbatch 1, ZeRO-1, layers 3 4x18 5"."""
+    workload, parallel, pipeline = found.workload, found.workload.parallel, found.workload.pipeline
+    sizes = [len(stage.layers) for stage in split_layers(workload)]
+    runs = [(size, len(list(run))) for size, run in groupby(sizes)]
+    chunks = len(sizes) // parallel.pipeline
+    phrases = [
+        degrees(workload, found.run["data_parallel"]),
+        pipeline.schedule * (pipeline.schedule not in ("1f1b", "interleaved")),
+        f"{chunks} chunks" * (chunks > 1),
+        f"microbatch {workload.batch.micro}",
+        f"ZeRO-{workload.data_parallel.zero}",
+        _recompute(workload.recompute),
+        ("layers " + " ".join(f"{size}x{n}" if n > 1 else str(size) for size, n in runs)) * (len(runs) > 1),
+    ]
+    return ", ".join(filter(None, phrases))
+
+
+def _recompute(recompute: Recompute) -> str:
+    if recompute.mode == "selective":
+        return "recompute " + "+".join(recompute.modules)
+    if recompute.mode == "full":
+        return f"recompute {recompute.layers} per chunk" if recompute.method == "block" else "full recompute"
+    return ""
+
+
+def print_search(search: Search) -> None:
+    """The best layouts, where their time goes, and what became of the others."""
+    from rich.console import Group
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    from clustersim.report.terminal import notes, print_report
+
+    tone = "none" if search.layouts else "bold red"
+    blocks: list[RenderableType | None] = [
+        Group(Text(title(search), "bold"), *(Text(line, tone) for line in verdict(search)))
+    ]
+    if listed := shown(search):
+        rows = [{"": name, **figures(search, found)} for name, found in listed.items()]
+        fits = [found.fits(search.margin_gib) for found in listed.values()]
+        blocks.append(ranking_table(rows, fits, [name == "1" for name in listed]))
+        blocks.append(share_table(list(listed), [_split(found) for found in listed.values()]))
+    counts = Table.grid(Column(justify="right"), Column(overflow="fold"), padding=(0, 2))
+    for count, fate in fates(search):
+        counts.add_row(f"{count:,}", fate)
+    total = sum(count for count, _ in fates(search))
+    blocks.append(Group(Text(f"Of {counted(total, 'layout')}", "bold"), counts))
+    print_report(*filter(None, [*blocks, notes("Warnings", search.warnings, "yellow")]))
+    if best := next(iter(search.layouts), search.on_more_gpus):
+        _print_to_paste(best, "Layout 1" if search.layouts else f"The layout on {best.run['gpus']:,} GPUs")
+
+
+def ranking_table(
+    rows: Sequence[Mapping[str, str]], fits: Sequence[bool] = (), is_best: Sequence[bool] = ()
+) -> Table:
+    """Rows that are named under an empty heading. Those that do not fit are red, and the best is bold."""
+    from clustersim.report.terminal import table_of
+
+    table = table_of(rows, ["", "Layout"])
+    for row, fit, best in zip(table.rows, fits, is_best, strict=False):
+        row.style = "red" if not fit else "bold cyan" if best else None
+    return table
+
+
+def share_table(
+    names: Sequence[str], shares: Sequence[Mapping[str, float]], *styles: Sequence[bool]
+) -> RenderableType:
+    """Each row's share of its step in every part that some row spends time on. `styles` as above."""
+    from rich.console import Group
+    from rich.text import Text
+
+    parts = [part for part in shares[0] if any(row[part] >= NEGLIGIBLE for row in shares)]
+    rows = [
+        {"": name} | {part: f"{row[part]:.1%}" for part in parts}
+        for name, row in zip(names, shares, strict=True)
+    ]
+    heading = Text.assemble(("Share of the step", "bold"), ": compute, exposed communication, idle")
+    return Group(heading, ranking_table(rows, *styles))
+
+
+def _split(found: Found) -> dict[str, float]:
+    """The share of the step in each part, as a mean over the stages."""
+    stages = found.run["stages"]
+    seconds = {"compute": fmean(stage["compute_s"] for stage in stages)}
+    for field, keys in (("exposed_by_axis_s", EXPOSED), ("idle_by_cause_s", IDLE)):
+        seconds |= {part: fmean(stage[field].get(key, 0.0) for stage in stages) for part, key in keys.items()}
+    return {part: spent / found.step_time_s for part, spent in seconds.items()}
+
+
+def _print_to_paste(found: Found, name: str) -> None:
+    """Not through rich, which would break the lines."""
+    if (args := found.megatron_args) is not None:
+        print(f"\n{name} as Megatron-LM's arguments\n{args}")
+    else:
+        print(f"\n{name} as YAML ({found.megatron_obstacle})\n{found.workload_yaml}", end="")
+
+
+def plot_search(search: Search, path: str | Path) -> None:
+    """Draw step time against memory for the layouts that fit: .png, .svg or .pdf."""
+    write_figure(lambda: draw_search(search), path)
+
+
+def draw_search(search: Search) -> Figure:
+    from matplotlib.figure import Figure
+
+    listed = shown(search, _MOST_LISTED)
+    foot = 0.85 + _LINE * len(listed)
+    page = Figure(figsize=(9, height := 5.2 + foot))
+    axes = page.add_axes((0.08, foot / height, 0.89, 4.3 / height))
+    page.text(0.02, 1 - 0.35 / height, title(search), size=12, weight="bold", color=INK, parse_math=False)
+
+    steps = (
+        [found.step_time_s for found in listed.values()]
+        or [point.step_time_s for point in search.bounds]
+        or [1]
+    )
+    unit, per_second = time_unit(min(steps))
+    tallest = max(_TALLEST * min(steps), 1.05 * steps[-1]) * per_second
+    _draw_layouts(search, axes, per_second, tallest)
+    for line, (name, found) in enumerate(listed.items()):
+        colour = _BLUE if name.isdigit() else _AMBER
+        point = found.required_gib, found.step_time_s * per_second
+        axes.plot(*point, "o" if name.isdigit() else "D", color=colour, markeredgecolor="white", markersize=7)
+        if not name.isdigit() or name == "1":  # the best few lie too close together to be told apart
+            axes.annotate(
+                name, point, (-7, -9), textcoords="offset points", ha="right", color=colour, weight="bold"
+            )
+        words = f"{duration(found.step_time_s, 4)}, {found.required_gib:,.1f} GiB: {describe(found)}"
+        y = (foot - 0.8 - _LINE * line) / height
+        page.text(0.07, y, name, size=8.5, color=colour, weight="bold", ha="right")
+        page.text(0.08, y, words, size=8.5, color=INK)
+
+    _draw_limit(axes, search.capacity_gib, "a GPU's memory", "-")
+    if search.margin_gib:
+        _draw_limit(axes, search.capacity_gib - search.margin_gib, "less the margin", ":")
+    style_axes(axes, "memory needed on the fullest GPU (GiB)", f"step time ({unit})")
+    axes.set_xlim(left=0)
+    axes.grid(axis="y", color=RULE, linewidth=0.4)
+    if search.bounds:
+        axes.legend(
+            loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False, fontsize=8, labelcolor=INK
+        )
+    return page
+
+
+def _draw_layouts(search: Search, axes: Axes, per_second: float, tallest: float) -> None:
+    if not search.bounds:
+        return
+    least, memory = np.array(sorted(search.bounds, key=lambda point: point.required_gib)).T
+    least, label = least * per_second, f"{counted(len(least), 'layout')} that fit: least time of the passes"
+    near = least <= tallest
+    axes.scatter(memory[near], least[near], 4, RULE, alpha=0.6, linewidths=0, label=label, rasterized=True)
+    lower_bound = np.minimum.accumulate(least)
+    axes.step(
+        memory, lower_bound, where="post", color=MUTED, linewidth=1, label="no step is shorter in this memory"
+    )
+    if search.times:
+        seconds, memory = np.array(search.times).T
+        axes.scatter(memory, seconds * per_second, 12, _BLUE, alpha=0.45, linewidths=0, label="simulated")
+    axes.set_ylim(0.96 * lower_bound[-1], tallest)
+
+
+def _draw_limit(axes: Axes, gib: float, name: str, style: str) -> None:
+    axes.axvline(gib, color=ALARM, linewidth=1, linestyle=style)
+    axes.text(
+        gib,
+        0.99,
+        f"\n{name}",
+        transform=axes.get_xaxis_transform(),
+        rotation=90,
+        va="top",
+        ha="center",
+        size=8,
+        color=ALARM,
+        linespacing=2,
+    )

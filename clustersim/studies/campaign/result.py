@@ -1,0 +1,167 @@
+"""A campaign's answer, and the accounting that turns the runs' records into goodput, losses and tokens."""
+
+import math
+import statistics
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, NamedTuple
+
+from clustersim.result.result import SCHEMA_VERSION, Result
+from clustersim.spec.campaign import CampaignSettings
+from clustersim.studies.campaign.checkpoints import CheckpointCycle, State
+from clustersim.studies.campaign.recovery import RunRecord
+
+# Where time goes, other than to goodput: each JSON key, in words.
+CAUSES = {
+    "checkpoints": "checkpoint stalls",
+    "lost_work": "work since the last checkpoint",
+    "detection": "detection",
+    "diagnosis": "diagnosis",
+    "waiting_for_repair": "waiting for repair",
+    "reschedule": "rescheduling",
+    "setup": "communicator set-up",
+    "reload": "reloading",
+    "restart": "restarts",
+    "slow_nodes": "slow nodes",
+    "fewer_replicas": "fewer replicas",
+}
+
+_CONFIDENCE = 0.95
+
+
+@dataclass(frozen=True)
+class Step:
+    """A training step in one state of the cluster."""
+
+    gpus: int
+    slow_node: bool
+    microbatches: int
+    step_time_s: float
+    fits: bool
+
+
+@dataclass(frozen=True)
+class Interval:
+    checkpoint_every_s: float
+    goodput: float
+    goodput_margin: float | None
+
+
+class Curve(NamedTuple):
+    """The tokens that one run had trained on, and would keep, by each time."""
+
+    seconds: list[float]
+    tokens: list[float]
+
+
+@dataclass(frozen=True)
+class CampaignResult:
+    """Means over the runs. `to_dict` gives what `clustersim campaign --json` prints.
+
+    A margin is half the width of a 95% confidence interval. One run has none.
+    """
+
+    gpus: int
+    runs: int
+    duration_s: float
+    fits: bool
+    never_finishes: bool
+    goodput: float  # the healthy time of the steps that were kept, over the duration
+    goodput_standard_error: float | None
+    goodput_margin: float | None
+    tokens: float
+    time_to_tokens_s: float | None
+    time_to_tokens_margin_s: float | None
+    lost_s: dict[str, float]  # by cause; with goodput, they make up the duration
+    failures: float
+    failures_by_component: dict[str, float]
+    evictions: float
+    spares_needed: int  # nodes
+    checkpoint_bytes: int
+    checkpoint_stall_s: float
+    checkpoint_every_s: float
+    best_checkpoint_every_s: float
+    intervals: tuple[Interval, ...]  # goodput around the best interval, from the first few runs
+    step_time_s: float
+    states: tuple[Step, ...]  # the healthy one first
+    warnings: tuple[str, ...]
+    curves: tuple[Curve, ...] = field(repr=False)  # of the first few runs
+    settings: CampaignSettings = field(repr=False)
+    healthy: Result = field(repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        figures = {each.name: getattr(self, each.name) for each in fields(self) if each.repr}
+        return {
+            "schema_version": SCHEMA_VERSION,
+            "workload": self.healthy.workload.name,
+            "topology": self.healthy.topology.name,
+            **figures,
+            "intervals": [asdict(each) for each in self.intervals],
+            "states": [asdict(each) for each in self.states],
+            "warnings": list(self.warnings),
+        }
+
+
+class Estimate(NamedTuple):
+    mean: float
+    standard_error: float | None
+    margin: float | None
+
+
+def estimate(samples: Sequence[float]) -> Estimate:
+    from scipy.special import stdtrit  # type: ignore[import-untyped]
+
+    if (count := len(samples)) == 1:
+        return Estimate(samples[0], None, None)
+    error = statistics.stdev(samples) / math.sqrt(count)
+    return Estimate(
+        statistics.fmean(samples), error, error * float(stdtrit(count - 1, (1 + _CONFIDENCE) / 2))
+    )
+
+
+def failures_by_component(records: Sequence[RunRecord], scale: float) -> dict[str, float]:
+    total = sum((record.failures for record in records), Counter[str]())
+    return {name: count * scale / len(records) for name, count in total.most_common()}
+
+
+@dataclass(frozen=True)
+class Accounting:
+    speed: Mapping[State, float]  # the healthy step's time over each state's
+    tokens_per_s: float  # when healthy
+    cycle: CheckpointCycle
+    horizon: float
+
+    def goodput(self, records: Sequence[RunRecord]) -> Estimate:
+        return estimate([self._useful(record) / self.horizon for record in records])
+
+    def lost(self, records: Sequence[RunRecord], scale: float) -> dict[str, float]:
+        total = dict.fromkeys(CAUSES, 0.0)
+        for record in records:
+            for cause, seconds in record.lost.items():
+                total[cause] += seconds
+            for state, seconds in record.kept.items():
+                speed_at_that_size = self.speed[State(state.gpus)]
+                total["fewer_replicas"] += seconds * (1 - speed_at_that_size)
+                total["slow_nodes"] += seconds * (speed_at_that_size - self.speed[state])
+        return {cause: seconds * scale / len(records) for cause, seconds in total.items()}
+
+    def curve(self, record: RunRecord) -> Curve:
+        curve = Curve([0.0], [0.0])
+        for state, resumed, start, end in record.history:
+            before, gained = curve.tokens[-1], (end - start) * self.speed[state] * self.tokens_per_s
+            curve.seconds.extend(resumed + self.cycle.elapsed(trained) for trained in (start, end))
+            curve.tokens.extend((before, before + gained))
+        return Curve([*curve.seconds, self.horizon], [*curve.tokens, curve.tokens[-1]])
+
+    def time_to(self, tokens: float, record: RunRecord, goodput: float) -> float:
+        """Seconds until the run has trained on `tokens`. Past its end, it continues at `goodput`."""
+        left = tokens / self.tokens_per_s
+        for state, resumed, start, end in record.history:
+            if (finish := start + left / self.speed[state]) <= end:
+                return resumed + self.cycle.elapsed(finish)
+            left -= (end - start) * self.speed[state]
+        return self.horizon + left / goodput
+
+    def _useful(self, record: RunRecord) -> float:
+        return sum(seconds * self.speed[state] for state, seconds in record.kept.items())

@@ -1,1 +1,0 @@
-"""Workloads across topologies and varied settings."""
