@@ -36,6 +36,14 @@ def blaming(source: str) -> Iterator[None]:
         raise
 
 
+@contextmanager
+def explaining_write_failure(path: object) -> Iterator[None]:
+    try:
+        yield
+    except OSError as failure:
+        raise InputError(str(path), f"cannot be written: {failure.strerror or failure}") from None
+
+
 def require(rule_holds: object, key: str, problem: str) -> None:
     if not rule_holds:
         raise InputError(key, problem)

@@ -1,0 +1,5 @@
+name: small
+model: {layers: 4, hidden: 2048, heads: 16, vocab: 4096, moe: {experts: 4, top_k: 2}}
+batch: {sequence: 2048, total: 16}
+parallel: {tensor: 2, sequence: true, pipeline: 2, expert: 2}
+cluster: {topology: dgx-h100, gpus: 16}
