@@ -28,6 +28,9 @@ TARGETS = {
     "h100": {mean: 0.04, max: 0.12},
     "layouts": {median: 0.07, mean: 0.11},
 }
+# With the run's model left out of the fit. b200 has two models, so each is predicted from the other alone:
+# its limits only keep that error from growing.
+LEFT_OUT_TARGETS = TARGETS | {"b200": {mean: 0.09, max: 0.18}}
 MEMORY_TARGET = 0.01
 RANKING_TARGET = 0.07
 PEERS = {"SimuMax": "simumax_step_time_s", "Calculon": "calculon_step_time_s"}
@@ -84,10 +87,15 @@ def predict(run: dict) -> Prediction:
     return Prediction(run, result.step_time_s, [stage.peak_allocated_gib for stage in result.stages])
 
 
-def verdicts(name: str, predictions: list[Prediction]) -> Iterator[tuple[str, float, float]]:
+def verdicts(
+    name: str, predictions: list[Prediction], left_out: list[float] | None = None
+) -> Iterator[tuple[str, float, float]]:
     """What was checked, the figure, and its target."""
     for statistic, target in TARGETS[name].items():
         yield f"step time, {statistic.__name__}", statistic(abs(each.error) for each in predictions), target
+    if left_out is not None:
+        for statistic, target in LEFT_OUT_TARGETS[name].items():
+            yield f"its model left out, {statistic.__name__}", statistic(left_out), target
     if memory := [abs(error) for each in predictions for error in each.memory_errors]:
         yield "memory, max", max(memory), MEMORY_TARGET
     if name == "layouts":
@@ -164,14 +172,15 @@ def main() -> int:
         times = f"{run['step_time_s']:9.3f}{each.step_time_s:10.3f}{each.error:+8.1%}"
         print(f"{run['set']:9}{run['id']:46}{times}  {memory}")
 
-    left_out = {} if options.no_refit else left_out_errors(predictions, options.jobs)
+    left_out = None if options.no_refit else left_out_errors(predictions, options.jobs)
     passed = True
     for name, members in _by(predictions, "set").items():
         print(f"\n{name}: {_spread([abs(each.error) for each in members])}")
-        for what, figure, target in verdicts(name, members):
+        for what, figure, target in verdicts(name, members, None if left_out is None else left_out[name]):
             passed &= figure <= target
             print(f"  {what:36}{figure:7.2%}  target {target:.1%}{'  MISSED' * (figure > target)}")
-        print(f"  its model left out of the fit: {_spread(left_out[name]) if left_out else 'not checked'}")
+        extent = "not checked" if left_out is None else f"{len(left_out[name])} runs"
+        print(f"  its model left out of the fit: {extent}")
         for peer, key in PEERS.items():
             if theirs := [
                 abs(each.run[key] / each.run["step_time_s"] - 1) for each in members if each.run.get(key)

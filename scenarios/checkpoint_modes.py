@@ -2,13 +2,14 @@
 
 Published: for a 65B model on 1,536 H800s, DLRover's in-memory checkpoints cut the stall from 2 minutes to
 0.2 s, so that it saves every 10 steps instead of every 250 (its docs/blogs/flash_checkpoint.md).
+The storage rate and the least stall here are taken from those figures, so the stalls are not a test.
 
 Without a peer's copy, most failures fall back to the half-hourly write to storage. That period is rounded up
 to whole checkpoints, which makes the grey curve uneven.
 """
 
 import matplotlib.pyplot as plt
-from page import BLUE, GREEN, GREY, ORANGE, print_table, save
+from page import BLUE, GREEN, GREY, ORANGE, check, print_table, save
 
 import clustersim
 
@@ -53,3 +54,5 @@ losses.set_xlim(0, 1.1 * max(left))
 losses.invert_yaxis()
 losses.legend()
 save(figure)
+blocking, background, _, in_memory = (each.goodput for each in results.values())
+check({"goodput rises from blocking to asynchronous to in-memory": blocking < background < in_memory})

@@ -1,14 +1,19 @@
-"""DeepSeek-V3's production step on 2,048 H800s, beside the published one (arXiv:2505.09343, table 4)."""
+"""DeepSeek-V3's production step on 2,048 H800s, beside the published one (arXiv:2505.09343, table 4).
 
-import sys
+Three of the H100's relative kernel rates were fitted to DeepSeek's own trace of this job, so the table of
+parts is not a test. The test does not need that fit: the step must hold with all three at 0.8, and at 1.
+"""
+
 from collections import defaultdict
 
 import matplotlib.pyplot as plt
-from page import print_table, save
+from page import check, print_table, save
 
 import clustersim
 
 TOLERANCE = 0.15
+FITTED_RATES = ("block_scaled_efficiency", "cudnn.wide_head_rate", "cudnn.backward_rate")
+RATE_RANGE = (0.8, 1.0)
 PUBLISHED_STEP = 19.926
 PUBLISHED = {"F": 1.13, "B": 1.99, "W": 0.48, "F and B": 13.95, "bubble": 2.06, "optimizer": 0.29}
 ASSUMED = """\
@@ -33,6 +38,7 @@ rows = [[part, f"{spent[part]:.2f}", f"{seconds:.2f}"] for part, seconds in PUBL
 rows.append(["step", f"{result.step_time_s:.2f}", f"{PUBLISHED_STEP:.2f}"])
 print_table("Seconds a step, mean over stages", ["part", "simulated", "published"], rows)
 print(f"The step is {error:+.1%} off.\n\n{ASSUMED}\n")
+print(__doc__.partition("\n\n")[2])
 
 figure, axes = plt.subplots(figsize=(14, 5))
 clustersim.draw_timeline(result, axes)
@@ -40,4 +46,14 @@ axes.set_title(
     f"DeepSeek-V3 on 2,048 H800s: {result.step_time_s:.1f} s, against {PUBLISHED_STEP:.1f} s published"
 )
 save(figure)
-sys.exit(abs(error) > TOLERANCE)
+
+errors = {"as fitted": error}
+for rate in RATE_RANGE:
+    topology = clustersim.load_topology("dgx-h800", {f"device.kernels.{key}": rate for key in FITTED_RATES})
+    errors[f"all at {rate}"] = clustersim.simulate(result.workload, topology).step_time_s / PUBLISHED_STEP - 1
+check(
+    {
+        f"with those rates {case}, the step is within {TOLERANCE:.0%} ({off:+.1%})": abs(off) <= TOLERANCE
+        for case, off in errors.items()
+    }
+)

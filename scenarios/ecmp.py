@@ -8,7 +8,7 @@ and Meta opens 16 flows between each pair of GPUs to even the load (arXiv:2407.2
 from statistics import mean
 
 import matplotlib.pyplot as plt
-from page import BLUE, GREY, print_table, save
+from page import BLUE, GREY, check, print_table, save
 
 import clustersim
 
@@ -23,12 +23,15 @@ def bus_bandwidth(op: str, routing: dict, seed: int = 0) -> float:
 
 
 figure, panels = plt.subplots(1, 2, figsize=(11, 4))
-rows = []
+rows, claims = [], {}
 for op, axes in zip(("all_reduce", "all_to_all"), panels, strict=True):
     ideal = bus_bandwidth(op, {})
     routings = [{"fabric.routing": "ecmp", "fabric.flows_per_pair": flows} for flows in FLOWS]
     hashed = [[bus_bandwidth(op, routing, seed) for seed in SEEDS] for routing in routings]
     rows.append([op, f"{ideal:.0f} GB/s", *(f"{mean(each) / ideal:.0%}" for each in hashed)])
+    by_flows = dict(zip(FLOWS, map(mean, hashed), strict=True))
+    claims[f"{op}: one hashed flow loses a tenth or more"] = by_flows[1] <= 0.9 * ideal
+    claims[f"{op}: 16 flows win some of it back"] = by_flows[1] < by_flows[16] <= ideal
 
     axes.axhline(ideal, color=GREY, linestyle="--", label="ideal spreading")
     axes.fill_between(FLOWS, list(map(min, hashed)), list(map(max, hashed)), color=BLUE, alpha=0.2, lw=0)
@@ -40,3 +43,4 @@ for op, axes in zip(("all_reduce", "all_to_all"), panels, strict=True):
 print_table("ECMP's share of the ideal rate, by flows for each pair", ["", "ideal", *map(str, FLOWS)], rows)
 print(__doc__.partition("\n\n")[2])
 save(figure)
+check(claims)

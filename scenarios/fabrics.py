@@ -2,7 +2,8 @@
 
 Published: a rail-only fabric trains dense models as fast as a fat tree at 38-77% less network cost, and its
 all-to-alls take 8-11% longer (arXiv:2307.12169). Here both forward across rails over NVLink, as NCCL's PXN
-does, so their all-to-alls are alike. The last row has H100s too, so that only the domain's size differs.
+does, so they are alike by construction, and this is not a test of either figure. The last row has H100s too,
+so that only the domain's size differs.
 """
 
 from page import picture_path, print_table

@@ -2,11 +2,11 @@
 
 Published: ranks get 1.3 to 4.0 times the mean load in training, and 1.01 to 1.04 once hot experts are
 replicated (arXiv:2606.04101). Megatron-LM's MoE guide advises a capacity factor of 1.0 against running out of
-memory early in training.
+memory early in training. The imbalance here is an input, and only the direction of each remedy is checked.
 """
 
 import matplotlib.pyplot as plt
-from page import GREEN, draw_step_bars, print_table, save
+from page import GREEN, check, draw_step_bars, print_table, save
 
 import clustersim
 
@@ -63,3 +63,12 @@ memory.bar_label(
 memory.axvline(results["balanced"].capacity_gib, color="crimson", linestyle="--")
 memory.set(title="Memory needed, and the capacity", xlabel="GiB")
 save(figure)
+hot, capped = results["hot: 3 x the mean"], results["capacity 1.25, drop"]
+replicated = results["one replica slot a rank"].step_time_s
+check(
+    {
+        "hot experts cost time": hot.step_time_s > balanced,
+        "replicas win back over half of it": replicated < (hot.step_time_s + balanced) / 2,
+        "a capacity factor saves memory": capped.peak_allocated_gib < hot.peak_allocated_gib,
+    }
+)

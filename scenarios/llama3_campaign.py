@@ -2,13 +2,14 @@
 
 Published: 419 unplanned stops in 54 days, and over 90% effective training time (arXiv:2407.21783, 3.3.4). Its
 47 planned stops are left out here; at five minutes each they would cost another 0.3 points.
+The failure rates come from that count, so only the goodput is a test.
 
 Elastic recovery does badly, because the interleaved schedule takes microbatches in groups of 16: losing one
 replica raises them from 32 to 48.
 """
 
 import matplotlib.pyplot as plt
-from page import BLUE, GREEN, GREY, ORANGE, print_table, save
+from page import BLUE, GREEN, GREY, ORANGE, check, print_table, save
 
 import clustersim
 
@@ -65,3 +66,9 @@ restarts.axhline(100 * REPORTED, color="crimson", linestyle="--", label="reporte
 restarts.set(title="By restart time, always replaced", xlabel="restart (min)", ylabel="goodput (%)")
 restarts.legend()
 save(figure)
+check(
+    {
+        "with lost nodes always replaced, it reaches the reported 90%": results["always replaced"].goodput
+        > REPORTED
+    }
+)

@@ -4,14 +4,12 @@ Published: all-reduce bus bandwidth is 47.7 GB/s on 2 GPUs and 312.9 on 8 (stas0
 preset's one link efficiency was chosen from these two figures, so what this checks is their ratio.
 """
 
-import sys
-
 import matplotlib.pyplot as plt
-from page import BLUE, GREY, ORANGE, print_table, save
+from page import BLUE, GREY, ORANGE, check, print_table, save
 
 import clustersim
 
-TOLERANCE = 0.15
+TOLERANCE = 0.1
 PUBLISHED = {2: 47.7, 8: 312.9}
 GROUPS = range(2, 9)
 SIZE = 4 * 2**30
@@ -39,4 +37,6 @@ axes.plot(PUBLISHED.keys(), PUBLISHED.values(), "x", color=ORANGE, ms=11, mew=2.
 axes.set(title="All-reduce of 4 GiB within a node", xlabel="GPUs", ylabel="bus bandwidth (GB/s)", ylim=0)
 axes.legend(loc="lower right")
 save(figure)
-sys.exit(max(map(abs, errors.values())) > TOLERANCE)
+ratio, published = mesh[8] / mesh[2], PUBLISHED[8] / PUBLISHED[2]
+claim = f"8 GPUs are {ratio:.2f} times as fast as 2, within {TOLERANCE:.0%} of the published {published:.2f}"
+check({claim: abs(ratio / published - 1) <= TOLERANCE})

@@ -1,11 +1,11 @@
 """One slow GPU among 16,384, and what it costs all the others.
 
 Published: hosts about 10% slower in the forward pass were found in production, and evicting them gave about
-0.7 points of MFU (MegaScale, arXiv:2402.15627, section 6.3).
+0.7 points of MFU (MegaScale, arXiv:2402.15627, section 6.3). That was another job, so it is not a test.
 """
 
 import matplotlib.pyplot as plt
-from page import BLUE, GREY, print_table, save
+from page import BLUE, GREY, check, print_table, save
 
 import clustersim
 
@@ -51,9 +51,18 @@ print(__doc__.partition("\n\n")[2])
 figure, (timeline, cost) = plt.subplots(2, figsize=(13, 9), height_ratios=(2, 1))
 clustersim.draw_timeline(results[-1], timeline)
 timeline.set_title(f"Rank {RANK} at {SPEEDS[-1]} of its speed")
-speeds = (1, *SPEEDS)
-cost.plot(speeds, [1, *(result.slowdown for result in results)], "o-", color=BLUE, label="one GPU slow")
+speeds, slowdowns = (1, *SPEEDS), [1, *(result.slowdown for result in results)]
+cost.plot(speeds, slowdowns, "o-", color=BLUE, label="one GPU slow")
 cost.plot(speeds, [1 / speed for speed in speeds], "--", color=GREY, label="1 / speed")
 cost.set(title="Step time over healthy", xlabel="the slow GPU's speed", xlim=(1.01, SPEEDS[-1] - 0.01))
 cost.legend()
 save(figure)
+check(
+    {
+        "the slower the GPU, the slower the job": slowdowns == sorted(set(slowdowns)),
+        "the job loses no more than that GPU does": all(
+            slowdown <= 1 / speed for speed, slowdown in zip(speeds, slowdowns, strict=True)
+        ),
+        f"rank {RANK} is named": all(result.stragglers[0].rank == RANK for result in results),
+    }
+)

@@ -2,7 +2,7 @@
 
 Published gains, on other jobs: tensor-parallel overlap 3.2 to 7.9% (Ascend MindSpeed); tensor 4.1%, pipeline
 4.5% and data 2.6% (MegaScale, arXiv:2402.15627, table 3); hiding the all-to-all 10% (MindSpeed). A collective
-on 20 of 132 SMs slows the kernels beside it by 18%.
+on 20 of 132 SMs slows the kernels beside it by 18%. Those figures are context: this is not a test of them.
 """
 
 import matplotlib.pyplot as plt

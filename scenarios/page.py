@@ -1,4 +1,4 @@
-"""What every scenario does with its answers: print a table and save a picture."""
+"""What every scenario does with its answers: print a table, save a picture and check its claims."""
 
 import sys
 from collections.abc import Sequence
@@ -66,3 +66,10 @@ def picture_path() -> Path:
 
 def save(figure: Figure) -> None:
     figure.savefig(picture_path(), dpi=130)
+
+
+def check(claims: dict[str, bool]) -> None:
+    """Print whether each claim holds, and end the scenario with status 1 if any does not."""
+    for claim, holds in claims.items():
+        print(f"{'holds' if holds else 'FAILS'}: {claim}")
+    sys.exit(int(not all(claims.values())))

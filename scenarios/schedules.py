@@ -1,17 +1,23 @@
 """The timelines of 1F1B, interleaved 1F1B, zero-bubble and DualPipe, beside their published bubbles.
 
-The formulas are from arXiv:2104.04473 and the README of deepseek-ai/DualPipe. They assume free links and
-equal stages, so the model here has a tiny vocabulary.
+The formulas are from arXiv:2104.04473 and the README of deepseek-ai/DualPipe. They assume equal stages and
+free sends, so the model here has a tiny vocabulary, and the links and the host cost next to nothing.
 """
 
 from collections import defaultdict
 
 import matplotlib.pyplot as plt
-from page import print_table, save
+from page import check, print_table, save
 
 import clustersim
 
+TOLERANCE = 0.04  # the first and last stages still have a little more to do
 RANKS = 8
+FREE = {
+    "node.scale_up": {"bandwidth": "1000 TB/s", "latency": 0},
+    "node.host": {"launch": 0, "library_call": 0},
+    "collectives": {"latency": 0, "pipeline_fill": 0},
+}
 JOB = {
     "model.vocab": 128,
     "batch.sequence": 4096,
@@ -35,8 +41,9 @@ def passes(result):
     return {kind: min(seconds) for kind, seconds in times.items()}
 
 
+topology = clustersim.load_topology("dgx-h100", FREE)
 results = {
-    name: clustersim.simulate(clustersim.load_workload("llama3-8b", JOB | settings))
+    name: clustersim.simulate(clustersim.load_workload("llama3-8b", JOB | settings), topology)
     for name, settings in SCHEDULES.items()
 }
 split = passes(results["Zero bubble (ZB-H1)"])
@@ -48,10 +55,11 @@ formulas = [
     ("(P/2-1)(F&B+B-3W)", (RANKS / 2 - 1) * (F + 2 * B - 3 * W)),
 ]
 
-rows = []
+rows, errors = [], {}
 figure, panels = plt.subplots(len(results), figsize=(14, 10), sharex=True)
 for (name, result), (formula, seconds), axes in zip(results.items(), formulas, panels, strict=True):
     bubble = max(stage.idle_by_cause_s["pipeline"] for stage in result.stages)
+    errors[name] = bubble / seconds - 1
     memory = f"{result.peak_allocated_gib:.1f}"
     rows.append([name, f"{result.step_time_s:.3f}", f"{bubble:.3f}", f"{seconds:.3f}", formula, memory])
     clustersim.draw_timeline(result, axes)
@@ -63,3 +71,9 @@ print_table(
     rows,
 )
 save(figure)
+check(
+    {
+        f"{name}: the bubble is within {TOLERANCE:.0%} of its formula": abs(error) <= TOLERANCE
+        for name, error in errors.items()
+    }
+)

@@ -5,15 +5,15 @@ interleaved runs are assumed to have used blocking sends. Attention is unfused, 
 imply: with a fused kernel the smallest model would need half of its 30 GB.
 """
 
-import sys
+from statistics import mean
 
 import matplotlib.pyplot as plt
-from page import BLUE, ORANGE, print_table, save
+from page import BLUE, ORANGE, check, print_table, save
 
 import clustersim
 
-TOLERANCE = 5  # points of gain
-KNOWN_MISSES = 1  # ZB-H1 on 28.3B with 96 microbatches; docs/accuracy.md has the cause
+TOLERANCE, MEAN_TOLERANCE = 5, 3  # points of gain
+KNOWN_MISS, KNOWN_MISS_LIMIT = ("28.3B", 96, "ZB-1p"), 6.5  # docs/accuracy.md has the cause
 # Layers, hidden size, heads, ranks, microbatch size, chunks; then by microbatch count, the published gains
 # in throughput, in percent, of ZB-1p and of interleaved 1F1B.
 MODELS = {
@@ -43,7 +43,7 @@ def step_time(shape, microbatches, pipeline):
     return clustersim.simulate(workload, clustersim.load_topology("dgx-a100"), gpus=ranks).step_time_s
 
 
-rows, points = [], {"ZB-1p": [], "interleaved": []}
+rows, misses, points = [], {}, {"ZB-1p": [], "interleaved": []}
 for name, (shape, published) in MODELS.items():
     schedules = {"ZB-1p": {"schedule": "zb_h1"}, "interleaved": {"chunks": shape[-1], "overlap": False}}
     for microbatches, gains in published.items():
@@ -52,6 +52,7 @@ for name, (shape, published) in MODELS.items():
         for (schedule, pipeline), measured in zip(schedules.items(), gains, strict=True):
             simulated = 100 * (baseline / step_time(shape, microbatches, pipeline) - 1)
             points[schedule].append((measured, simulated))
+            misses[name, microbatches, schedule] = abs(simulated - measured)
             rows[-1] += [f"{simulated:.1f}", f"{measured:.1f}"]
 header = ["model", "microbatches", "ZB-H1", "published ZB-1p", "interleaved", "published"]
 print_table("Gain in throughput over 1F1B (%)", header, rows)
@@ -65,7 +66,13 @@ axes.set_title(f"Gain over 1F1B; the band is {TOLERANCE} points")
 axes.legend()
 save(figure)
 
-differences = [abs(simulated - measured) for pairs in points.values() for measured, simulated in pairs]
-outside = sum(difference > TOLERANCE for difference in differences)
-print(f"{outside} of {len(differences)} are over {TOLERANCE} points off, at most {max(differences):.1f}")
-sys.exit(outside > KNOWN_MISSES)
+mean_miss, known = mean(misses.values()), misses.pop(KNOWN_MISS)
+other = max(misses.values())
+check(
+    {
+        f"the known miss, {known:.1f} points, is at most {KNOWN_MISS_LIMIT}": known <= KNOWN_MISS_LIMIT,
+        f"the largest other, {other:.1f}, is at most {TOLERANCE}": other <= TOLERANCE,
+        f"the mean, {mean_miss:.1f}, is at most {MEAN_TOLERANCE}": mean_miss <= MEAN_TOLERANCE,
+        "every schedule gains on 1F1B": all(gain > 0 for pairs in points.values() for _, gain in pairs),
+    }
+)

@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
-from statistics import fmean
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -160,6 +159,7 @@ def ranking_table(
     from clustersim.report.terminal import table_of
 
     table = table_of(rows, ["", "Layout"])
+    table.columns[0].style = ""  # table_of stresses a column with no heading
     for row, fit, best in zip(table.rows, fits, is_best, strict=False):
         row.style = "red" if not fit else "bold cyan" if best else None
     return table
@@ -184,10 +184,10 @@ def share_table(
 def _split(found: Found) -> dict[str, float]:
     """The share of the step in each part, as a mean over the stages."""
     stages = found.run["stages"]
-    seconds = {"compute": fmean(stage["compute_s"] for stage in stages)}
+    seconds = {"compute": sum(stage["compute_s"] for stage in stages)}
     for field, keys in (("exposed_by_axis_s", EXPOSED), ("idle_by_cause_s", IDLE)):
-        seconds |= {part: fmean(stage[field].get(key, 0.0) for stage in stages) for part, key in keys.items()}
-    return {part: spent / found.step_time_s for part, spent in seconds.items()}
+        seconds |= {part: sum(stage[field].get(key, 0.0) for stage in stages) for part, key in keys.items()}
+    return {part: spent / len(stages) / found.step_time_s for part, spent in seconds.items()}
 
 
 def _print_to_paste(found: Found, name: str) -> None:
