@@ -1,7 +1,7 @@
 """DeepSeek-V3 on 2,048 H800s: eight separate planes against one multi-rail fat tree.
 
 Published: 19.926 s a step on the planes and 19.946 s on the rails (arXiv:2505.09343, table 4). That the two
-are equal here is NOT A TEST: traffic changes rail over NVLink on both, so they use the same paths by
+are equal here is not a test: traffic changes rail over NVLink on both, so they use the same paths by
 construction. The test is the bill: two tiers of 64-port switches give a plane 2,048 endpoints on 96 switches,
 so eight planes join 16,384 GPUs (section 5.1).
 """
@@ -34,9 +34,5 @@ clustersim.plot_comparison(comparison, picture_path())
 two_tiers = clustersim.load_topology("dgx-h800", {"fabric.kind": "multi_plane", "fabric.nodes_per_pod": None})
 any_job = clustersim.load_workload("llama3-8b", {"model.layers": 1, "batch.total": MOST_GPUS})
 switches = clustersim.compare(any_job, two_tiers, gpus=MOST_GPUS, jobs=1).rows[0].bill.switches
-check(
-    {
-        f"eight full planes take {switches} switches, and the paper's take {PUBLISHED_SWITCHES}": switches
-        == PUBLISHED_SWITCHES
-    }
-)
+claim = f"eight full planes take the published {PUBLISHED_SWITCHES} switches ({switches} here)"
+check({claim: switches == PUBLISHED_SWITCHES})

@@ -260,17 +260,8 @@ def _write_columns(rows: Sequence[Row], axes: Axes) -> None:
     def write(inches: float, heading: str, cells: Sequence[str], align: str) -> None:
         colours = [MUTED, *(INK if row.fits else ALARM for row in rows)]
         for line, (text, colour) in enumerate(zip([heading, *cells], colours, strict=True), -1):
-            axes.text(
-                1 + inches / _BARS,
-                line,
-                _cut(text, _LONGEST_LINE),
-                transform=axes.get_yaxis_transform(),
-                color=colour,
-                size=8.5,
-                ha=align,
-                va="center",
-                parse_math=False,
-            )
+            cell = axes.text(1 + inches / _BARS, line, _cut(text, _LONGEST_LINE), parse_math=False)
+            cell.set(transform=axes.get_yaxis_transform(), color=colour, size=8.5, ha=align, va="center")
 
     columns = figures(rows)
     for number, (heading, cells) in enumerate(columns.items(), 1):

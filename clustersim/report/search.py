@@ -265,15 +265,5 @@ def _draw_layouts(search: Search, axes: Axes, per_second: float, tallest: float)
 
 def _draw_limit(axes: Axes, gib: float, name: str, style: str) -> None:
     axes.axvline(gib, color=ALARM, linewidth=1, linestyle=style)
-    axes.text(
-        gib,
-        0.99,
-        f"\n{name}",
-        transform=axes.get_xaxis_transform(),
-        rotation=90,
-        va="top",
-        ha="center",
-        size=8,
-        color=ALARM,
-        linespacing=2,
-    )
+    label = axes.text(gib, 0.99, f"\n{name}", transform=axes.get_xaxis_transform(), size=8, color=ALARM)
+    label.set(rotation=90, va="top", ha="center", linespacing=2)

@@ -70,11 +70,6 @@ class _Candidate(NamedTuple):
     workload: Workload
 
 
-class _Outcome(NamedTuple):
-    step_time_s: float
-    required_gib: float
-
-
 def advise(result: Result, *, jobs: int | None = None, progress: Progress | None = None) -> Advice:
     """Simulate the few changes that suit where a step's time went, and keep those that gain and fit.
 
@@ -84,12 +79,8 @@ def advise(result: Result, *, jobs: int | None = None, progress: Progress | None
     candidates = list(islice(_candidates(result), _MOST_SIMULATED if result.fits else None))
     evaluate = partial(_evaluate, result.topology, result.gpus, result.faults, result.seed)
     with Workers(jobs, calls=len(candidates)) as workers:
-        outcomes = workers.map(evaluate, [candidate.workload for candidate in candidates], progress)
-    fitting = [
-        _suggest(result, candidate, each)
-        for candidate, each in zip(candidates, outcomes, strict=True)
-        if each
-    ]
+        outcomes = workers.map(evaluate, [each.workload for each in candidates], progress)
+    fitting = [_suggest(result, each, *ran) for each, ran in zip(candidates, outcomes, strict=True) if ran]
     helpful = [each for each in fitting if each.speedup >= 1 + NOTABLE_GAIN or not result.fits]
     helpful.sort(key=lambda each: each.step_time_s)
     return Advice(result, tuple(helpful[:_MOST_SUGGESTED]), len(candidates))
@@ -126,28 +117,20 @@ def _applied(workload: Workload, summary: str, settings: dict[str, object]) -> _
 
 def _evaluate(
     topology: Topology, gpus: int, faults: Faults, seed: int, workload: Workload
-) -> _Outcome | None:
-    """None unless it runs and fits."""
+) -> tuple[float, float] | None:
+    """The step time and the GiB required, if it runs and fits."""
     try:
         result = simulate(workload, topology, gpus=gpus, faults=faults, seed=seed)
     except (InputError, DeadlockError):
         return None
-    return _Outcome(result.step_time_s, result.required_gib) if result.fits else None
+    return (result.step_time_s, result.required_gib) if result.fits else None
 
 
-def _suggest(result: Result, candidate: _Candidate, outcome: _Outcome) -> Suggestion:
-    to_set, to_remove = changed_flags(result.workload, candidate.workload) or (None, None)
-    return Suggestion(
-        change=candidate.summary,
-        set_args=" ".join(
-            f"--set {shlex.quote(f'{key}={value}')}" for key, value in candidate.settings.items()
-        ),
-        megatron_set=to_set,
-        megatron_remove=to_remove,
-        step_time_s=outcome.step_time_s,
-        speedup=result.step_time_s / outcome.step_time_s,
-        required_gib=outcome.required_gib,
-    )
+def _suggest(result: Result, candidate: _Candidate, step_time_s: float, required_gib: float) -> Suggestion:
+    summary, settings, workload = candidate
+    set_args = " ".join(f"--set {shlex.quote(f'{key}={value}')}" for key, value in settings.items())
+    flags = changed_flags(result.workload, workload) or (None, None)
+    return Suggestion(summary, set_args, *flags, step_time_s, result.step_time_s / step_time_s, required_gib)
 
 
 # The changes to choose from

@@ -185,7 +185,12 @@ def compare(
     rejected = tuple(each for each in outcomes if isinstance(each, Rejected))
     if not rows:
         raise _none_is_legal(rejected)
-    return Comparison(_ranked(Comparison(tuple(rows), ())), rejected)
+    ranked = []
+    for group in Comparison(tuple(rows), ()).by_workload().values():
+        # By time per token, because a varied key may change the tokens in a step.
+        best = max(group, key=lambda row: (row.fits, row.tokens_per_s))
+        ranked += [replace(row, over_best=best.tokens_per_s / row.tokens_per_s) for row in group]
+    return Comparison(tuple(ranked), rejected)
 
 
 def _evaluate(case: _Case, seed: int, retune_within: set[str] | None) -> Row | Rejected:
@@ -207,15 +212,6 @@ def _evaluate(case: _Case, seed: int, retune_within: set[str] | None) -> Row | R
         return Rejected(combination, InputError("", str(error)))
 
 
-def _ranked(comparison: Comparison) -> tuple[Row, ...]:
-    """By time per token, because a varied key may change the tokens in a step."""
-    ranked = []
-    for rows in comparison.by_workload().values():
-        best = max(rows, key=lambda row: (row.fits, row.tokens_per_s))
-        ranked += [replace(row, over_best=best.tokens_per_s / row.tokens_per_s) for row in rows]
-    return tuple(ranked)
-
-
 def _none_is_legal(rejected: Sequence[Rejected]) -> InputError:
     distinct = list({each.reason: each for each in rejected}.values())
     if len(distinct) == 1:
@@ -224,8 +220,7 @@ def _none_is_legal(rejected: Sequence[Rejected]) -> InputError:
     return InputError("", "\n".join(["no combination is legal", *lines]))
 
 
-@dataclass(frozen=True)
-class _Variant(Generic[_Spec]):
+class _Variant(NamedTuple, Generic[_Spec]):
     """A source with one choice of the values that are varied in it."""
 
     name: str

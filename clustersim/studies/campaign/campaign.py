@@ -1,6 +1,7 @@
 """`campaign`: check the settings, simulate the runs, time a step in each state that they met, and add up."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -22,14 +23,7 @@ from clustersim.spec.workload import Workload
 from clustersim.studies.campaign.checkpoints import State, size_checkpoints
 from clustersim.studies.campaign.failures import FailureModel, NodePool, resized
 from clustersim.studies.campaign.recovery import RunPlan, RunRecord, Setup, simulate_runs
-from clustersim.studies.campaign.result import (
-    Accounting,
-    CampaignResult,
-    Interval,
-    Step,
-    estimate,
-    failures_by_component,
-)
+from clustersim.studies.campaign.result import Accounting, CampaignResult, Interval, Step
 from clustersim.studies.workers import Progress, Workers
 
 _RUNS_DRAWN = 8  # in the plot of progress
@@ -65,7 +59,11 @@ def campaign(
     """
     if not isinstance(settings, CampaignSettings):
         settings = load_campaign(overrides=settings)
-    job, topology = _job_and_topology(workload, topology, gpus)
+    if isinstance(workload, Result):
+        require(topology is None and gpus is None, "workload", "a result has its own topology and gpus")
+        job, topology = Job(workload.workload, workload.gpus), workload.topology
+    else:
+        job, topology = job_for(workload, gpus), topology or own_topology(workload)
     setup = _set_up(job, topology, settings, seed)
     workers = Workers(jobs, scheduler, _BATCHES)
     healthy = workload if isinstance(workload, Result) else simulate(workload, topology, gpus=gpus, seed=seed)
@@ -83,14 +81,13 @@ def campaign(
 
     speed = {state: healthy.step_time_s / step.step_time_s for state, step in steps.items()}
     accounting = Accounting(speed, healthy.tokens_per_s, setup.checkpoints.cycle(every), setup.horizon)
-    goodput, scale = accounting.goodput(records), settings.seconds / setup.horizon
-    never_finishes = _never_finishes(setup)
+    goodput, never_finishes = accounting.goodput(records), _never_finishes(setup)
+    scale = settings.seconds / setup.horizon
+    failures = sum((each.failures for each in records), Counter[str]())
     tokens = goodput.mean * settings.seconds * healthy.tokens_per_s
     time_to_tokens = None
     if settings.tokens and tokens > (settings.tokens if never_finishes else 0):
-        time_to_tokens = estimate(
-            [accounting.time_to(settings.tokens, each, goodput.mean) for each in records]
-        )
+        time_to_tokens = accounting.time_to(settings.tokens, records)
     return CampaignResult(
         gpus=job.gpus,
         runs=settings.runs,
@@ -104,8 +101,8 @@ def campaign(
         time_to_tokens_s=time_to_tokens.mean if time_to_tokens else None,
         time_to_tokens_margin_s=time_to_tokens.margin if time_to_tokens else None,
         lost_s=accounting.lost(records, scale),
-        failures=sum(each.failures.total() for each in records) * scale / len(records),
-        failures_by_component=failures_by_component(records, scale),
+        failures=failures.total() * scale / len(records),
+        failures_by_component={name: count * scale / len(records) for name, count in failures.most_common()},
         evictions=sum(each.evictions for each in records) * scale / len(records),
         spares_needed=setup.failure_model.spares_needed(setup.horizon),
         checkpoint_bytes=setup.checkpoints.size,
@@ -123,16 +120,6 @@ def campaign(
         settings=settings,
         healthy=healthy,
     )
-
-
-def _job_and_topology(
-    workload: Workload | Result, topology: Topology | None, gpus: int | None
-) -> tuple[Job, Topology]:
-    if isinstance(workload, Result):
-        require(topology is None and gpus is None, "workload", "a result has its own topology and gpus")
-        return Job(workload.workload, workload.gpus), workload.topology
-    job = job_for(workload, gpus)
-    return job, topology or own_topology(workload)
 
 
 def _simulate_groups(

@@ -2,7 +2,6 @@
 
 import math
 import statistics
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, NamedTuple
@@ -109,20 +108,14 @@ class Estimate(NamedTuple):
     margin: float | None
 
 
-def estimate(samples: Sequence[float]) -> Estimate:
+def _estimate(samples: Sequence[float]) -> Estimate:
     from scipy.special import stdtrit  # type: ignore[import-untyped]
 
     if (count := len(samples)) == 1:
         return Estimate(samples[0], None, None)
     error = statistics.stdev(samples) / math.sqrt(count)
-    return Estimate(
-        statistics.fmean(samples), error, error * float(stdtrit(count - 1, (1 + _CONFIDENCE) / 2))
-    )
-
-
-def failures_by_component(records: Sequence[RunRecord], scale: float) -> dict[str, float]:
-    total = sum((record.failures for record in records), Counter[str]())
-    return {name: count * scale / len(records) for name, count in total.most_common()}
+    student_t = float(stdtrit(count - 1, (1 + _CONFIDENCE) / 2))
+    return Estimate(statistics.fmean(samples), error, error * student_t)
 
 
 @dataclass(frozen=True)
@@ -133,7 +126,8 @@ class Accounting:
     horizon: float
 
     def goodput(self, records: Sequence[RunRecord]) -> Estimate:
-        return estimate([self._useful(record) / self.horizon for record in records])
+        useful = (sum(spent * self.speed[state] for state, spent in each.kept.items()) for each in records)
+        return _estimate([seconds / self.horizon for seconds in useful])
 
     def lost(self, records: Sequence[RunRecord], scale: float) -> dict[str, float]:
         total = dict.fromkeys(CAUSES, 0.0)
@@ -154,14 +148,15 @@ class Accounting:
             curve.tokens.extend((before, before + gained))
         return Curve([*curve.seconds, self.horizon], [*curve.tokens, curve.tokens[-1]])
 
-    def time_to(self, tokens: float, record: RunRecord, goodput: float) -> float:
-        """Seconds until the run has trained on `tokens`. Past its end, it continues at `goodput`."""
+    def time_to(self, tokens: float, records: Sequence[RunRecord]) -> Estimate:
+        """Seconds until `tokens` are trained on. Past its end, a run continues at the mean goodput."""
+        goodput = self.goodput(records).mean
+        return _estimate([self._time_to(tokens, record, goodput) for record in records])
+
+    def _time_to(self, tokens: float, record: RunRecord, goodput: float) -> float:
         left = tokens / self.tokens_per_s
         for state, resumed, start, end in record.history:
             if (finish := start + left / self.speed[state]) <= end:
                 return resumed + self.cycle.elapsed(finish)
             left -= (end - start) * self.speed[state]
         return self.horizon + left / goodput
-
-    def _useful(self, record: RunRecord) -> float:
-        return sum(seconds * self.speed[state] for state, seconds in record.kept.items())

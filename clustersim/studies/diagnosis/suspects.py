@@ -10,7 +10,7 @@ import re
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from statistics import median, median_high, median_low
 from typing import Literal, NamedTuple
@@ -284,12 +284,8 @@ def _add(suspects: list[Suspect], new: Suspect, places: Mapping[int, Place]) -> 
     """Ranks of the same hosts that are equally slow are taken to share a NIC."""
     hosts = {places[rank].host for rank in new.ranks}
     for number, old in enumerate(suspects):
-        if (
-            hosts == {places[rank].host for rank in old.ranks}
-            and abs(new.speed / old.speed - 1) < _LIKE_SPEED
-        ):
-            suspects[number] = Suspect(
-                tuple(sorted({*old.ranks, *new.ranks})), "nic", old.speed, old.evidence
-            )
+        is_as_slow = abs(new.speed / old.speed - 1) < _LIKE_SPEED
+        if is_as_slow and hosts == {places[rank].host for rank in old.ranks}:
+            suspects[number] = replace(old, ranks=tuple(sorted({*old.ranks, *new.ranks})))
             return
     suspects.append(new)
