@@ -129,8 +129,9 @@ def _evaluate(
 def _suggest(result: Result, candidate: _Candidate, step_time_s: float, required_gib: float) -> Suggestion:
     summary, settings, workload = candidate
     set_args = " ".join(f"--set {shlex.quote(f'{key}={value}')}" for key, value in settings.items())
-    flags = changed_flags(result.workload, workload) or (None, None)
-    return Suggestion(summary, set_args, *flags, step_time_s, result.step_time_s / step_time_s, required_gib)
+    to_set, to_remove = changed_flags(result.workload, workload) or (None, None)
+    speedup = result.step_time_s / step_time_s
+    return Suggestion(summary, set_args, to_set, to_remove, step_time_s, speedup, required_gib)
 
 
 # The changes to choose from
