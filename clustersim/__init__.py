@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from clustersim.studies.campaign.campaign import campaign
     from clustersim.studies.collective import time_collective
     from clustersim.studies.colocate import colocate
-    from clustersim.studies.comparison.compare import compare
+    from clustersim.studies.comparison import compare
     from clustersim.studies.diagnosis.diagnose import diagnose
     from clustersim.studies.measure import measure
     from clustersim.studies.search.search import search
@@ -46,7 +46,7 @@ _MODULE_OF = {
     "calibrate": "studies.calibration.calibrate",
     "campaign": "studies.campaign.campaign",
     "colocate": "studies.colocate",
-    "compare": "studies.comparison.compare",
+    "compare": "studies.comparison",
     "convert": "formats.conversion",
     "diagnose": "studies.diagnosis.diagnose",
     "draw_timeline": "report.plot",

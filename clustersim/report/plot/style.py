@@ -1,13 +1,15 @@
 """The look that pictures share, which the user's matplotlib settings do not change."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Callable, Sequence
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
-import matplotlib.style
-from matplotlib.artist import Artist
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+if TYPE_CHECKING:  # the studies' reports import this even when they draw nothing
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 INK = "#22272e"
 MUTED = "#667080"
@@ -45,6 +47,8 @@ def add_legend(axes: Axes, handles: Sequence[Artist]) -> None:
 
 
 def save_figure(draw: Callable[[], Figure], file: BinaryIO, file_format: str) -> None:
+    import matplotlib.style
+
     with matplotlib.style.context(["default", _SETTINGS]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a name may be in any script
         draw().savefig(file, format=file_format, dpi=_DPI, metadata=_METADATA[file_format])

@@ -15,7 +15,6 @@ from clustersim.report.files import check_file, check_folder, whole_file, whole_
 from clustersim.report.subject import Drawable, choose_rows, find_culprits, peers_of, pipeline_of, timeline_of
 from clustersim.report.trace.events import count_kernels, find_arrows, rank_events
 from clustersim.report.trace.profiler import ProcessGroups, profiler_events, profiler_header
-from clustersim.result.rank import RankResult
 from clustersim.result.result import Result
 from clustersim.result.timeline import Timeline
 from clustersim.spec.errors import require

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clustersim.ops.collectives import HOST_KINDS, Collective, Communicator
+from clustersim.ops.collectives import HOST_KINDS, Collective, Communicator, Kind
 from clustersim.ops.kernels import Attention, Gemm, Kernel, Opaque
 from clustersim.ops.steps import Op, RankProgram
 from clustersim.report.trace.events import (
@@ -24,7 +24,7 @@ from clustersim.report.trace.events import (
 )
 from clustersim.result.rank import RankResult
 from clustersim.result.timeline import Timeline
-from clustersim.spec.number_formats import DTYPE_BYTES
+from clustersim.spec.number_formats import DTYPE_BYTES, Dtype
 from clustersim.spec.training import Precision
 
 # As Megatron-LM's parallel_state.py describes them.
