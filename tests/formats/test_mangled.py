@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from clustersim.formats import load_topology, load_workload, show_preset
-from clustersim.formats.megatron.mapping import MODELLED
+from clustersim.formats.megatron.flags import MODELLED
 from clustersim.spec.errors import InputError
 from clustersim.spec.workload import Workload
 

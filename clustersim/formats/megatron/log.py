@@ -2,22 +2,129 @@
 
 import re
 import shlex
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
-from clustersim.formats.megatron.dump import flags_from_dump
-from clustersim.formats.megatron.log_lines import Peak, Start, read_starts
+from clustersim.formats.megatron.flags import MODELLED, RENAMED, REPLACED, Arity, other_flags
 from clustersim.formats.megatron.reader import read_workload_overrides, workload_from_args
 from clustersim.formats.text import reading
 from clustersim.spec import limits
 from clustersim.spec.errors import InputError, blaming, require
+from clustersim.spec.units import MIB
 from clustersim.spec.workload import Workload
 
+_LONGEST_LINE = 2**16
+
+# None is anchored, because launchers put a rank or a time before each line.
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_DUMP_START = re.compile(r"--- arguments ---")
+_DUMP_END = re.compile(r"--- end of arguments ---")
+_ARGUMENT = re.compile(r"\b([a-z]\w*+)\s++\.++\s(.*)")
+_VOCABULARY = re.compile(r"padded vocab \(size: (\d{1,9})\) with \d+ dummy tokens \(new size: (\d{1,9})\)")
+_NUMBER = r"(\d{1,12}(?:\.\d+)?)"
+_ITERATION = re.compile(r"iteration\s++(\d{1,12})\s*/")
+_ELAPSED = re.compile(rf"elapsed time per iteration \(ms\):\s*{_NUMBER}\s*\|")
+_BATCH = re.compile(r"global batch size:\s*(\d{1,12})\s*\|")
+_MEMORY = re.compile(
+    rf"\[Rank (\d{{1,9}})\] \(after (\d{{1,12}}) iterations\) memory \(MB\)"
+    rf"[^\[]{{,80}}?max allocated: {_NUMBER}\s*\|"
+)
 _WARM_UP_ITERATIONS = 5  # in which kernels are compiled and tuned, and the allocator grows
 _NOT_OF_THE_JOB = {"name", "description", "warnings", "cluster", "routing"}
+_NEGATION = re.compile("(?<=-)(?:no|disable)-")
+# Where the name in the dump is not the flag's own, less any "no" or "disable".
+_NAMES = {
+    "--no-position-embedding": "add_position_embedding",
+    "--no-rope-fusion": "apply_rope_fusion",
+    "--no-rope-freq": "no_rope_freq",
+    "--disable-bias-linear": "add_bias_linear",
+    "--microbatch-group-size-per-virtual-pipeline-stage": "microbatch_group_size_per_vp_stage",
+    "--no-overlap-p2p-communication": "overlap_p2p_comm",
+    "--overlap-p2p-communication-warmup-flush": "overlap_p2p_comm_warmup_flush",
+    "--use-nccl-ub": "nccl_ub",
+    "--fp8-format": "fp8",
+    "--fp4-format": "fp4",
+    "--output-logit-dtype": "logit_dtype",
+    "--disable-jit-fuser": "disable_jit_fuser",
+    "--disable-mamba-mem-eff-path": "disable_mamba_mem_eff_path",
+    "--disable-symmetric-registration": "disable_symmetric_registration",
+}
+# Megatron's defaults, which a workload would refuse where their feature is off.
+_DEFAULTS = {
+    "cp_comm_type": "p2p",
+    "cpu_offloading_num_layers": "0",
+    "exp_avg_dtype": "fp32",
+    "exp_avg_sq_dtype": "fp32",
+    "main_params_dtype": "fp32",
+    "moe_deepep_num_sms": "20",
+    "moe_layer_freq": "1",
+    "num_distributed_optimizer_instances": "1",
+}
+_DTYPES = {"torch.float32": "fp32", "torch.float16": "fp16", "torch.bfloat16": "bf16", "torch.uint8": "fp8"}
+
+
+class Iteration(NamedTuple):
+    seconds: float  # the mean since the line before
+    batch: str
+
+
+class Peak(NamedTuple):
+    after_iterations: int
+    bytes: float
+
+
+@dataclass
+class Attempt:
+    """What was logged from one start of the job until it ended or restarted."""
+
+    line: int
+    dump: dict[str, str] = field(default_factory=dict)
+    dump_is_whole: bool = False
+    vocabulary: tuple[int, int] | None = None  # before and after padding
+    iterations: dict[int, Iteration] = field(default_factory=dict)
+    peaks: dict[int, Peak] = field(default_factory=dict)  # by rank
+
+
+def _read_attempts(path: Path) -> list[Attempt]:
+    attempts: list[Attempt] = []
+    for number, line in enumerate(_lines(path), start=1):
+        if _DUMP_START.search(line):
+            if not attempts or attempts[-1].dump_is_whole:  # or else several ranks are printing at once
+                attempts.append(Attempt(number))
+        elif attempts and attempts[-1].dump_is_whole:
+            _read_progress(line, attempts[-1])
+        elif attempts and _DUMP_END.search(line):
+            attempts[-1].dump_is_whole = True
+        elif attempts and (argument := _ARGUMENT.search(line)):
+            attempts[-1].dump[argument[1]] = argument[2].strip()
+    return attempts
+
+
+def _read_progress(line: str, attempt: Attempt) -> None:
+    if (elapsed := _ELAPSED.search(line)) and (iteration := _ITERATION.search(line)):
+        batch = "".join(_BATCH.findall(line)[:1])
+        attempt.iterations[int(iteration[1])] = Iteration(float(elapsed[1]) / 1e3, batch)
+    elif vocabulary := _VOCABULARY.search(line):
+        attempt.vocabulary = int(vocabulary[1]), int(vocabulary[2])
+    for rank, after, mebibytes in _MEMORY.findall(line):  # ranks print at once, often onto one line
+        peak = Peak(int(after), float(mebibytes) * MIB)  # which Megatron calls MB
+        attempt.peaks[int(rank)] = max(peak, attempt.peaks.get(int(rank), peak))
+
+
+def _lines(path: Path) -> Iterator[str]:
+    too_large = f"is larger than the limit of {limits.LOG_BYTES >> 30} GiB for a log; give its first part"
+    # Any program in the job may write to a log, so a stray byte is no reason to refuse it.
+    with reading(path), path.open(encoding="utf-8-sig", errors="replace") as file:
+        require(path.stat().st_size <= limits.LOG_BYTES, "", too_large)
+        size = 0
+        for line in iter(partial(file.readline, _LONGEST_LINE), ""):
+            size += len(line)  # a pipe has no size on disk
+            require(size <= limits.LOG_BYTES, "", too_large)
+            yield _COLOUR.sub("", line).replace("\N{NO-BREAK SPACE}", " ")
 
 
 @dataclass(frozen=True)
@@ -37,7 +144,7 @@ class Log:
     def workload(self, overrides: Mapping[str, object] | None = None) -> Workload:
         changes = {"cluster.gpus": self.gpus} | read_workload_overrides(overrides)
         workload = workload_from_args("\n" * (self.line - 1) + self.arguments, changes, self.name)
-        # A dump lists every argument, so it says nothing that some have no effect.
+        # A dump lists every argument, used or not, so "no effect" warnings would be noise.
         warnings = [warning for warning in workload.warnings if " no effect" not in warning]
         return workload.model_copy(update={"warnings": (*warnings, *self.warnings)})
 
@@ -46,7 +153,7 @@ class Log:
         has_vocabulary = "-vocab-size " in self.arguments.replace("--make-vocab-size", "")
         try:
             own = self.workload(None if has_vocabulary else {"model.vocab": workload.model.vocab})
-        except InputError:  # it took a --set to make it a workload at all
+        except InputError:  # the log is a valid workload only with overrides
             return False
         one, two = (each.model_dump(exclude=_NOT_OF_THE_JOB) for each in (own, workload))
         return gpus == self.gpus and one == two
@@ -61,68 +168,119 @@ def read_log(path: Path) -> Log:
 
 @lru_cache(maxsize=4)  # a command asks for the job and for its measurements, and a log can take a minute
 def _read(path: Path, _version: object) -> Log:
-    starts = read_starts(path)
+    attempts = _read_attempts(path)
     require(
-        starts,
+        attempts,
         "",
         "has no '--- arguments ---' section, which Megatron's rank 0 prints at start-up; give a UTF-8 log "
         "that includes it",
     )
-    whole = [start for start in starts if start.dump_is_whole]
-    require(whole, f"line {starts[0].line}", "the arguments have no 'end of arguments'; give the whole log")
-    last = next((start for start in reversed(whole) if _steady_times(start)), whole[-1])
+    whole = [attempt for attempt in attempts if attempt.dump_is_whole]
+    require(whole, f"line {attempts[0].line}", "the arguments have no 'end of arguments'; give the whole log")
+    last = next((attempt for attempt in reversed(whole) if _steady_times(attempt)), whole[-1])
     job = _job(last)
-    alike = [start for start in whole if _job(start) == job]
+    alike = [attempt for attempt in whole if _job(attempt) == job]
     peaks: dict[int, Peak] = {}
-    for start in alike:
-        peaks |= {rank: max(peak, peaks.get(rank, peak)) for rank, peak in start.peaks.items()}
+    for attempt in alike:
+        peaks |= {rank: max(peak, peaks.get(rank, peak)) for rank, peak in attempt.peaks.items()}
     warnings = [f"the log holds different jobs; the one from line {last.line} is used"] * (alike != whole)
     if last.dump.get("deepspeed") == "True":
         warnings.append("DeepSpeed's engine is not modelled; the job is simulated as Megatron-LM's")
-    arguments = shlex.join(flags_from_dump(last.dump | _vocabulary(last)))
-    times = tuple(seconds for start in alike for seconds in _steady_times(start))
+    arguments = shlex.join(_flags_from_dump(last.dump | _vocabulary(last)))
+    times = tuple(seconds for attempt in alike for seconds in _steady_times(attempt))
     return Log(path.stem, last.line, arguments, _world_size(last), times, peaks, tuple(warnings))
 
 
-def _job(start: Start) -> tuple[str | None, ...]:
-    return (start.dump.get("world_size"), *flags_from_dump(start.dump))
+def _job(attempt: Attempt) -> tuple[str | None, ...]:
+    return (attempt.dump.get("world_size"), *_flags_from_dump(attempt.dump))
 
 
-def _world_size(start: Start) -> int:
-    size = _whole(start, "world_size", default=0)
+def _world_size(attempt: Attempt) -> int:
+    size = _whole(attempt, "world_size", default=0)
     require(
         1 <= size <= limits.GPUS,
-        f"line {start.line}",
+        f"line {attempt.line}",
         f"the arguments need a world_size from 1 to {limits.GPUS}; give the log as Megatron wrote it",
     )
     return size
 
 
-def _whole(start: Start, name: str, default: int) -> int:
-    text = start.dump.get(name, "")
+def _whole(attempt: Attempt, name: str, default: int) -> int:
+    text = attempt.dump.get(name, "")
     return int(text) if re.fullmatch("[1-9][0-9]{0,8}", text) else default
 
 
-def _vocabulary(start: Start) -> dict[str, str]:
+def _vocabulary(attempt: Attempt) -> dict[str, str]:
     """The dump comes before the tokenizer is read. The unpadded size is best, as it follows a `--set`."""
-    if start.vocabulary is None:
+    if attempt.vocabulary is None:
         return {}
-    size, padded = start.vocabulary
-    multiple = _whole(start, "make_vocab_size_divisible_by", 128) * _whole(
-        start, "tensor_model_parallel_size", 1
-    )
-    is_as_usual = padded == -(-size // multiple) * multiple
-    return {
-        "tokenizer_type": "",
-        "vocab_size": str(size),
-        "padded_vocab_size": "" if is_as_usual else str(padded),
-    }
+    size, padded = attempt.vocabulary
+    divisor = _whole(attempt, "make_vocab_size_divisible_by", 128)
+    multiple = divisor * _whole(attempt, "tensor_model_parallel_size", 1)
+    unusual = "" if padded == -(-size // multiple) * multiple else str(padded)
+    return {"tokenizer_type": "", "vocab_size": str(size), "padded_vocab_size": unusual}
 
 
-def _steady_times(start: Start) -> list[float]:
+def _steady_times(attempt: Attempt) -> list[float]:
     """The first line always includes start-up. While the batch ramps up, steps are smaller."""
-    numbers = sorted(start.iterations)
+    numbers = sorted(attempt.iterations)
     warm = [number for number in numbers if number >= numbers[0] + _WARM_UP_ITERATIONS] or numbers[1:]
-    lines = (start.iterations[number] for number in warm)
-    batch = start.dump.get("global_batch_size")
-    return [line.seconds for line in lines if line.seconds > 0 and (not batch or line.batch in (None, batch))]
+    lines = (attempt.iterations[number] for number in warm)
+    batch = attempt.dump.get("global_batch_size")
+    return [line.seconds for line in lines if line.seconds > 0 and (not batch or line.batch in ("", batch))]
+
+
+def name_in_dump(flag: str) -> str:
+    return _NAMES.get(flag) or _NEGATION.sub("", flag).removeprefix("--").replace("-", "_")
+
+
+def _flags_from_dump(dump: Mapping[str, str]) -> Iterator[str]:
+    """The words of a command line. Names that Megatron-LM has no flag for are passed over."""
+    values = _as_given({name: text for name, text in dump.items() if text not in ("None", "[]", "")})
+    for flag, arity in _flags_that_matter(values):
+        name = name_in_dump(flag)
+        if (text := values.pop(name, None)) is None:
+            continue
+        if arity == "none":
+            is_negative = _NEGATION.search(flag) and not name.startswith("disable_")
+            yield from [flag] * (text == ("False" if is_negative else "True"))
+            continue
+        words = [_plain(word) for word in (re.findall(r"[^\s,'\[\]]+", text) if arity == "many" else [text])]
+        if words != [_DEFAULTS.get(name)]:
+            yield from (flag, *words)
+
+
+def _flags_that_matter(values: Mapping[str, str]) -> list[tuple[str, Arity]]:
+    flags = [(flag, row.arity) for flag, row in MODELLED.items()]
+    flags += [(old, MODELLED[new].arity) for old, new in RENAMED.items() if name_in_dump(new) not in values]
+    flags += [(old, "none") for old in REPLACED]
+    return flags + [(flag, other.arity) for flag, other in other_flags().items() if other.matters]
+
+
+def _as_given(values: dict[str, str]) -> dict[str, str]:
+    """Undo what Megatron derives before it prints, so that it is derived again after a `--set`."""
+    chunks = values.get("virtual_pipeline_model_parallel_size")
+    layout = values.get("pipeline_model_parallel_layout")
+    if layout or "num_layers_per_virtual_pipeline_stage" in values:
+        values.pop("num_virtual_stages_per_pipeline_rank", None)
+    elif chunks:
+        values["num_virtual_stages_per_pipeline_rank"] = chunks
+    if not chunks:
+        values.pop("overlap_p2p_comm", None)
+        values.pop("align_param_gather", None)
+    if values.get("expert_tensor_parallel_size") == values.get("tensor_model_parallel_size"):
+        values.pop("expert_tensor_parallel_size", None)
+    if values.get("multi_latent_attention") == "True":
+        values.pop("kv_channels", None)
+    if values.get("position_embedding_type", "rope") != "rope":
+        values.pop("apply_rope_fusion", None)
+    if method := values.get("activations_checkpoint_method"):  # the spelling of late 2021
+        layers = values.get("activations_checkpoint_num_layers", "1")
+        values |= {"recompute_granularity": "full", "recompute_method": method}
+        values["recompute_num_layers"] = layers
+    return values
+
+
+def _plain(word: str) -> str:
+    """torch.bfloat16 and AttnBackend.auto as they are typed."""
+    return _DTYPES.get(word) or re.sub(r"^[A-Z][A-Za-z]+\.(?=[a-z_]+$)", "", word)

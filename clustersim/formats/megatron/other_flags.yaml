@@ -1,4 +1,4 @@
-# Every Megatron-LM flag that sets nothing in a workload, grouped by the reason. mapping.py has the rest.
+# Every Megatron-LM flag that sets nothing in a workload, grouped by the reason. flags.py has the rest.
 #
 #   --flag           a switch
 #   --flag=          takes one value

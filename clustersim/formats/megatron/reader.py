@@ -1,15 +1,18 @@
-"""From Megatron's arguments to a validated workload."""
+"""From Megatron's arguments to a workload, with what Megatron derives from several flags or switches off."""
 
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
-from clustersim.formats.megatron.adjustments import adjust
-from clustersim.formats.megatron.arguments import parse_arguments
-from clustersim.formats.megatron.draft import Draft
-from clustersim.formats.megatron.mapping import flag_for, key_for
+from clustersim.formats.megatron.arguments import Draft, parse_arguments
+from clustersim.formats.megatron.flags import EXPERT_OPTIONS, MODELLED, flag_for, key_for
 from clustersim.formats.settings import Settings, read_overrides, with_keys
 from clustersim.formats.tables import with_tables_read
+from clustersim.spec.arithmetic import require_divides
 from clustersim.spec.errors import InputError, UnusedSettingError, require
+from clustersim.spec.fields import whole_number
+from clustersim.spec.patterns import expand_layout
 from clustersim.spec.workload import Workload
 
 _REQUIRED = {
@@ -36,6 +39,21 @@ _TOLERATED = {
     "overlap.shared_experts",
     "overlap.deferral_limit",
 }
+_GPT2_VOCABULARY = 50257
+_DEFAULT_KV_RANK = 32
+_ZERO_STAGES = {"no_shard": 0, "optim": 1, "optim_grads": 2, "optim_grads_params": 3}
+_AUXILIARY_LOSSES = ("aux_loss", "seq_aux_loss", "global_aux_loss")
+_WINDOW = re.compile(r"[(\[]?\s*(-1|\d{1,9})\s*,\s*(-1|\d{1,9})\s*[)\]]?")
+_EXCLUSIVE = (
+    ("--bf16", "--fp16"),
+    ("--swiglu", "--squared-relu", "--quick-geglu"),
+    ("--use-megatron-fsdp", "--use-torch-fsdp2"),
+    (
+        "--num-layers-per-virtual-pipeline-stage",
+        "--num-virtual-stages-per-pipeline-rank",
+        "--pipeline-model-parallel-layout",
+    ),
+)
 
 
 def workload_from_args(
@@ -47,7 +65,7 @@ def workload_from_args(
     try:
         for key, example in _REQUIRED.items():
             require(draft.get(key) is not None, key, f"is required; add it, with a value such as {example}")
-        adjust(draft)
+        _adjust(draft)
         return _validated(draft, name)
     except InputError as error:
         if error.key in changes:
@@ -79,3 +97,225 @@ def _validated(draft: Draft, name: str) -> Workload:
             del draft.settings[unused.key]
             if flags := draft.flags_setting(unused.key):
                 draft.warnings.append(f"{', '.join(flags)} has no effect: it needs {unused.needs}")
+
+
+def _adjust(draft: Draft) -> None:
+    for group in _EXCLUSIVE:
+        if len(given := [flag for flag in group if flag in draft.flags]) > 1:
+            raise InputError(given[0], f"cannot be combined with {given[1]}; keep one")
+    steps = (_vocabulary, _attention, _window, _experts, _tensor_parallel, _pipeline, _sharding, _gradients)
+    for step in (*steps, _fp8, _optimizer, _recompute, _kernels):
+        step(draft)
+
+
+def _vocabulary(draft: Draft) -> None:
+    (tokenizer,) = draft.flags.get("--tokenizer-type", ("",))
+    if padded := draft.flags.get("--padded-vocab-size"):
+        draft.settings |= {"model.vocab": padded[0], "model.vocab_multiple": 1}
+    elif "--vocab-size" in draft.flags:
+        if tokenizer.lower().startswith("null") and draft.whole("model.vocab") > 0:
+            draft.settings["model.vocab"] = draft.whole("model.vocab") + 1  # its end-of-document token
+    elif tokenizer == "GPT2BPETokenizer":
+        draft.settings["model.vocab"] = _GPT2_VOCABULARY
+    require(
+        draft.get("model.vocab") is not None,
+        "model.vocab",
+        f"the size of {tokenizer or 'the tokenizer'} is not among the arguments; add it, as in "
+        "--vocab-size 128256",
+    )
+
+
+def _attention(draft: Draft) -> None:
+    if "--group-query-attention" in draft.flags:
+        draft.settings.setdefault("model.kv_heads", 1)
+    else:
+        draft.drop("--group-query-attention", "--num-query-groups")
+    if "--multi-latent-attention" in draft.flags:
+        draft.settings.setdefault("model.mla.kv_rank", _DEFAULT_KV_RANK)
+    else:
+        latent = (flag for flag, row in MODELLED.items() if row.key.startswith("model.mla."))
+        draft.drop("--multi-latent-attention", *latent)
+    if "--no-position-embedding" in draft.flags and draft.settings["model.positions"] == "learned":
+        draft.settings["model.positions"] = "none"
+    if draft.whole("parallel.context", 1) == 1:
+        draft.no_effect("--context-parallel-size above 1", "--cp-comm-type")
+
+
+def _window(draft: Draft) -> None:
+    if "--window-size" not in draft.flags:
+        return
+    window = _WINDOW.fullmatch(draft.flags["--window-size"][0])
+    if window is None:
+        raise InputError("--window-size", "must be the tokens seen before and after a query, such as 4095,0")
+    before, after = int(window[1]), int(window[2])
+    if before >= 0:
+        draft.settings["model.sliding_window"] = before + 1  # a query also sees itself
+    if after > 0:
+        draft.not_modelled("--window-size that looks ahead", "attention is causal")
+
+
+def _experts(draft: Draft) -> None:
+    if draft.whole("model.moe.experts") == 0:
+        draft.settings.pop("model.moe.experts", None)
+        draft.drop("--num-experts", *(row.flag for row in EXPERT_OPTIONS))
+        return
+    balancing = draft.words("--moe-router-load-balancing-type", (*_AUXILIARY_LOSSES, "sinkhorn", "none"))
+    if "sinkhorn" in balancing:
+        draft.not_modelled("--moe-router-load-balancing-type sinkhorn", "routing is plain top-k")
+    has_loss = not balancing or any(kind in _AUXILIARY_LOSSES for kind in balancing)
+    draft.settings["model.moe.aux_loss"] = has_loss and any(draft.numbers("--moe-aux-loss-coeff"))
+    if not draft.get("model.moe.group_top_k"):
+        draft.drop("--moe-router-group-topk", "--moe-router-num-groups")
+    if any(factor < 0 for factor in draft.numbers("--moe-expert-capacity-factor")):
+        del draft.settings["experts.capacity_factor"]
+    if draft.settings["experts.dispatcher"] == "deepep":
+        for backend in draft.words("--moe-flex-dispatcher-backend", ("deepep", "hybridep", "ncclep")):
+            if backend != "deepep":
+                draft.not_modelled(f"--moe-flex-dispatcher-backend {backend}", "it is simulated as deepep")
+    elif "--moe-enable-deepep" in draft.flags:
+        raise InputError("--moe-enable-deepep", "needs --moe-token-dispatcher-type flex; add that")
+    else:
+        draft.no_effect("--moe-token-dispatcher-type flex", "--moe-flex-dispatcher-backend")
+
+
+def _tensor_parallel(draft: Draft) -> None:
+    if draft.whole("parallel.tensor", 1) == 1:
+        draft.no_effect("--tensor-model-parallel-size above 1", "--sequence-parallel")
+    if "--multi-latent-attention" in draft.flags and draft.settings.pop("overlap.tensor", False):
+        draft.warnings.append("--tp-comm-overlap has no effect: Megatron 0.14 turns it off with MLA")
+
+
+def _pipeline(draft: Draft) -> None:
+    if "--num-layers-per-virtual-pipeline-stage" in draft.flags and "pipeline.chunks" not in draft.overrides:
+        draft.settings["pipeline.chunks"] = _chunks_from_their_size(draft)
+    chunks = draft.whole("pipeline.chunks", 1)
+    if chunks == 1:
+        draft.settings.pop("pipeline.chunks", None)
+    if isinstance(layout := draft.get("pipeline.layout"), str):
+        chunks = len(expand_layout(layout)) // max(1, draft.whole("parallel.pipeline", 1))
+    if chunks == 1:
+        draft.settings.pop("pipeline.overlap", None)  # sends block anyway without interleaving
+    if draft.settings.get("overlap.deferral_limit") == "0":  # Megatron's way to say no limit
+        del draft.settings["overlap.deferral_limit"]
+
+
+def _chunks_from_their_size(draft: Draft) -> int:
+    flag = "--num-layers-per-virtual-pipeline-stage"
+    size = 0
+    with suppress(ValueError):
+        size = whole_number(draft.flags[flag][0])
+    require(size > 0, flag, "must be a whole number above 0, such as 2")
+    ends = [f"pipeline.{end}_rank_layers" for end in ("first", "last")]
+    ranks = draft.whole("parallel.pipeline", 1) - sum(draft.get(key) is not None for key in ends)
+    layers = draft.whole("model.layers") - sum(draft.whole(key) for key in ends)
+    layers += sum(draft.get(f"pipeline.{end}_as_layer") is True for end in ("embedding", "loss"))
+    if ranks < 1 or layers < 1 or layers % ranks:
+        return 1  # the workload's own rules say what is wrong
+    require_divides(flag, size, "each pipeline rank's layers", layers // ranks)
+    return layers // ranks // size
+
+
+def _sharding(draft: Draft) -> None:
+    flag = "--data-parallel-sharding-strategy"
+    (strategy,) = draft.words(flag, _ZERO_STAGES) or ["no_shard"]
+    if "--use-megatron-fsdp" not in draft.flags:
+        draft.no_effect("--use-megatron-fsdp", flag)
+        strategy = "optim_grads_params" if "--use-torch-fsdp2" in draft.flags else "no_shard"
+    elif strategy == "no_shard":
+        draft.no_effect(f"a {flag} other than no_shard, the default in 0.14", "--use-megatron-fsdp")
+        if not draft.whole("data_parallel.zero"):
+            draft.drop("sharding", "--overlap-param-gather")
+    if stage := _ZERO_STAGES[strategy]:
+        draft.settings["data_parallel.zero"] = stage
+    if stage == 3:  # both kinds of FSDP always prefetch weights and reduce beside the backward pass
+        draft.settings["data_parallel.overlap_grad_reduce"] = True
+        draft.settings["data_parallel.overlap_param_gather"] = True
+    if stage > 1 and draft.settings.pop("data_parallel.optimizer_instances", "1") != "1":
+        draft.not_modelled("--num-distributed-optimizer-instances with FSDP", "all replicas share one copy")
+
+
+def _gradients(draft: Draft) -> None:
+    dtype = draft.get("precision.dtype")
+    narrow = draft.words("--main-grads-dtype", ("fp32", "bf16")) == ["bf16"]
+    if dtype == "bf16" and (narrow or "--grad-reduce-in-bf16" in draft.flags):
+        draft.settings["precision.gradients"] = "bf16"
+    elif dtype == "fp16" and "--accumulate-allreduce-grads-in-fp32" in draft.flags:
+        draft.settings["precision.gradients"] = "fp32"
+    if dtype != "bf16":
+        draft.no_effect("--bf16", "--grad-reduce-in-bf16", *["--main-grads-dtype"] * narrow)
+
+
+def _fp8(draft: Draft) -> None:
+    if not draft.words("--fp8-format", ("e4m3", "hybrid")):
+        draft.drop("--fp8-format", "--fp8-recipe")
+    elif draft.get("precision.dtype") == "fp32":
+        draft.settings.pop("precision.fp8", None)
+        draft.settings.pop("precision.fp8_params", None)
+        draft.not_modelled("--fp8-format without --bf16 or --fp16", "GEMMs run in fp32")
+    else:
+        draft.settings.setdefault("precision.fp8", "delayed")
+    if "--first-last-layers-bf16" in draft.flags:
+        draft.settings.setdefault("precision.first_layers_bf16", 1)
+        draft.settings.setdefault("precision.last_layers_bf16", 1)
+    else:
+        draft.drop("--first-last-layers-bf16", "--num-layers-at-start-in-bf16", "--num-layers-at-end-in-bf16")
+
+
+def _optimizer(draft: Draft) -> None:
+    for largest_norm in draft.numbers("--clip-grad"):
+        draft.settings["optimizer.clip"] = largest_norm > 0
+    if "--optimizer-cpu-offload" in draft.flags:
+        draft.settings.setdefault("offload.optimizer", 1.0)
+    else:
+        draft.drop("--optimizer-cpu-offload", "--optimizer-offload-fraction")
+
+
+def _recompute(draft: Draft) -> None:
+    settings = draft.settings
+    if "--moe-layer-recompute" in draft.flags:
+        require(
+            settings.get("recompute.mode") != "full",
+            "--moe-layer-recompute",
+            "cannot be combined with --recompute-granularity full; keep one",
+        )
+        settings["recompute.mode"] = "selective"
+        settings["recompute.modules"] = (*settings.get("recompute.modules", ["core_attn"]), "moe")
+    mode = draft.get("recompute.mode")
+    if mode != "full":
+        draft.drop("--recompute-granularity full", "--recompute-method", "--recompute-num-layers")
+    elif "recompute.mode" not in draft.overrides:
+        for key, example in (("recompute.method", "uniform"), ("recompute.layers", "1")):
+            require(draft.get(key), key, f"is required with full recompute; try {example}")
+    if mode != "selective":
+        draft.drop("--recompute-granularity selective", "--recompute-modules")
+    elif "recompute.modules" in settings:
+        _keep_modules_that_exist(draft)
+
+
+def _keep_modules_that_exist(draft: Draft) -> None:
+    absent = {"moe", "moe_act", "shared_experts"}
+    if draft.whole("model.moe.experts"):
+        absent = set() if draft.get("model.moe.shared_ffn_hidden") else {"shared_experts"}
+    modules = dict.fromkeys(draft.settings.pop("recompute.modules"))
+    for module in sorted(absent & modules.keys()):
+        draft.warnings.append(f"--recompute-modules {module} has no effect: the model has no such module")
+    if kept := [module for module in modules if module not in absent]:
+        draft.settings["recompute.modules"] = kept
+    elif "recompute.modules" not in draft.overrides:
+        draft.settings["recompute.mode"] = "none"
+
+
+def _kernels(draft: Draft) -> None:
+    for flag, activation in (("--no-bias-swiglu-fusion", "swiglu"), ("--no-bias-gelu-fusion", "gelu")):
+        if draft.get("model.activation") != activation:
+            draft.no_effect(f"the {activation} activation", flag)
+        elif flag in draft.flags:
+            draft.settings["fusion.activation"] = False
+    if "--cross-entropy-loss-fusion" in draft.flags:
+        draft.settings.setdefault("fusion.cross_entropy", "native")
+    else:
+        draft.drop("--cross-entropy-loss-fusion", "--cross-entropy-fusion-impl")
+    if draft.get("framework.layers") == "local":  # Megatron's own layers have no fused attention
+        if draft.settings.get("fusion.attention") in ("flash", "cudnn"):
+            draft.no_effect("--transformer-impl transformer_engine", "--attention-backend")
+        draft.settings["fusion.attention"] = "unfused"

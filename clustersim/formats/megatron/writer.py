@@ -5,11 +5,10 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
-from clustersim.formats.megatron.mapping import DEFAULTS, EXPERT_OPTIONS, MODELLED, Choice, Row, Switch, Value
+from clustersim.formats.megatron.flags import DEFAULTS, EXPERT_OPTIONS, MODELLED, Choice, Row, Switch, Value
 from clustersim.formats.megatron.reader import workload_from_args
-from clustersim.formats.megatron.restrictions import check_megatron_runs
 from clustersim.formats.settings import Settings, value_at
-from clustersim.spec.errors import InputError
+from clustersim.spec.errors import InputError, require
 from clustersim.spec.fields import as_typed
 from clustersim.spec.stages import split_layers
 from clustersim.spec.workload import Workload
@@ -36,7 +35,7 @@ def workload_to_args(workload: Workload) -> str:
     text = shlex.join(
         str(word) for flag, values in _flags(workload, settings).items() for word in (flag, *values)
     )
-    # Whatever does not come back is a setting that no flag carries, now or after a new one is added.
+    # Reading the flags back finds every setting that no flag carries.
     kept = _in_effect(workload_from_args(text))
     if lost := [key for key, value in settings.items() if kept[key] != value]:
         remedy = ", ".join(f"{key}={as_typed(kept[key])}" for key in lost)
@@ -109,7 +108,7 @@ def _saying(row: Row, value: object) -> _Flags:
 
 
 def _joint_flags(workload: Workload, settings: Settings) -> Iterator[tuple[Any, ...]]:
-    """What `adjustments` undoes, and what Megatron insists on beside another flag."""
+    """The flags that set a key together, and those that Megatron requires beside another."""
     model, precision, recompute = workload.model, workload.precision, workload.recompute
     yield "--tokenizer-type", "NullTokenizer"
     yield "--vocab-size", model.vocab - 1  # that tokenizer adds an end-of-document token
@@ -159,3 +158,59 @@ def _expert_flags(workload: Workload) -> Iterator[tuple[Any, ...]]:
         yield ("--moe-router-pre-softmax",)
     if workload.experts.dispatcher == "deepep":
         yield ("--moe-enable-deepep",)
+
+
+def check_megatron_runs(workload: Workload) -> None:
+    """Raises InputError for a job that can be simulated, but that Megatron-LM 0.14 would not start."""
+    model, precision, experts = workload.model, workload.precision, workload.experts
+    overlap, schedule = workload.overlap, workload.pipeline.schedule
+    modules = set(workload.recompute.modules)
+    for refused, key, problem, remedy in (
+        (schedule not in ("1f1b", "interleaved"), "pipeline.schedule", f"has no {schedule}", "use 1f1b"),
+        (model.sliding_window, "model.sliding_window", "has no flag for it", "set it to null"),
+        (workload.offload.activation_layers, "offload.activation_layers", "has no flag for it", "use 0"),
+        (
+            workload.offload.optimizer and not workload.optimizer.precision_aware,
+            "offload.optimizer",
+            "offloads only its precision-aware optimizer",
+            "set optimizer.precision_aware",
+        ),
+        ("experts" in modules, "recompute.modules", "cannot recompute experts alone", "use moe or moe_act"),
+        (
+            "moe_act" in modules and not experts.grouped_gemm,
+            "recompute.modules",
+            "recomputes moe_act only in grouped experts",
+            "set experts.grouped_gemm",
+        ),
+        (
+            modules & {"moe_act", "layernorm"} and precision.fp8 == "delayed",
+            "recompute.modules",
+            "cannot recompute moe_act or layernorm under delayed FP8",
+            "set precision.fp8 to tensorwise",
+        ),
+        (
+            workload.parallel.expert > 1 and precision.dtype == "fp16",
+            "precision.dtype",
+            "has no expert parallelism in fp16",
+            "use bf16",
+        ),
+        (
+            model.moe and experts.grouped_gemm and precision.dtype != "bf16",
+            "experts.grouped_gemm",
+            "groups experts only in bf16",
+            "set it to false",
+        ),
+        (
+            overlap.shared_experts and experts.dispatcher != "alltoall",
+            "overlap.shared_experts",
+            "has this only with the alltoall dispatcher",
+            "set it to false",
+        ),
+        (
+            overlap.experts and (precision.dtype == "fp32" or model.mtp_layers > 1),
+            "overlap.experts",
+            "has this only with 16-bit weights and at most one MTP layer",
+            "set it to false",
+        ),
+    ):
+        require(not refused, key, f"Megatron-LM 0.14 {problem}; write YAML, or {remedy}")

@@ -1,30 +1,79 @@
-"""From words as they are written to the text that they stand for."""
+"""Bash's expansions: quotes, parameters, `$(( ))` and word splitting, on tree-sitter's syntax tree."""
 
 import glob
+import operator
 import re
+from collections.abc import Callable
+from fnmatch import fnmatchcase
 from itertools import pairwise
+from textwrap import shorten
 from typing import Literal
 
-from tree_sitter import Node
+import tree_sitter_bash
+from tree_sitter import Language, Node, Parser
 
-from clustersim.formats.shell.arithmetic import Arithmetic
-from clustersim.formats.shell.editing import edited
-from clustersim.formats.shell.scope import ARGUMENTS, Scope
-from clustersim.formats.shell.syntax import field, line_of, parts, text_of
-from clustersim.formats.shell.unknowns import marks
+from clustersim.formats.shell.variables import ARGUMENTS, Scope, marks
+from clustersim.spec import limits
+from clustersim.spec.errors import InputError, require
 
+_BASH = Language(tree_sitter_bash.language())
+# The grammar stumbles on some valid code in these. Their values are then unknown, which is often harmless.
+_OPAQUE = ("command_substitution", "expansion", "heredoc_body")
+# A `# comment` in backticks, among continued lines. The grammar misses its closing backtick.
+_INLINE_COMMENT = re.compile(r"(?<=\s)`[ ]?#[^`\n]*+`")
+# The grammar splits a word such as ${A}_b-$C.log at its last variable, unless that has braces too.
+_BARE_VARIABLE = re.compile(r"(?<!\$)\$([A-Za-z_][A-Za-z0-9_]*|[0-9])")
+Number = int | str  # or the mark of an unknown
 _Use = Literal["words", "text", "pattern"]
-
+_BITS = 64
 _BREAK = "\0"  # between words. No shell string can hold it
 _QUOTES = "\1"  # keeps an empty word, as "" does
+_LONGEST = 1024  # trimming tries every cut, and a name or a path is far shorter
 _LITERALS = ("word", "number", "variable_name", "extglob_pattern", "regex", "test_operator")
+
+
+def parse(text: str, line: int | None = None) -> Node:
+    """Errors name `line` if it is given, as for the text of an `eval`."""
+    text = _BARE_VARIABLE.sub(r"${\1}", _INLINE_COMMENT.sub("", text))
+    source = f"{text}\n\n".encode(errors="replace")  # the last line may end in a backslash
+    too_long = f"is more shell code than the limit of {limits.SCRIPT_BYTES >> 10} KiB"
+    require(len(source) <= limits.SCRIPT_BYTES, f"line {line}" if line else "", too_long)
+    root = Parser(_BASH).parse(source).root_node
+    waiting = [root]
+    while waiting:
+        node = waiting.pop()
+        if node.is_error or node.is_missing:
+            near = f"a missing {node.type}" if node.is_missing else repr(text_of(node).strip()[:40])
+            raise InputError(
+                f"line {line or line_of(node)}",
+                f"cannot be read as Bash, at {near}; close any quote, bracket or block that is left open",
+            )
+        inside = node.children[-1:] if node.type in _OPAQUE else node.children  # it must still be closed
+        waiting += (child for child in reversed(inside) if child.has_error)
+    return root
+
+
+def text_of(node: Node | None) -> str:
+    return (node.text or b"").decode(errors="replace") if node else ""
+
+
+def line_of(node: Node) -> int:
+    return node.start_point[0] + 1
+
+
+def parts(node: Node) -> list[Node]:
+    """The children that are neither punctuation nor comments."""
+    return [child for child in node.named_children if child.type != "comment"]
+
+
+def field(node: Node, name: str) -> str:
+    return text_of(node.child_by_field_name(name))
 
 
 class Expander:
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
-        self.arithmetic = Arithmetic(scope, self.text)
-        self.follows_lines = True  # not in text that the script made up, whose lines are not the file's
+        self.follows_lines = True  # not inside `eval`, whose lines are not the file's
 
     def words(self, nodes: list[Node]) -> list[str]:
         words = (word for node in nodes for word in self._expand(node, "words").split(_BREAK))
@@ -40,7 +89,7 @@ class Expander:
     def index(self, name: str, text: str) -> str:
         """A subscript is a key, or else arithmetic."""
         if text.isidentifier() and text not in self._scope.variables.get(name, {}) and self._scope.read(text):
-            return str(self.arithmetic.number(text))
+            return str(self.number(text))
         return text
 
     def move_to(self, node: Node) -> None:
@@ -68,14 +117,14 @@ class Expander:
                 text = self._parameter(node)
                 return re.sub(r"[ \t\n]+", _BREAK, text) if use == "words" else text
             case "arithmetic_expansion":
-                return str(self.arithmetic.value(node))
+                return str(self.calculate(node))
             case "brace_expression" if ends := re.fullmatch(r"\{(\d{1,9})\.\.(\d{1,9})\}", written):
                 first, last = int(ends[1]), int(ends[2])
                 self._scope.spend(abs(last - first) * len(written))
                 step = 1 if first <= last else -1
                 return _BREAK.join(map(str, range(first, last + step, step)))
             case "command_substitution":
-                return self._scope.unknown(f"{_shortened(written)} is a command's output")
+                return self._scope.unknown(f"{shorten(written, 60)} is a command's output")
         if node.type in _LITERALS or not node.is_named:
             return _unescaped(written, ".")
         return self._not_understood(node)
@@ -123,7 +172,7 @@ class Expander:
         if not sign:
             return str(len("".join(values)))
         self._scope.spend(sum(len(value) * len("".join(operands)) for value in values))
-        results = [edited(value, sign, operands) for value in values]
+        results = [_edited(value, sign, operands) for value in values]
         if None in results or (is_list and sign == ":"):
             return self._not_understood(node)
         return joint.join(map(str, results))
@@ -149,7 +198,7 @@ class Expander:
 
     def _defaulted(self, name: str, values: list[str] | None, sign: str, operand: list[Node]) -> str:
         text = _BREAK.join(values or ())
-        is_set = values is not None and not self._scope.is_unset(text) and bool(text or sign[0] != ":")
+        is_set = values is not None and text not in self._scope.unset_marks and bool(text or sign[0] != ":")
         if sign[-1] == "?":
             return text if is_set else self._scope.unset(name)
         if is_set != (sign[-1] == "+"):
@@ -159,14 +208,103 @@ class Expander:
             self._scope.write(name, {"0": text})
         return text
 
+    def calculate(self, node: Node) -> Number:
+        with self._scope.nested():
+            return self._calculated(node)
+
+    def number(self, text: str) -> Number:
+        """A numeral, or the value of the variable that the text names."""
+        if (name := text.strip()).isidentifier():
+            value = self._scope.read(name)
+            text = self._scope.unset(name) if value is None else value.get("0", "")
+        if marks(text):
+            return self._scope.following(text)
+        if numeral := re.fullmatch(r"(?:10#0*)?([-+]?[1-9][0-9]{0,17}|0)|", text.strip()):
+            return int(numeral[1] or 0)
+        return self._scope.unknown(f"{text[:40]!r} is not a whole number")
+
+    def _calculated(self, node: Node) -> Number:
+        signs = [child.type for child in node.children if not child.is_named]
+        match node.type, signs, parts(node):
+            case "parenthesized_expression" | "arithmetic_expansion" | "compound_statement", _, [inner]:
+                return self.calculate(inner)
+            case "ternary_expression", _, [condition, then, otherwise]:
+                test = self.calculate(condition)
+                return test if isinstance(test, str) else self.calculate(then if test else otherwise)
+            case "unary_expression" | "postfix_expression", ["++" | "--" as sign], [name]:
+                before = self.calculate(name)
+                after = self._assign(name, self._apply(sign[0], before, 1))
+                return before if node.type == "postfix_expression" else after
+            case "unary_expression", ["-" | "+"], [operand] if operand.type == "binary_expression":
+                # The grammar reads -a + b as -(a + b), and a wrong number is worse than none.
+                return self._scope.unknown(f"{text_of(node)[:40]} needs brackets around its signed term")
+            case "unary_expression", [sign], [operand]:
+                return self._apply("==" if sign == "!" else sign, 0, self.calculate(operand))
+            case "binary_expression" | "variable_assignment", [sign], [left, right]:
+                if sign == "=":
+                    return self._assign(left, self.calculate(right))
+                if sign in _OPERATORS:
+                    return self._apply(sign, self.calculate(left), self.calculate(right))
+                if sign.endswith("="):
+                    value = self._apply(sign[:-1], self.calculate(left), self.calculate(right))
+                    return self._assign(left, value)
+        return self.number(self.text(node))
+
+    def _apply(self, sign: str, left: Number, right: Number) -> Number:
+        if isinstance(left, str) or isinstance(right, str):
+            return self._scope.following(f"{left}{right}")
+        try:
+            if abs(result := int(_OPERATORS[sign](left, right))).bit_length() < _BITS:
+                return result
+        except (KeyError, ValueError, ZeroDivisionError):
+            pass
+        return self._scope.unknown(f"{left} {sign} {right} cannot be computed")
+
+    def _assign(self, name: Node, value: Number) -> Number:
+        self._scope.write(text_of(name), {"0": str(value)})
+        return value
+
     def _not_understood(self, node: Node) -> str:
-        return self._scope.unknown(f"{_shortened(text_of(node))} is beyond the Bash that clustersim reads")
+        return self._scope.unknown(f"{shorten(text_of(node), 60)} is beyond the Bash that clustersim reads")
 
 
 def _unescaped(text: str, escapable: str = r'[$`"\\]') -> str:
     return re.sub(rf"\\(?:\n|({escapable}))", r"\1", text)
 
 
-def _shortened(text: str) -> str:
-    text = " ".join(text.split())
-    return text if len(text) <= 50 else f"{text[:47]}..."
+def _edited(text: str, sign: str, operands: list[str]) -> str | None:
+    """As in `${SIZE%B}` and `${NAME//-/_}`. None for a form that is not followed."""
+    if any(re.search(r"""[$"'`]""", operand) for operand in operands):  # the grammar leaves these unparsed
+        return None
+    cuts = range(len(text) + 1)
+    match sign, operands:
+        case "^^" | ",,", []:
+            return text.upper() if sign == "^^" else text.lower()
+        case "#" | "##", [pattern] if len(text) <= _LONGEST:
+            found = [cut for cut in cuts if fnmatchcase(text[:cut], pattern)] or [0]
+            return text[found[0 if sign == "#" else -1] :]
+        case "%" | "%%", [pattern] if len(text) <= _LONGEST:
+            found = [cut for cut in cuts if fnmatchcase(text[cut:], pattern)] or [len(text)]
+            return text[: found[-1 if sign == "%" else 0]]
+        case "/" | "//", [old, *new] if not re.search(r"[*?\[]", old):
+            return text.replace(old, "".join(new), 1 if sign == "/" else -1)
+        case ":", [start, *length] if all(re.fullmatch(r"[0-9]{1,9}", each) for each in operands):
+            return text[int(start) :][: int(length[0]) if length else None]
+    return None
+
+
+def _quotient(left: int, right: int) -> int:
+    """Rounded towards zero, as in C."""
+    return abs(left) // abs(right) * (1 if (left < 0) == (right < 0) else -1)
+
+
+_OPERATORS: dict[str, Callable[[int, int], int]] = {
+    **{"+": operator.add, "-": operator.sub, "*": operator.mul, "/": _quotient},
+    **{"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge},
+    **{"==": operator.eq, "!=": operator.ne, ">>": operator.rshift},
+    "%": lambda left, right: left - right * _quotient(left, right),
+    "**": lambda left, right: left ** min(right, _BITS),
+    "<<": lambda left, right: left << min(right, _BITS),
+    "&&": lambda left, right: bool(left and right),
+    "||": lambda left, right: bool(left or right),
+}

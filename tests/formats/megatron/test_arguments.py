@@ -1,7 +1,6 @@
 import pytest
 
-from clustersim.formats.megatron.arguments import parse_arguments
-from clustersim.formats.megatron.words import split_words
+from clustersim.formats.megatron.arguments import parse_arguments, split_words
 from clustersim.spec.errors import InputError
 
 

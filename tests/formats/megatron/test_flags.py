@@ -7,8 +7,7 @@ import pytest
 
 from clustersim.formats import flag_for, workload_from_args
 from clustersim.formats.megatron.arguments import parse_arguments
-from clustersim.formats.megatron.catalogue import other_flags
-from clustersim.formats.megatron.mapping import MODELLED, RENAMED, REPLACED, Choice, Joint, Value
+from clustersim.formats.megatron.flags import MODELLED, RENAMED, REPLACED, Choice, Joint, Value, other_flags
 from clustersim.formats.settings import value_at
 from clustersim.spec.errors import InputError
 from clustersim.spec.workload import Workload
@@ -77,7 +76,7 @@ def test_a_value_that_needs_no_warning_is_megatrons_default():
 
 
 def test_every_joint_flag_is_read_by_an_adjustment():
-    source = (ROOT / "clustersim/formats/megatron/adjustments.py").read_text()
+    source = (ROOT / "clustersim/formats/megatron/reader.py").read_text()
     assert [
         flag for flag, row in MODELLED.items() if isinstance(row, Joint) and f'"{flag}"' not in source
     ] == []

@@ -9,10 +9,8 @@ from typer.testing import CliRunner
 
 from clustersim.cli.app import build_app
 from clustersim.formats import load_workload, workload_from_args
-from clustersim.formats.megatron.catalogue import other_flags
-from clustersim.formats.megatron.dump import name_in_dump
-from clustersim.formats.megatron.log import read_log
-from clustersim.formats.megatron.mapping import MODELLED
+from clustersim.formats.megatron.flags import MODELLED, other_flags
+from clustersim.formats.megatron.log import name_in_dump, read_log
 from clustersim.formats.timings.reading import read_timings
 from clustersim.spec import limits
 from clustersim.spec.errors import InputError

@@ -1,14 +1,17 @@
-"""The flags that are modelled, and the workload key that each one sets."""
+"""Megatron's flags: the workload key that each modelled one sets, and the rest from `other_flags.yaml`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Literal
+from functools import cache
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from clustersim.formats.text import read_text
+from clustersim.formats.yaml_reader import parse_yaml
 
 Arity = Literal["none", "one", "many"]
 
 
-@dataclass(frozen=True)
-class Value:
+class Value(NamedTuple):
     """A flag whose value is the key's."""
 
     flag: str
@@ -16,8 +19,7 @@ class Value:
     arity: Arity = "one"
 
 
-@dataclass(frozen=True)
-class Switch:
+class Switch(NamedTuple):
     """A flag that sets its key by being there."""
 
     flag: str
@@ -26,20 +28,18 @@ class Switch:
     arity: Arity = "none"
 
 
-@dataclass(frozen=True)
-class Choice:
+class Choice(NamedTuple):
     """A flag that takes one of a few words. A word in `stand_ins` is not modelled, and is read as another."""
 
     flag: str
     key: str
     words: Mapping[str, object]
-    stand_ins: Mapping[str, str] = field(default_factory=dict)
+    stand_ins: Mapping[str, str] = {}
     arity: Arity = "one"
 
 
-@dataclass(frozen=True)
-class Joint:
-    """A flag that decides its key together with others, in `adjustments`."""
+class Joint(NamedTuple):
+    """A flag that decides its key together with others, in `reader`."""
 
     flag: str
     key: str
@@ -94,9 +94,10 @@ _MODEL: tuple[Row, ...] = (
     Value("--qk-head-dim", "model.mla.qk_dim"),
     Value("--qk-pos-emb-head-dim", "model.mla.rope_dim"),
     Value("--v-head-dim", "model.mla.v_dim"),
+    Value("--num-experts", "model.moe.experts"),
 )
 
-_LAYOUT: tuple[Row, ...] = (
+_TRAINING: tuple[Row, ...] = (
     Value("--seq-length", "batch.sequence"),
     Value("--micro-batch-size", "batch.micro"),
     Value("--global-batch-size", "batch.total"),
@@ -135,9 +136,6 @@ _LAYOUT: tuple[Row, ...] = (
     Switch("--no-align-param-gather", "data_parallel.align_param_gather", False),
     Switch("--ddp-average-in-collective", "data_parallel.average_in_collective"),
     Value("--num-distributed-optimizer-instances", "data_parallel.optimizer_instances"),
-)
-
-_PRECISION: tuple[Row, ...] = (
     Switch("--bf16", "precision.dtype", "bf16"),
     Switch("--fp16", "precision.dtype", "fp16"),
     Joint("--grad-reduce-in-bf16", "precision.gradients"),
@@ -165,9 +163,6 @@ _PRECISION: tuple[Row, ...] = (
     Value("--main-params-dtype", "optimizer.master_dtype"),
     Value("--exp-avg-dtype", "optimizer.first_moment_dtype"),
     Value("--exp-avg-sq-dtype", "optimizer.second_moment_dtype"),
-)
-
-_OPTIMISATIONS: tuple[Row, ...] = (
     Choice("--recompute-granularity", "recompute.mode", _same("full", "selective")),
     Switch("--recompute-activations", "recompute.mode", "selective"),
     Value("--recompute-method", "recompute.method"),
@@ -232,17 +227,7 @@ EXPERT_OPTIONS: tuple[Row, ...] = (
 )
 
 # Where two flags set one key, the later row wins, as it does in Megatron.
-MODELLED: dict[str, Row] = {
-    row.flag: row
-    for row in (
-        *_MODEL,
-        Value("--num-experts", "model.moe.experts"),
-        *EXPERT_OPTIONS,
-        *_LAYOUT,
-        *_PRECISION,
-        *_OPTIMISATIONS,
-    )
-}
+MODELLED = {row.flag: row for row in (*_MODEL, *EXPERT_OPTIONS, *_TRAINING)}
 
 # Where Megatron's defaults differ from a workload file's.
 DEFAULTS: dict[str, object] = {
@@ -295,3 +280,23 @@ def key_for(flag: str) -> str | None:
     """The workload key that a Megatron flag sets, in any of its spellings."""
     row = MODELLED.get(next(iter(REPLACED.get(flag, ())), RENAMED.get(flag, flag)))
     return row.key if row else None
+
+
+class OtherFlag(NamedTuple):
+    arity: Arity
+    matters: bool
+    reason: str
+    neutral_value: str
+
+
+@cache
+def other_flags() -> dict[str, OtherFlag]:
+    classes = parse_yaml(read_text(Path(__file__).with_name("other_flags.yaml")))
+    flags = {}
+    for name, groups in classes.items():
+        for reason, entries in groups.items():
+            for entry in entries.split():
+                flag, equals, value = entry.partition("=")
+                arity: Arity = "many" if value == "..." else "one" if equals else "none"
+                flags[flag] = OtherFlag(arity, name == "not modelled", reason, value.removesuffix("..."))
+    return flags

@@ -1,19 +1,39 @@
-"""A script's variables as it goes along, and the bounds on how far it may go."""
+"""A script's variables, and the values in them that only running the script would tell.
+
+An unknown value is one private-use character, its mark. Concatenation, word splitting and `eval` carry it
+along like any letter, so it is found wherever the value ends up.
+"""
 
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from itertools import takewhile
 
-from clustersim.formats.shell.unknowns import Unknown, Unknowns, marks
 from clustersim.spec import limits
 from clustersim.spec.errors import require
 
+_FIRST_MARK, _LAST_MARK = 0xF0000, 0xFFFFD
+MARK = re.compile(f"[{chr(_FIRST_MARK)}-{chr(_LAST_MARK)}]")
+
+Truth = bool | str  # or the marks of the unknowns that would decide it
 Array = Mapping[str, str]  # by index. As in Bash, a plain variable is an array with the one index 0
 Variables = dict[str, Array]
-
 ARGUMENTS = "@"  # $1, $2 and so on are this array
 _CHARACTERS_PER_STEP = 64
+
+
+def marks(*texts: str) -> str:
+    return "".join(dict.fromkeys(MARK.findall("".join(texts))))
+
+
+@dataclass(frozen=True)
+class Unknown:
+    line: int
+    problem: str
+    variable: str  # which the user may supply
+    causes: str  # the marks of the unknowns that it follows from
+    options: tuple[str, ...]  # the texts that it may stand for, if there are only a few
 
 
 def array_of(values: list[str], first: int = 0) -> Array:
@@ -26,9 +46,9 @@ def _common_start(one: list[str], two: list[str]) -> list[str]:
 
 class Scope:
     def __init__(self, text: str, environment: Mapping[str, str], supplied: Mapping[str, str]) -> None:
-        self.unknowns = Unknowns()
+        self.unknowns: dict[str, Unknown] = {}  # by mark
         self.line = 1
-        self.guesses = 0  # tests that took the user to pass nothing beyond what was supplied
+        self.guesses = 0  # how often a test assumed that nothing is passed beyond the supplied variables
         self.used: set[str] = set()  # of the supplied variables
         self._supplied: Variables = {name: {"0": value} for name, value in supplied.items()}
         self.variables: Variables = {name: {"0": value} for name, value in environment.items()}
@@ -36,7 +56,7 @@ class Scope:
         numbered = {name: value for name, value in supplied.items() if name.isdigit()}
         self.variables[ARGUMENTS] = {name: numbered[name] for name in sorted(numbered, key=int)}
         self._own = set(re.findall(r"\b(\w+)\+?=", text))
-        self._unset: set[str] = set()
+        self.unset_marks: set[str] = set()
         self._steps = self._depth = 0
 
     def read(self, name: str) -> Array | None:
@@ -57,26 +77,48 @@ class Scope:
         if marks(text) and name in self._supplied:
             value = self._supplied[name]
         elif " " not in text:
-            self.unknowns.name(text, name)
+            for mark in marks(text):  # the user may now supply it under this name
+                unknown = self.unknowns[mark]
+                self.unknowns[mark] = replace(unknown, variable=unknown.variable or name)
         self.variables[name] = value
 
-    def unknown(self, problem: str, variable: str = "") -> str:
-        return self.unknowns.mark(Unknown(self.line, problem, variable))
+    def restore(self, name: str, value: Array | None) -> None:
+        self.variables.pop(name, None)
+        self.variables |= {} if value is None else {name: value}
+
+    def unknown(
+        self, problem: str, variable: str = "", causes: str = "", options: tuple[str, ...] = (), line: int = 0
+    ) -> str:
+        """The mark of a new unknown. Causes that the user cannot supply are replaced by their own causes."""
+        code = _FIRST_MARK + len(self.unknowns)
+        require(code <= _LAST_MARK, f"line {self.line}", "makes too many values that cannot be known")
+        known = self.unknowns
+        causes = marks(*(each if known[each].variable else known[each].causes or each for each in causes))
+        known[chr(code)] = Unknown(line or self.line, problem, variable, causes, options)
+        return chr(code)
+
+    def roots(self, text: str) -> list[Unknown]:
+        """What to ask the user for: the earliest causes that can be supplied as variables."""
+        roots, waiting, seen = [], list(marks(text)), set()
+        while waiting:
+            if (mark := waiting.pop()) not in seen:
+                seen.add(mark)
+                causes = self.unknowns[mark].causes
+                if causes and all(self.unknowns[cause].variable for cause in causes):
+                    waiting += causes
+                else:
+                    roots.append(self.unknowns[mark])
+        return roots
 
     def following(self, *texts: str) -> str:
         """The mark of a value that is computed from texts with unknowns in them."""
-        problem = "a value is computed from a command's output"
-        return self.unknowns.mark(Unknown(self.line, problem, causes=marks(*texts)))
+        return self.unknown("a value is computed from a command's output", causes=marks(*texts))
 
     def unset(self, name: str) -> str:
-        """A variable that the script sets elsewhere is its own, and among arguments stands for none."""
+        """An unset variable's mark. One that another branch of the script sets may stand for no words."""
         problem = f"${name} is an argument of the script" if name.isdigit() else f"${name} is not set"
-        mark = self.unknowns.mark(Unknown(self.line, problem, name, options=("",) * (name in self._own)))
-        self._unset.add(mark)
+        self.unset_marks.add(mark := self.unknown(problem, name, options=("",) * (name in self._own)))
         return mark
-
-    def is_unset(self, text: str) -> bool:
-        return text in self._unset
 
     def merge(self, other: Variables, condition: str) -> None:
         """Keep what is the same whichever way an unknown condition goes."""
@@ -96,9 +138,8 @@ class Scope:
         start = _common_start(one, two)
         end = _common_start(one[len(start) :][::-1], two[len(start) :][::-1])[::-1]
         options = tuple(joint.join(each[len(start) : len(each) - len(end)]) for each in (one, two))
-        line = self.unknowns[condition[0]].line
         problem = f"${name} depends on a condition that only running the script would decide"
-        mark = self.unknowns.mark(Unknown(line, problem, name, condition, options))
+        mark = self.unknown(problem, name, condition, options, self.unknowns[condition[0]].line)
         is_among_words = not joint and any(len(each) > 1 for each in (one, two))
         return [*start, f" {mark} " if is_among_words else mark, *end]
 
