@@ -19,7 +19,7 @@ import numpy as np
 from clustersim import InputError, load_topology
 from clustersim.formats.timings import read_timings
 from clustersim.ops.kernels import Gemm
-from clustersim.studies.calibration.predictions import collective_errors, kernel_errors
+from clustersim.studies.calibration.parts import collective_errors, kernel_errors
 
 LARGE_BYTES = 16 * 2**20
 SMALL_TARGET = 0.30

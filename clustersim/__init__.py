@@ -4,8 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from clustersim.formats import list_presets, load_faults, load_topology, load_workload, show_preset
-    from clustersim.formats.campaign import load_campaign
+    from clustersim.formats import (
+        list_presets,
+        load_campaign,
+        load_faults,
+        load_topology,
+        load_workload,
+        show_preset,
+    )
     from clustersim.formats.conversion import convert
     from clustersim.report.calibration import write_topology
     from clustersim.report.campaign import plot_campaign
@@ -45,7 +51,7 @@ _MODULE_OF = {
     "diagnose": "studies.diagnosis.diagnose",
     "draw_timeline": "report.plot",
     "list_presets": "formats",
-    "load_campaign": "formats.campaign",
+    "load_campaign": "formats",
     "load_faults": "formats",
     "load_topology": "formats",
     "load_workload": "formats",

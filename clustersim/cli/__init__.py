@@ -1,4 +1,4 @@
-"""Arguments in, one library call, report out. A command is a file here and a name in `app.py`."""
+"""Arguments in, one library call, report out. A command is a function here and a name in `app.py`."""
 
 import gc
 import io

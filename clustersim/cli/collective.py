@@ -5,12 +5,14 @@ from typing import Annotated
 from typer import Argument, Option
 
 from clustersim.cli import options
-from clustersim.cli.errors import in_users_terms
-from clustersim.cli.outputs import print_json
-from clustersim.cli.parsing import parse_settings, record_once
+from clustersim.cli.options import (
+    in_users_terms,
+    parse_settings,
+    parse_size,
+    print_json,
+)
 from clustersim.formats import load_topology
-from clustersim.spec.errors import InputError
-from clustersim.spec.units import SIZE
+from clustersim.formats.loading import topology_overrides
 from clustersim.studies.collective import DEFAULT_SIZES, OPERATIONS, time_collective
 
 Op = Annotated[str, Argument(metavar="OP", help=f"One of {', '.join(OPERATIONS)}.")]
@@ -42,14 +44,8 @@ def collective(
       clustersim collective all_reduce --topology dgx-h100 --gpus 64
       clustersim collective all_to_all --topology h100-rail-only --gpus 256 --bytes 1GiB
     """
-    try:
-        in_bytes = [SIZE.parse(size) for size in sizes] if sizes else DEFAULT_SIZES
-    except ValueError as error:
-        raise InputError("--bytes", str(error)) from None
-    overrides: dict[str, str] = {}
-    for key, value in parse_settings(settings).items():
-        record_once(overrides, key.removeprefix("topology."), value, key)
-    topology = load_topology(source, overrides)
+    in_bytes = [parse_size(size, "--bytes") for size in sizes] if sizes else DEFAULT_SIZES
+    topology = load_topology(source, topology_overrides(parse_settings(settings)))
     with in_users_terms(""):
         result = time_collective(op, topology, gpus, in_bytes, seed=seed)
 

@@ -1,8 +1,37 @@
-"""Arguments and options that several commands take."""
+"""What several commands share: their options, the specs that those name, and how an answer is put out."""
 
-from typing import Annotated
+import json
+import os.path
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Annotated, TypeVar
 
 from typer import Argument, Option
+
+from clustersim.formats import flag_for, load_topology
+from clustersim.formats.loading import overridden_workload, split_overrides
+from clustersim.formats.megatron.files import is_megatron_file
+from clustersim.result.result import SCHEMA_VERSION
+from clustersim.spec.errors import InputError, blaming, require
+from clustersim.spec.topology import Topology
+from clustersim.spec.units import SIZE
+from clustersim.spec.workload import Workload
+
+_Key = TypeVar("_Key")
+_Value = TypeVar("_Value")
+
+_OPTION_FOR_KEY = {
+    "gpus": "--gpus",
+    "seed": "--seed",
+    "slow_gpus": "--slow-gpu",
+    "slow_nics": "--slow-nic",
+    "slow_links": "--slow-link",
+    "ranks": "--trace-ranks",
+}
+_OWN_OPTIONS = ("jobs", "scheduler", "factor", "vary", "top", "memory-margin")  # no file is to blame
 
 WorkloadSource = Annotated[
     str,
@@ -36,32 +65,9 @@ Variables = Annotated[
         "--var", metavar="NAME=VALUE", help="A value that a launch script takes from outside. Repeatable."
     ),
 ]
-SlowGpus = Annotated[
-    list[str] | None,
-    Option("--slow-gpu", metavar="RANK=SPEED", help="Run a GPU at a fraction of its speed. Repeatable."),
-]
-SlowNics = Annotated[
-    list[str] | None,
-    Option(
-        "--slow-nic", metavar="RANK=SPEED", help="Run a rank's NIC at a fraction of its rate. Repeatable."
-    ),
-]
-SlowLinks = Annotated[
-    list[str] | None,
-    Option("--slow-link", metavar="NAME=SPEED", help="The same for a link, as in leaf0-spine0=0.5."),
-]
-Jitter = Annotated[
-    str | None, Option("--jitter", metavar="SIGMA", help="Draw each GPU's speed once, with this deviation.")
-]
-FaultsFile = Annotated[
-    str | None, Option("--faults", metavar="FILE", help="A YAML file of faults, lasting or for a while.")
-]
-ExpertImbalance = Annotated[
-    str | None,
-    Option("--expert-imbalance", metavar="X", help="Tokens on each MoE layer's busiest rank, over the mean."),
-]
 Seed = Annotated[int, Option("--seed", metavar="N", help="Fixes whatever is drawn at random.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
+Plot = Annotated[str | None, Option("--plot", metavar="FILE", help="Draw the answer: .png, .svg or .pdf.")]
 Report = Annotated[
     str | None,
     Option("--report", metavar="FILE.html", help="Write the answer as one page that works offline."),
@@ -72,3 +78,118 @@ Jobs = Annotated[
 Scheduler = Annotated[
     str | None, Option("--scheduler", metavar="ADDRESS", help="Run the simulations on this Dask cluster.")
 ]
+
+
+def record_once(given: dict[_Key, _Value], key: _Key, value: _Value, label: str) -> None:
+    """A key may be repeated only with the same value."""
+    earlier = given.setdefault(key, value)
+    require(earlier == value, label, f"is given twice, as {earlier} and as {value}; keep one")
+
+
+def parse_pairs(texts: list[str] | None, option: str, form: str, *, strip: bool = True) -> dict[str, str]:
+    """The values of a repeatable KEY=VALUE option, by key."""
+    pairs: dict[str, str] = {}
+    for text in texts or ():
+        key, equals, value = (part.strip() if strip else part for part in text.partition("="))
+        require(key and equals, option, f"cannot read {text!r}; write {form}")
+        record_once(pairs, key, value, key if option == "--set" else f"{option} {key}")
+    return pairs
+
+
+parse_settings = partial(parse_pairs, option="--set", form="KEY=VALUE, as in parallel.tensor=4")
+parse_variables = partial(parse_pairs, option="--var", form="NAME=VALUE, as in NNODES=4", strip=False)
+
+
+def parse_size(text: str, option: str) -> float:
+    """In bytes."""
+    try:
+        return SIZE.parse(text)
+    except ValueError as error:
+        raise InputError(option, str(error)) from None
+
+
+def parse_varied(
+    texts: list[str] | None, option: str = "--vary", example: str = "gpus=64,128"
+) -> dict[str, list[object]]:
+    varied: dict[str, list[object]] = {}
+    for text in texts or ():
+        key, _, listed = (part.strip() for part in text.partition("="))
+        # A comma inside brackets or quotes belongs to its value.
+        values = [value.strip() for value in re.findall(r"""(?:\[.*?\]|\{.*?\}|".*?"|'.*?'|[^,])+""", listed)]
+        require(key and values and all(values), option, f"cannot read {text!r}; write it like {example}")
+        record_once(varied, key, list(map(_typed, dict.fromkeys(values))), key)
+    return varied
+
+
+def _typed(text: str) -> object:
+    """Numbers and truth values are reported as such."""
+    return json.loads(text) if re.fullmatch(r"true|false|-?(0|[1-9][0-9]{0,15})(\.[0-9]+)?", text) else text
+
+
+def load_inputs(
+    source: str,
+    extra_files: list[str] | None,
+    topology_source: str | None,
+    gpus: int | None,
+    settings: list[str] | None,
+    variables: list[str] | None,
+    expert_imbalance: str | None = None,
+) -> tuple[Workload, Topology]:
+    from clustersim.simulation.simulate import DEFAULT_TOPOLOGY
+
+    of_workload, of_topology = split_overrides(parse_settings(settings))
+    if expert_imbalance is not None:
+        record_once(
+            of_workload, "routing.imbalance", expert_imbalance, "routing.imbalance (--expert-imbalance)"
+        )
+    for key, option, value in (
+        ("cluster.topology", "--topology", topology_source),
+        ("cluster.gpus", "--gpus", gpus),
+    ):
+        if value is not None and key in of_workload:
+            record_once(of_workload, key, str(value), f"{key} ({option})")
+
+    workload = overridden_workload(
+        [source, *(extra_files or ())], of_workload, parse_variables(variables), gpus
+    )
+    if topology_source is None:
+        topology_source = workload.cluster.topology or DEFAULT_TOPOLOGY
+    return workload, load_topology(topology_source, of_topology)
+
+
+def check_output(
+    option: str, path: str | None, check: Callable[[str], object], inputs: Iterable[str | None]
+) -> None:
+    """Refuse a path that cannot be written, or that names one of the command's own input files."""
+    if path is None:
+        return
+    with blaming(option):
+        require(path, "", "is empty; give it a file name")
+        check(path)
+        read = {os.path.realpath(name) for name in inputs if name and Path(name).suffix}
+        require(os.path.realpath(path) not in read, path, "is also an input; choose another name")
+
+
+def print_json(answer: Mapping[str, object]) -> None:
+    """Every object has a schema version and a list of warnings."""
+    whole = {"schema_version": SCHEMA_VERSION, **answer, "warnings": answer.get("warnings", [])}
+    print(json.dumps(whole, indent=2, allow_nan=False))
+
+
+@contextmanager
+def in_users_terms(workload: str) -> Iterator[None]:
+    """Errors raised after loading know only a key. Add the file, and the option or flag that sets it."""
+    try:
+        yield
+    except InputError as error:
+        if error.key in _OWN_OPTIONS:
+            error.key = f"--{error.key}"
+            raise
+        error.source = error.source or workload
+        if option := _OPTION_FOR_KEY.get(error.key):
+            error.problem += f" ({option})"
+        elif (flag := flag_for(error.key)) and is_megatron_file(Path(workload)):
+            error.problem += f" (Megatron's {flag})"
+        if error.key == "gpus" and "must be a multiple" in error.problem:
+            error.problem += "\n  `clustersim search` finds the layouts that suit this many GPUs"
+        raise

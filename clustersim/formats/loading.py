@@ -1,35 +1,76 @@
-"""From a preset's name or a file to a validated spec."""
+"""From a preset's name or a file, with overrides, to a validated spec."""
 
 import os.path
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, Literal, TypeVar
 
-from clustersim.formats.combining import followed_by, is_only_model, whole_model
-from clustersim.formats.document import parse_document
+from clustersim.formats.documents import parse_document, parse_yaml
 from clustersim.formats.foreign import translated
 from clustersim.formats.graphs import with_networkx_read, without_wiring
 from clustersim.formats.megatron import read_workload_overrides
 from clustersim.formats.megatron.files import is_megatron_file, is_script, workload_from_file
-from clustersim.formats.pending import resolved
-from clustersim.formats.presets import Kind, preset_files
-from clustersim.formats.remedies import also_to_set
-from clustersim.formats.settings import Settings, merged, read_overrides, value_at, with_keys
+from clustersim.formats.settings import (
+    Settings,
+    also_to_set,
+    followed_by,
+    is_only_model,
+    merged,
+    read_overrides,
+    resolved,
+    value_at,
+    whole_model,
+    with_keys,
+)
 from clustersim.formats.tables import with_tables_read
-from clustersim.formats.text import read_text
+from clustersim.formats.text import read_text, user_path
 from clustersim.spec import limits
 from clustersim.spec.errors import InputError, blaming, did_you_mean, require
 from clustersim.spec.faults import Faults
 from clustersim.spec.topology import Topology
 from clustersim.spec.workload import Workload
 
+if TYPE_CHECKING:
+    from clustersim.spec.campaign import CampaignSettings
+
+Kind = Literal["workloads", "topologies"]
+
+TOPOLOGY_PREFIX = "topology."
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+_Value = TypeVar("_Value")
 _Spec = TypeVar("_Spec", Workload, Topology)
 
 _NOT_INHERITED = ("name", "description")
 _NOUN: dict[Kind, str] = {"workloads": "workload", "topologies": "topology"}
 _OTHER: dict[Kind, Kind] = {"workloads": "topologies", "topologies": "workloads"}
 _SECTIONS: dict[Kind, tuple[str, ...]] = {"workloads": ("model", "batch"), "topologies": ("device", "node")}
+
+
+def preset_files(kind: Kind) -> dict[str, Path]:
+    """A wheel carries the presets inside the package. A checkout has them beside it."""
+    packaged = _PACKAGE / "presets" / kind
+    folder = packaged if packaged.is_dir() else _PACKAGE.parent / kind
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def list_presets() -> dict[str, dict[str, str]]:
+    """Each preset's description by name, under "workloads" and "topologies"."""
+    return {kind: {name: _description(path) for name, path in preset_files(kind).items()} for kind in _NOUN}
+
+
+def show_preset(name: str) -> str:
+    """A preset's YAML, comments included."""
+    files = preset_files("workloads") | preset_files("topologies")
+    if name not in files:
+        raise InputError("", f"no such preset; {did_you_mean(name, files)}", name)
+    return read_text(files[name])
+
+
+def _description(path: Path) -> str:
+    with blaming(str(path)):
+        return str(parse_yaml(read_text(path)).get("description", ""))
 
 
 class _WrongKindError(InputError):
@@ -54,12 +95,13 @@ def load_workload(
         if len(source) != 1:
             return _combine(source, overrides or {}, variables)
         (source,) = source
-    path = _locate(source, "workloads", Path())
+    path = _locate(source, "workloads")
     require(not variables or is_script(path), "--var", f"is for launch scripts, and {source} is not one")
     if is_megatron_file(path):
         with blaming(str(source)):
             return workload_from_file(path, overrides, variables)
-    return _load(Workload, "workloads", path, str(source), read_workload_overrides(overrides))
+    changes = read_workload_overrides(overrides)
+    return _validated(Workload, {"name": path.stem} | _read_settings(path, "workloads"), str(source), changes)
 
 
 def load_topology(source: str | Path, overrides: Mapping[str, object] | None = None) -> Topology:
@@ -67,27 +109,24 @@ def load_topology(source: str | Path, overrides: Mapping[str, object] | None = N
 
     The override `graph` may be a NetworkX graph, which takes the place of the source's wiring.
     """
-    path = _locate(source, "topologies", Path())
-    return _load(
-        Topology,
-        "topologies",
-        path,
-        str(source),
-        read_overrides(with_networkx_read(overrides or {}), Topology),
+    path = _locate(source, "topologies")
+    changes = read_overrides(with_networkx_read(overrides or {}), Topology)
+    return _validated(
+        Topology, {"name": path.stem} | _read_settings(path, "topologies"), str(source), changes
     )
 
 
 def load_faults(path: str | Path) -> Faults:
     """Faults from a YAML file."""
     with blaming(str(path)):
-        return Faults.from_dict(parse_document(read_text(Path(path)), "keys such as slow_gpus: or windows:"))
+        return Faults.from_dict(_read_plain(path, "keys such as slow_gpus: or windows:"))
 
 
 def is_topology(source: str) -> bool:
     try:
-        path = _locate(source, "workloads", Path())
+        path = _locate(source, "workloads")
         if not is_megatron_file(path) and path.is_file():  # a pipe could not be read again
-            _read_settings(path, "workloads", ())
+            _read_settings(path, "workloads")
     except _WrongKindError:
         return True
     return False
@@ -96,13 +135,13 @@ def is_topology(source: str) -> bool:
 def _combine(
     sources: Sequence[str | Path], overrides: Mapping[str, object], variables: Mapping[str, object] | None
 ) -> Workload:
-    paths = {str(source): _locate(source, "workloads", Path()) for source in sources}
+    paths = {str(source): _locate(source, "workloads") for source in sources}
     require(paths, "source", "is empty; give a preset's name or a file")
     scripts = [label for label, path in paths.items() if is_script(path)]
     require(scripts or not variables, "--var", "is for launch scripts, and none of these files is one")
     # Megatron's files may leave the model out, so they are read once it is known.
     plain = {label: path for label, path in paths.items() if not is_megatron_file(path)}
-    read = {label: _read_settings(path, "workloads", ()) for label, path in plain.items()}
+    read = {label: _read_settings(path, "workloads") for label, path in plain.items()}
     labels = sorted(paths, key=lambda label: not is_only_model(read.get(label, {})))
     settings: Settings = {"name": paths[labels[0]].stem}
     for label in labels:
@@ -114,10 +153,6 @@ def _combine(
         with blaming(label):
             settings = followed_by(settings, read[label], label)
     return _validated(Workload, settings, " with ".join(paths), read_workload_overrides(overrides))
-
-
-def _load(spec: type[_Spec], kind: Kind, path: Path, label: str, overrides: Settings) -> _Spec:
-    return _validated(spec, {"name": path.stem} | _read_settings(path, kind, ()), label, overrides)
 
 
 def _validated(spec: type[_Spec], settings: Settings, label: str, overrides: Settings) -> _Spec:
@@ -136,11 +171,11 @@ def _validated(spec: type[_Spec], settings: Settings, label: str, overrides: Set
         raise
 
 
-def _locate(source: str | Path, kind: Kind, folder: Path) -> Path:
+def _locate(source: str | Path, kind: Kind, folder: Path = Path()) -> Path:
     name, presets = str(source), preset_files(kind)
     if name in presets:
         return presets[name]
-    path = folder / os.path.expanduser(name)  # noqa: PTH111 (pathlib raises on an unknown user)
+    path = folder / user_path(name)
     if name and os.path.exists(path):  # noqa: PTH110 (pathlib raises on a name that is too long)
         return path
     if name in preset_files(_OTHER[kind]):
@@ -153,8 +188,8 @@ def _wrong_kind(kind: Kind) -> str:
     return f"is a {_NOUN[_OTHER[kind]]}, but a {_NOUN[kind]} is needed here, such as one of {presets}"
 
 
-def _read_settings(path: Path, kind: Kind, derived: tuple[Path, ...]) -> Settings:
-    """A file's settings over those of its base. `derived` are the files that led here."""
+def _read_settings(path: Path, kind: Kind, derived: tuple[Path, ...] = ()) -> Settings:
+    """A file's settings over those of its base. `derived` are the files that have it as their base."""
     with blaming(str(path)):
         if is_megatron_file(path):
             require(kind == "workloads", "", _wrong_kind(kind))
@@ -212,8 +247,72 @@ def _linked_file(key: str, name: object, kind: Kind, folder: Path, chain: tuple[
 
 
 def _with_topology_located(settings: Settings, folder: Path) -> Settings:
-    """A topology file is named from the workload's folder, but is opened later from anywhere."""
+    """Make `cluster.topology` absolute: it is relative to the workload's folder, and is opened later."""
     name = value_at(settings, "cluster.topology")
     if not isinstance(name, str) or name in preset_files("topologies") or name.startswith("~"):
         return settings
     return with_keys(settings, {"cluster.topology": str(folder.absolute() / name)})
+
+
+def load_campaign(
+    source: str | Path | None = None, overrides: Mapping[str, object] | None = None
+) -> "CampaignSettings":
+    """Settings from a YAML file, if one is given, with overrides such as `{"checkpoint.mode": "async"}`."""
+    from clustersim.spec.campaign import CampaignSettings  # no other command needs it
+
+    changes = read_overrides(overrides, CampaignSettings)
+    written = {} if source is None else _read_plain(source, "keys such as days: and checkpoint:")
+    try:
+        return CampaignSettings.from_dict(with_keys(written, changes))
+    except InputError as error:
+        if source is not None and not any(f"{error.key}.".startswith(f"{key}.") for key in changes):
+            error.source = str(source)
+        raise
+
+
+def _read_plain(source: str | Path, expected: str) -> Settings:
+    with blaming(str(source)):
+        return parse_document(read_text(user_path(source)), expected)
+
+
+def topology_overrides(settings: Mapping[str, _Value]) -> dict[str, _Value]:
+    """Where there is no workload, the prefix is optional."""
+    bare, prefixed = split_overrides(settings)
+    for key in bare.keys() & prefixed.keys():
+        require(
+            bare[key] == prefixed[key],
+            key,
+            f"is given twice, as {bare[key]} and as {prefixed[key]}; keep one",
+        )
+    return bare | prefixed
+
+
+def split_overrides(settings: Mapping[str, _Value]) -> tuple[dict[str, _Value], dict[str, _Value]]:
+    """The workload's overrides, and the topology's."""
+    of_workload = {key: value for key, value in settings.items() if not key.startswith(TOPOLOGY_PREFIX)}
+    of_topology = {
+        key.removeprefix(TOPOLOGY_PREFIX): value for key, value in settings.items() if key not in of_workload
+    }
+    return of_workload, of_topology
+
+
+def overridden_workload(
+    source: Workload | str | Path | Sequence[str | Path],
+    overrides: Mapping[str, object],
+    variables: Mapping[str, object] | None = None,
+    gpus: int | None = None,
+) -> Workload:
+    """`gpus` is what the job will run on, which a launch script then need not say."""
+    if not isinstance(source, Workload):
+        files = [source] if isinstance(source, str | Path) else source
+        size = {"cluster.gpus": gpus} if gpus and any(is_script(Path(each)) for each in files) else {}
+        return load_workload(source, {**size, **overrides}, variables=variables)
+    settings = with_keys(source.model_dump(exclude_unset=True), read_workload_overrides(overrides))
+    return Workload.from_dict(with_tables_read(settings, Path())) if overrides else source
+
+
+def overridden_topology(source: Topology | str | Path, overrides: Mapping[str, object]) -> Topology:
+    if not isinstance(source, Topology):
+        return load_topology(source, overrides)
+    settings = with_keys(source.model_dump(exclude_unset=True), read_overrides(overrides, Topology))
+    return Topology.from_dict(with_tables_read(settings, Path())) if overrides else source

@@ -1,14 +1,24 @@
-"""Settings before validation: nested sections, laid over one another or addressed by dotted keys."""
+"""Settings before validation: nested sections, dotted keys, overrides, and how several files combine."""
 
-from collections.abc import Mapping
+import shlex
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
-from clustersim.formats.yaml_reader import parse_yaml, plain_scalar
-from clustersim.spec.errors import InputError
-from clustersim.spec.fields import Spec
+from clustersim.formats.documents import parse_yaml, plain_scalar
+from clustersim.spec.errors import InputError, require
+from clustersim.spec.fields import Spec, as_typed
+from clustersim.spec.model import Model
+from clustersim.spec.workload import Workload
 
 Settings = dict[str, Any]
+
+# The keys of the `Pending` entries that mark a file as only a model, or only a layout.
+NO_LAYOUT, LAYOUT = "no layout", "layout"
+_LABELS = {"version", "name", "description", "warnings"}
+_OF_LAYOUT = {*Workload.model_fields, LAYOUT} - _LABELS - {"model"}
+_THE_JOB_ITSELF = ("model.", "batch.", "parallel.", "precision.dtype", "cluster.")
 
 
 def merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> Settings:
@@ -65,3 +75,82 @@ def _read_value(text: str) -> object:
         with suppress(InputError):  # [0]*3+[1]*58 only starts like a list
             return parse_yaml(text)
     return text and plain_scalar(text)
+
+
+@dataclass(frozen=True)
+class Pending:
+    """Defaults that depend on other files and overrides. `fill` computes them once all of those are known."""
+
+    fill: Callable[[Settings], Settings]
+
+
+def fallback(key: str, value: object, *warnings: str) -> Pending:
+    """A value for a key that nothing else sets."""
+
+    def fill(settings: Settings) -> Settings:
+        return with_keys({"warnings": warnings}, {key: value}) if value_at(settings, key) is None else {}
+
+    return Pending(fill)
+
+
+def resolved(settings: Settings) -> Settings:
+    """Fill in each `Pending`. A layout goes first, so that no fallback is used for a key that it sets."""
+    pending = {name: value for name, value in settings.items() if isinstance(value, Pending)}
+    settings = {name: value for name, value in settings.items() if name not in pending}
+    for name in sorted(pending, key=lambda name: name != LAYOUT):
+        settings = keeping_warnings(pending[name].fill(settings), settings)
+    return settings
+
+
+def keeping_warnings(under: Settings, over: Settings) -> Settings:
+    """As `merged`, but with the warnings of both."""
+    first, second = under.get("warnings", ()), over.get("warnings", ())
+    if isinstance(first, list | tuple) and isinstance(second, list | tuple):
+        over = over | {"warnings": [*first, *second]}
+    return merged(under, over)
+
+
+def whole_model(settings: Settings) -> Settings:
+    """The model with its defaults spelt out, so that Megatron's defaults do not replace them."""
+    return {"model": Model.from_dict(settings["model"]).model_dump()} if _has_model(settings) else {}
+
+
+def is_only_model(settings: Settings) -> bool:
+    return NO_LAYOUT in settings and not settings.keys() & _OF_LAYOUT
+
+
+def followed_by(earlier: Settings, later: Settings, label: str) -> Settings:
+    """Combine two files. Models and layouts are taken whole, and the rest merges by key."""
+    is_layout = LAYOUT in later or (_has_model(later) and "batch" in later)
+    warnings = []
+    if _has_model(earlier) and _has_model(later):
+        require(not is_only_model(later), "", "is a second model; give one, or compare the two")
+        warnings.append(f"{label} gives only the layout: the model is all from another file")
+        later = {key: later[key] for key in later.keys() & {*_OF_LAYOUT, "warnings"}}
+    if is_layout and earlier.keys() & _OF_LAYOUT:
+        warnings.append(f"{label} replaces the whole layout of the files before it")
+        earlier = {key: earlier[key] for key in earlier if key not in {*_OF_LAYOUT, "description"}}
+    return keeping_warnings(keeping_warnings(earlier, later), {"warnings": warnings})
+
+
+def _has_model(settings: Settings) -> bool:
+    return all(value_at(settings, f"model.{key}") for key in ("layers", "hidden", "heads"))
+
+
+def also_to_set(error: InputError, chosen: Collection[str], build: Callable[[Settings], object]) -> str:
+    """The `--set` options that restore defaults until `build` accepts them, or nothing if none do.
+
+    Neither the keys that the user has `chosen` nor the model, batch and parallel sizes are touched.
+    """
+    fields = dict(Workload.keys_and_fields())
+    resets: Settings = {}
+    key = error.key
+    while key in fields and key not in (*chosen, *resets) and not key.startswith(_THE_JOB_ITSELF):
+        resets[key] = fields[key].get_default(call_default_factory=True)
+        try:
+            build(resets)
+        except InputError as further:
+            key = further.key
+        else:
+            return " ".join(f"--set {shlex.quote(f'{each}={as_typed(resets[each])}')}" for each in resets)
+    return ""

@@ -1,11 +1,17 @@
 """A file's text, or the reason why it has none."""
 
+import os.path
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from clustersim.spec import limits
 from clustersim.spec.errors import InputError
+
+
+def user_path(name: str | Path) -> Path:
+    """With ~ expanded, which a shell does not do in --option=~/file."""
+    return Path(os.path.expanduser(name))  # noqa: PTH111 (pathlib raises on an unknown user)
 
 
 def read_text(path: Path) -> str:

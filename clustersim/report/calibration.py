@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from clustersim.formats.topology_writer import spelled, topology_yaml
+from clustersim.formats.conversion import spelled, topology_yaml
 from clustersim.report.files import check_file, whole_file
 from clustersim.report.wording import counted, printable
 from clustersim.spec.errors import require
 from clustersim.spec.topology import Topology
-from clustersim.studies.calibration.outcome import CalibrationResult
+from clustersim.studies.calibration.calibrate import CalibrationResult
 
 LEFT_OUT = "left out: each timing, predicted by a fit that did not see it"
 

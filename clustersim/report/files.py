@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from clustersim.formats.text import user_path
 from clustersim.spec.errors import InputError, require
 
 
@@ -80,7 +81,7 @@ def whole_folder(path: str | Path, is_superseded: Callable[[Path], bool]) -> Ite
 
 def _resolved(path: str | Path) -> Path:
     """Links are followed, so that a rename replaces what they point to and not the link."""
-    return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111 (pathlib raises on an unknown user)
+    return Path(os.path.realpath(user_path(path)))
 
 
 def _draft_in(folder: Path) -> Path:

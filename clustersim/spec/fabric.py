@@ -1,4 +1,4 @@
-"""How GPUs are wired: within a node, between nodes, or as a graph of the user's. And where ranks are put."""
+"""How GPUs are wired (in a node, between nodes, or as a graph), where ranks go, and what parts cost."""
 
 from collections import Counter
 from typing import Annotated, Literal, Self
@@ -22,7 +22,9 @@ from clustersim.spec.fields import (
 
 SCALE_UP = "scale_up"
 HOST = "host"  # the tier of copies to and from host memory
+PARTS = ("gpu", "nic", "switch", "cable")
 
+Amount = Annotated[Number, Field(ge=0, le=1e15)]
 Ratio = Annotated[Number, Field(ge=1, le=1024)]
 Names = Annotated[
     tuple[str, ...], BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
@@ -175,4 +177,42 @@ class Placement(Spec):
         if self.gpus:
             gpu, times = Counter(self.gpus).most_common(1)[0]
             require(times == 1, "placement.gpus", f"puts {times} ranks on GPU {gpu}; list each GPU once")
+        return self
+
+
+class Costs(Spec):
+    """In any one currency; no preset has any. A GPU's figures include its share of the node."""
+
+    gpu_price: Amount | None = Field(None, description="Of a GPU with its share of the node, in any currency")
+    nic_price: Amount | None = Field(None, description="Of a NIC")
+    switch_price: Amount | None = Field(None, description="Of a switch of the fabric")
+    cable_price: Amount | None = Field(None, description="Of a cable of the fabric, with its optics")
+    years: Number | None = Field(None, ge=0.01, description="Years over which those prices are amortised")
+    gpu_watts: Amount | None = Field(None, description="Mean draw of a GPU with its share of the node")
+    nic_watts: Amount | None = Field(None, description="Mean draw of a NIC")
+    switch_watts: Amount | None = Field(None, description="Mean draw of a switch")
+    cable_watts: Amount | None = Field(None, description="Mean draw of a cable's optics")
+    electricity_price: Amount | None = Field(None, description="Of a kWh")
+
+    @property
+    def prices(self) -> dict[str, float]:
+        """Of the parts that have one."""
+        return self._given("price")
+
+    @property
+    def watts(self) -> dict[str, float]:
+        return self._given("watts")
+
+    def _given(self, figure: str) -> dict[str, float]:
+        return {part: value for part in PARTS if (value := getattr(self, f"{part}_{figure}")) is not None}
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        require(self.years or not self.prices, "costs.years", "is needed to amortise the prices; try 4")
+        require(self.prices or not self.years, "costs.years", "needs a price, such as costs.gpu_price")
+        require(
+            self.watts or self.electricity_price is None,
+            "costs.electricity_price",
+            "needs a power draw, such as costs.gpu_watts",
+        )
         return self

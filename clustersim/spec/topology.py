@@ -4,8 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from clustersim.spec.costs import Costs
-from clustersim.spec.fabric import Fabric, Graph, Link, Names, Placement, ScaleUp
+from clustersim.spec.fabric import Costs, Fabric, Graph, Link, Names, Placement, ScaleUp
 from clustersim.spec.fields import (
     AnyCase,
     Bandwidth,

@@ -8,8 +8,8 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from clustersim.engine.streams import DeadlockError
+from clustersim.formats.loading import overridden_workload
 from clustersim.formats.megatron.writer import changed_flags
-from clustersim.formats.overrides import overridden_workload
 from clustersim.formats.settings import value_at
 from clustersim.result.result import Result
 from clustersim.simulation.simulate import simulate

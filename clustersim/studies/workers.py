@@ -1,18 +1,21 @@
 """Runs many calls of one function: in this process, on local cores, or on a Dask cluster."""
 
+import gc
 import os
+import signal
+import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from itertools import islice
 from operator import length_hint
-from typing import TYPE_CHECKING, Self, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
 
-from clustersim.spec.errors import require
+from clustersim.spec.errors import InputError, require
 
 if TYPE_CHECKING:
-    from concurrent.futures import Future
-
-    from clustersim.studies.pools import Pool
+    from concurrent.futures import Executor, Future
+    from multiprocessing.connection import Connection
 
 _Item = TypeVar("_Item")
 _Answer = TypeVar("_Answer")
@@ -21,6 +24,15 @@ Progress = Callable[[int, int], object]  # calls finished, and calls in all (0 i
 
 _MOST_JOBS = 1024
 _ATTEMPTS = 3  # pools lost in a row with nothing finished, after which the calls themselves are to blame
+_CALLS_PER_WORKER = 2  # one running and one at hand, so that no worker waits for the next
+_PATIENCE_S = 10.0  # for a scheduler to answer, and then for its first worker
+
+
+class _Pool(NamedTuple):
+    executor: "Executor"
+    room: int  # calls to keep submitted
+    losses: tuple[type[BaseException], ...]  # the exceptions that mean a worker was lost
+    complaint: tuple[str, str]  # the key and the problem, if that goes on happening
 
 
 class Workers:
@@ -38,7 +50,7 @@ class Workers:
             require(1 <= jobs <= _MOST_JOBS, "jobs", f"must be from 1 to {_MOST_JOBS}, not {jobs}")
             require(scheduler is None, "jobs", "counts local processes, so it does nothing with a scheduler")
         self._jobs, self._scheduler = min(jobs or _cores(), calls), scheduler
-        self._pool: Pool | None = None
+        self._pool: _Pool | None = None
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
@@ -100,11 +112,9 @@ class Workers:
                 running.clear()
                 self._stop()
 
-    def _started(self) -> "Pool":
-        from clustersim.studies.pools import dask_pool, local_pool
-
+    def _started(self) -> _Pool:
         if self._pool is None:
-            opening = local_pool(self._jobs) if self._scheduler is None else dask_pool(self._scheduler)
+            opening = _local_pool(self._jobs) if self._scheduler is None else _dask_pool(self._scheduler)
             self._pool = self._cleanup.enter_context(opening)
         return self._pool
 
@@ -116,3 +126,71 @@ class Workers:
 def _cores() -> int:
     """Those that this process may use, which under a batch scheduler are not all of the machine's."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def _local_pool(jobs: int) -> Iterator[_Pool]:
+    import multiprocessing  # slow to import, and most commands start no workers
+    from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+
+    # A forked worker has everything imported already. On macOS, system libraries do not survive a fork.
+    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    stop, say_stop = context.Pipe(duplex=False)
+    executor = ProcessPoolExecutor(jobs, context, _become_worker, (stop,))
+    problem = (
+        "worker processes keep dying. If memory is short, use fewer; "
+        "in a script, make the call under `if __name__ == '__main__':`"
+    )
+    with stop, say_stop:
+        try:
+            yield _Pool(executor, jobs * _CALLS_PER_WORKER, (BrokenExecutor,), ("jobs", problem))
+        finally:
+            say_stop.send(None)
+            executor.shutdown(cancel_futures=True)
+
+
+def _become_worker(stop: "Connection") -> None:
+    """Leave Ctrl-C to the parent, and exit even in the middle of a call when it says so or dies."""
+    from multiprocessing import connection, parent_process
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    gc.freeze()  # searching inherited objects for cycles would copy their pages
+    parent = parent_process()
+    assert parent is not None
+
+    def exit_when_told() -> None:
+        connection.wait([stop, parent.sentinel])
+        os._exit(0)
+
+    threading.Thread(target=exit_when_told, daemon=True).start()
+
+
+@contextmanager
+def _dask_pool(address: str) -> Iterator[_Pool]:
+    """Dask itself reruns the calls of a worker that it loses."""
+    from concurrent.futures import CancelledError
+
+    example = "give the address that `dask scheduler` prints, as in tcp://HOST:8786"
+    require(address.strip(), "scheduler", f"is empty; {example}")
+    try:
+        from distributed import Client, KilledWorker
+        from distributed.client import ClosedClientError
+    except ImportError:
+        raise InputError("scheduler", "needs Dask; run pip install 'clustersim[dask]'") from None
+    try:
+        client = Client(address, timeout=_PATIENCE_S, set_as_default=False)
+    except (OSError, ValueError, RuntimeError):
+        raise InputError("scheduler", f"no Dask scheduler answers at {address}; {example}") from None
+
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=_PATIENCE_S)
+        except TimeoutError:
+            raise InputError("scheduler", f"has no workers; start some with dask worker {address}") from None
+        problem = (
+            f"{address} keeps losing work; check its workers' memory, and that they have this clustersim"
+        )
+        losses = (KilledWorker, CancelledError, ClosedClientError)
+        room = sum(client.nthreads().values()) * _CALLS_PER_WORKER
+        yield _Pool(client.get_executor(pure=False), max(room, 1), losses, ("scheduler", problem))

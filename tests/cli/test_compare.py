@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from clustersim.cli.parsing import parse_varied
+from clustersim.cli.options import parse_varied
 
 COMPARE = "compare small.yaml --jobs 1 "
 TWO = COMPARE + "--topology dgx-h100 --topology a100-pcie "

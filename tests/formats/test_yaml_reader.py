@@ -1,6 +1,6 @@
 import pytest
 
-from clustersim.formats.yaml_reader import parse_yaml
+from clustersim.formats.documents import parse_yaml
 from clustersim.spec.errors import InputError
 
 

@@ -3,9 +3,9 @@ import shlex
 import pytest
 
 import clustersim
-from clustersim.cli.parsing import parse_settings
+from clustersim.cli.options import parse_settings
 from clustersim.formats import workload_to_args
-from clustersim.formats.overrides import overridden_workload
+from clustersim.formats.loading import overridden_workload
 from clustersim.studies.changes import for_speed
 from tests.report.jobs import simulate_pipeline, simulate_small
 

@@ -7,7 +7,6 @@ import time
 import pytest
 
 from clustersim import InputError
-from clustersim.studies import pools
 from clustersim.studies.workers import Workers
 from tests.studies import calls
 
@@ -78,7 +77,7 @@ def test_a_scheduler_needs_dask(monkeypatch):
 
 
 def test_a_scheduler_that_does_not_answer_is_named(monkeypatch):
-    monkeypatch.setattr(pools, "_PATIENCE_S", 0.2)
+    monkeypatch.setattr("clustersim.studies.workers._PATIENCE_S", 0.2)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"

@@ -1,24 +1,157 @@
 """Other tools' files as settings: Hugging Face's config.json, and SimuMax's three kinds."""
 
+import math
+import reprlib
+from collections.abc import Collection, Iterable
+from fnmatch import fnmatchcase
 from importlib import import_module
+from itertools import groupby
+from typing import Any
 
-from clustersim.formats.settings import Settings
+from clustersim.formats.settings import NO_LAYOUT, Settings, fallback
+from clustersim.spec import limits
+from clustersim.spec.errors import InputError, did_you_mean, require
+from clustersim.spec.fields import whole_number
 
 # Any one of these keys tells a file's kind. SimuMax's models have a model_type too, so they come first.
 _MARKS = {
-    "simumax_system": {"accelerator", "networks", "sys_name"},
-    "simumax_strategy": {"seq_len", "micro_batch_num", "tp_size"},
-    "simumax_model": {"layer_num", "head_num"},
-    "huggingface": {"model_type", "architectures", "num_hidden_layers"},
+    ("simumax_system", "read_system"): {"accelerator", "networks", "sys_name"},
+    ("simumax_job", "read_strategy"): {"seq_len", "micro_batch_num", "tp_size"},
+    ("simumax_job", "read_model"): {"layer_num", "head_num"},
+    ("huggingface", "read_config"): {"model_type", "architectures", "num_hidden_layers"},
 }
 _OURS = {"base", "model", "device"}
+_BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
+USUAL_SEQUENCE = 4096
 
 
 def translated(document: Settings, source: str) -> Settings:
-    """A document of our own is left as it is, and costs no reader's import."""
-    for module, marks in _MARKS.items():
+    """Another tool's document as our settings. One of ours is returned as it is."""
+    for (module, reader), marks in _MARKS.items():
         if document.keys() & marks and not document.keys() & _OURS:
-            from clustersim.formats.foreign.keys import Keys
-
-            return dict(import_module(f"{__name__}.{module}").read(Keys(document, source)))
+            return dict(getattr(import_module(f"{__name__}.{module}"), reader)(Keys(document, source)))
     return document
+
+
+class Keys:
+    """Another tool's mapping. It remembers what has been read, so that no key is dropped in silence.
+
+    A null counts as a missing key, and a missing key with no default is an error.
+    """
+
+    def __init__(self, values: dict[str, Any], source: str = "", prefix: str = "") -> None:
+        self.values = values
+        self.source = source
+        self.prefix = prefix
+        self._read: dict[str, Keys | None] = {}
+
+    def error(self, key: str, problem: str) -> InputError:
+        return InputError(self.prefix + key, problem)
+
+    def get(self, key: str, default: object = None) -> Any:
+        self._read.setdefault(key, None)
+        return default if self.values.get(key) is None else self.values[key]
+
+    def whole(self, key: str, default: int | None = None, *, least: int = 0, most: int = limits.WIDTH) -> int:
+        try:
+            number = whole_number(self._required(key, default))
+        except ValueError as failure:
+            raise self.error(key, str(failure)) from None
+        require(least <= number <= most, self.prefix + key, f"must be from {least} to {most}, not {number}")
+        return number
+
+    def count(self, key: str, default: int | None = None, *, most: int = limits.WIDTH) -> int:
+        return self.whole(key, default, least=1, most=most)
+
+    def number(self, key: str, default: float | None = None) -> float:
+        value = self._required(key, default)
+        try:
+            number = float(str(value))
+        except ValueError:
+            number = math.nan
+        if not 0 <= number < math.inf:
+            raise self.error(key, f"must be a number of 0 or more, such as 0.5, not {reprlib.repr(value)}")
+        return number
+
+    def positive(self, key: str, default: float | None = None) -> float:
+        number = self.number(key, default)
+        require(1e-9 < number < 1e9, self.prefix + key, f"must be above 0 and below 1e9, not {number:g}")
+        return number
+
+    def flag(self, key: str, default: bool = False) -> bool:
+        return _BOOLEANS[self.word(key, _BOOLEANS, str(default))]
+
+    def word(self, key: str, choices: Collection[str], default: str | None = None) -> str:
+        word = str(self._required(key, default)).strip().lower()
+        if word not in choices:
+            raise self.error(key, f"{word[:60]!r} is not modelled; {did_you_mean(word, choices)}")
+        return word
+
+    def items(self, key: str) -> list[Any]:
+        items: list[Any] = self.get(key, [])
+        require(isinstance(items, list), self.prefix + key, "must be a list, in square brackets")
+        return items
+
+    def wholes(self, key: str) -> set[int]:
+        return {Keys({key: item}, prefix=self.prefix).whole(key) for item in self.items(key)}
+
+    def section(self, key: str) -> "Keys":
+        """A missing section is empty."""
+        values = self.get(key, {})
+        require(isinstance(values, dict), self.prefix + key, "must be a section, in curly brackets")
+        section = self._read[key] = self._read[key] or Keys(values, self.source, f"{self.prefix}{key}.")
+        return section
+
+    def ignore(self, *patterns: str) -> None:
+        """Keys that are known not to matter, with * for any text."""
+        for key in self.values:
+            if any(fnmatchcase(key, pattern) for pattern in patterns):
+                self.get(key)
+
+    def unread(self) -> list[str]:
+        """Keys of one section share a pair of brackets, as in a.{b, c}."""
+        names = []
+        for key, value in self.values.items():
+            if (section := self._read.get(key)) and (inner := section.unread()):
+                names.append(f"{key}.{inner[0]}" if len(inner) == 1 else f"{key}.{{{', '.join(inner)}}}")
+            elif key not in self._read and value not in (None, {}):
+                names.append(key)
+        return names
+
+    def warnings(self, file: str) -> list[str]:
+        unread = self.unread()
+        return [f"these keys of {file} are not modelled: {', '.join(unread)}"] if unread else []
+
+    def _required(self, key: str, default: object) -> Any:
+        if (value := self.get(key, default)) is None:
+            raise self.error(key, "is required; add it")
+        return value
+
+
+def as_workload(model: Settings, sequence: int = USUAL_SEQUENCE) -> Settings:
+    """The model, with what it needs to run if no other file or override gives a layout."""
+    settings: Settings = {
+        "model": model,
+        NO_LAYOUT: fallback(
+            "parallel",
+            {},
+            "no layout was given, so the workload's own has the whole model on each GPU: parallel.tensor, "
+            "pipeline, context and expert are 1. --set or --with gives a layout; `search` finds one",
+        ),
+        "no batch": fallback(
+            "batch.sequence", sequence, f"no sequence length was given, so batch.sequence is {sequence}"
+        ),
+    }
+    if model.get("moe"):  # experts cannot be combined with tensor parallelism otherwise
+        settings["no sequence parallelism"] = fallback("parallel.sequence", True)
+    return settings
+
+
+def layer_pattern(flags: Iterable[bool]) -> str:
+    """As in [0]*3+[1]*58."""
+    runs = [(int(flag), len(list(run))) for flag, run in groupby(flags)]
+    if [flag for flag, _ in runs] == [1]:
+        return "1"
+    if len(runs) > 8:  # a long sum nests too deeply for the parser
+        return str([flag for flag, length in runs for _ in range(length)]).replace(" ", "")
+    return "+".join(f"[{flag}]*{length}" for flag, length in runs)

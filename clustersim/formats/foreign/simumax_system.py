@@ -1,27 +1,39 @@
-"""A SimuMax system file as a topology."""
+"""A SimuMax system file as a topology, with its tables of efficiency by shape turned back into times."""
 
-from clustersim.formats.foreign.keys import Keys
-from clustersim.formats.foreign.simumax_tables import measured_kernels
-from clustersim.formats.pending import Pending
-from clustersim.formats.settings import Settings, value_at, with_keys
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from statistics import median
+
+from clustersim.formats.foreign import Keys
+from clustersim.formats.settings import Pending, Settings, value_at, with_keys
 from clustersim.spec.topology import Topology
+from clustersim.spec.units import GIB
 
-_GIB = 2**30  # SimuMax's "gbs" are GiB, and its "gbps" GiB/s
-_CAUSAL = 0.5  # its attention efficiency counts the masked half of the scores too, and ours does not
-# It has no SM count, which decides how much of the GPU a collective takes from the kernels beside it.
+_CAUSAL = 0.5  # SimuMax's attention efficiency counts the masked half of the scores; ours does not
+# SimuMax has no SM count, which decides how much of the GPU a collective takes from the kernels beside it.
 _SMS = {"a100": 108, "a800": 108, "h100": 132, "h800": 132, "h200": 132, "b200": 148}
 _USUAL_SMS = 128
-# Its efficiencies are whole and flat, so what our kernel models would add to them is turned off.
+# Its efficiencies include every overhead and ignore the shape, so our own overheads are turned off.
 _FLAT_GEMMS = {"tile_startup": 0, "small_tile_cost": 0, "partial_wave_cost": 0, "exposed_output": 0}
 _FLAT_ATTENTION = {"wide_head_rate": 1, "startup_keys": 0}
 
+_Shape = tuple[Settings, float]  # a row of `device.measured`, and the FLOPs that SimuMax counts for it
 
-def read(file: Keys) -> Settings:
+_DTYPES = ("bf16", "fp16", "fp32")
+_BACKWARD_FLOPS = 2.5
+_ROUND_TOKENS = 1024  # a microbatch is a multiple of this
+# How the call was made, not what it computes. Rows that differ only in these are merged.
+_OF_THE_CALL = ("dtype", "grad", "use_split_accumulator", "single_output", "qkv_contiguous")
+
+
+def read_system(file: Keys) -> Settings:
+    """SimuMax's "gbs" are GiB, and its "gbps" GiB/s."""
     name, accelerator = str(file.get("sys_name", "GPU")), file.section("accelerator")
     warnings: list[str] = []
     settings: Settings = {"device": _device(name, accelerator, warnings), "description": f"SimuMax's {name}"}
     settings = with_keys(settings, _links(file.section("networks"), file.count("num_per_node", 8)))
-    if measured := measured_kernels(accelerator.section("op"), warnings):
+    if measured := _measured_kernels(accelerator.section("op"), warnings):
         hardware = Topology.from_dict(settings).hardware("gemm")
         settings = with_keys(settings, {"device.measured": measured | {"hardware": hardware}})
     if "b200" in name.lower():
@@ -32,9 +44,9 @@ def read(file: Keys) -> Settings:
 
 
 def _doubt_b200_memory(settings: Settings) -> Settings:
-    """SimuMax 1.2 ships this mistake. It is the file's word, so it stands until the user changes it."""
+    """SimuMax 1.2 ships this mistake. The file's value is kept until the user changes it."""
     warning = "mem_gbs is 80, but a B200 has about 178 GiB; set topology.device.memory=178GiB"
-    return {"warnings": [warning]} if value_at(settings, "device.memory") == 80 * _GIB else {}
+    return {"warnings": [warning]} if value_at(settings, "device.memory") == 80 * GIB else {}
 
 
 def _device(name: str, accelerator: Keys, warnings: list[str]) -> Settings:
@@ -64,8 +76,8 @@ def _device(name: str, accelerator: Keys, warnings: list[str]) -> Settings:
         "name": name,
         "bf16": peak * 1e12,
         "sms": sms or _USUAL_SMS,
-        "memory": accelerator.positive("mem_gbs") * _GIB,
-        "memory_bandwidth": memory.positive("gbps") * _GIB,
+        "memory": accelerator.positive("mem_gbs") * GIB,
+        "memory_bandwidth": memory.positive("gbps") * GIB,
         "kernels": kernels,
     }
     fp8 = ops.section("fp8_matmul")
@@ -113,7 +125,7 @@ def _links(networks: Keys, gpus: int) -> Settings:
 
 
 def _nominal(network: Keys) -> float:
-    return network.section("bandwidth").positive("gbps") * _GIB
+    return network.section("bandwidth").positive("gbps") * GIB
 
 
 def _achieved(network: Keys, collective: str) -> float:
@@ -128,3 +140,84 @@ def _achieved(network: Keys, collective: str) -> float:
 
 def _share(part: float, whole: float) -> float:
     return min(1.0, round(part / whole, 6))
+
+
+def _measured_kernels(ops: Keys, warnings: list[str]) -> Settings:
+    times: dict[tuple[str, tuple[tuple[str, object], ...]], list[float]] = defaultdict(list)
+    for name, (kind, read) in _TABLES.items():
+        op = ops.section(name)
+        table, unread = op.section("accurate_efficient_factor"), set[str]()
+        for label in table.values:
+            pairs = (word.partition("=") for word in label.lower().split(","))
+            fields = {key.strip(): value for key, _, value in pairs}
+            shape = Keys(fields, prefix=f"{table.prefix}{label[:200]}: ")
+            row, flops = read(shape)
+            rate = op.positive("tflops") * 1e12 * table.positive(label)
+            times[kind, tuple(row.items())].append(flops / rate)
+            shape.ignore(*_OF_THE_CALL)
+            unread.update(shape.unread())
+        if unread:
+            warnings.append(f"in the table of {name}, these are not modelled: {', '.join(sorted(unread))}")
+
+    measured = defaultdict(list)
+    for (kind, items), seconds in times.items():
+        measured[kind].append(dict(items, time=float(f"{median(seconds):.6g}")))
+    return dict(measured)
+
+
+def _gemm(dtype: str, shape: Keys) -> _Shape:
+    batch, m, n, k = map(shape.count, "bmnk")
+    row = {
+        "m": m,
+        "n": n,
+        "k": k,
+        "dtype": dtype,
+        "out_dtype": shape.word("out_dtype", _DTYPES, "bf16"),
+        "layout": shape.word("layout", ("tn", "nn", "nt")).upper(),
+        "accumulate": shape.flag("accumulate"),
+        "batch": batch,
+    }
+    return row, 2 * batch * m * n * k
+
+
+def _grouped_gemm(dtype: str, shape: Keys) -> _Shape:
+    """All three passes are labelled with the forward one's sizes and output type."""
+    groups, padded, outputs, inputs = map(shape.count, ("ng", "m", "n", "k"))
+    tokens = _before_rounding(padded, groups)
+    out_dtype = shape.word("out_dtype", _DTYPES, "bf16")
+    gradients = shape.word("main_grad_dtype", _DTYPES, "fp32")
+    passes: dict[str, Settings] = {
+        "fwd": {"m": tokens, "n": outputs, "k": inputs, "layout": "TN", "out_dtype": out_dtype},
+        "bwd_grad_act": {"m": tokens, "n": inputs, "k": outputs, "layout": "NN", "out_dtype": out_dtype},
+        "bwd_grad_w": {"m": outputs, "n": inputs, "k": tokens, "layout": "NT", "out_dtype": gradients},
+    }
+    row = passes[shape.word("stage", passes)]
+    row |= {"dtype": dtype, "accumulate": shape.flag("accumulate"), "batch": groups, "grouped": True}
+    return row, 2 * groups * padded * outputs * inputs
+
+
+def _before_rounding(tokens: int, groups: int) -> int:
+    """SimuMax rounds up what each rank sends an expert, and we round up the sum: its 616 is our 615."""
+    excess = tokens * groups % _ROUND_TOKENS
+    return tokens - excess // groups if excess < 0.005 * tokens * groups else tokens
+
+
+def _attention(backward: bool, shape: Keys) -> _Shape:
+    """The kernel was causal, but is counted as if it had no mask."""
+    batch, length, heads, kv_heads, qk_dim, v_dim = map(
+        shape.count, ("batch", "seq_len", "head_num", "kv_head_num", "qk_head_dim", "v_head_dim")
+    )
+    row = {"batch": batch, "queries": length, "keys": length, "heads": heads, "kv_heads": kv_heads}
+    forward = 2 * batch * length**2 * heads * (qk_dim + v_dim)
+    flops = forward * _BACKWARD_FLOPS if backward else forward
+    return row | {"qk_dim": qk_dim, "v_dim": v_dim, "backward": backward}, flops
+
+
+_TABLES: dict[str, tuple[str, Callable[[Keys], _Shape]]] = {
+    "matmul": ("gemm", partial(_gemm, "bf16")),
+    "fp8_matmul": ("gemm", partial(_gemm, "fp8")),
+    "group_matmul": ("gemm", partial(_grouped_gemm, "bf16")),
+    "fp8_group_matmul": ("gemm", partial(_grouped_gemm, "fp8")),
+    "sdp_fwd": ("attention", partial(_attention, False)),
+    "sdp_bwd": ("attention", partial(_attention, True)),
+}

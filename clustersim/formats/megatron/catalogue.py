@@ -4,9 +4,9 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from clustersim.formats.documents import parse_yaml
 from clustersim.formats.megatron.mapping import Arity
 from clustersim.formats.text import read_text
-from clustersim.formats.yaml_reader import parse_yaml
 
 
 class OtherFlag(NamedTuple):

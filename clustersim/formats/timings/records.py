@@ -1,4 +1,4 @@
-"""A CSV file of timings, as records whose columns are found by name."""
+"""The three kinds of measurement, and the CSV records that they are read from."""
 
 import csv
 import io
@@ -6,17 +6,67 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from clustersim.formats.timings.kinds import Origin
+from clustersim.ops.kernels import Kernel
 from clustersim.spec.errors import InputError, did_you_mean, require
 from clustersim.spec.fields import whole_number
+from clustersim.spec.workload import Workload
 
 _SECONDS_IN = {"time_s": 1.0, "time_ms": 1e-3, "time_us": 1e-6, "measured_latency_ms": 1e-3}
 _MEASURES = {*_SECONDS_IN, "measured_tflops"}
 _SYNONYMS = {"gpu": "device", "size_bytes": "bytes"}
 _DELIMITERS = ",;\t|"
 _LINES_ABOVE_HEADER = 50
+
+
+class Origin(NamedTuple):
+    """Where a timing was read, for messages and for the topology's record."""
+
+    file: str = ""
+    line: int = 0
+    device: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.file}: line {self.line}"
+
+
+class KernelTiming(NamedTuple):
+    """The GPU time of kernels run one after another: usually one, or attention's two passes."""
+
+    kernels: tuple[Kernel, ...]
+    seconds: float
+    sustained: bool = True  # or in a burst, too short for power and heat to lower the clock
+    origin: Origin = Origin()
+
+
+class CollectiveTiming(NamedTuple):
+    """`op` is as `clustersim collective` names it, and `bytes` is nccl-tests' size."""
+
+    op: str
+    gpus: int
+    hosts: int | None  # None: the GPUs fill nodes in order
+    bytes: float
+    seconds: float
+    origin: Origin = Origin()
+
+
+class StepTiming(NamedTuple):
+    workload: Workload
+    gpus: int
+    seconds: float
+    model: str | None = None  # runs of one model are left out of a fit together
+    topology: str | None = None
+    origin: Origin = Origin()
+
+
+@dataclass
+class Timings:
+    kernels: list[KernelTiming] = field(default_factory=list)
+    collectives: list[CollectiveTiming] = field(default_factory=list)
+    steps: list[StepTiming] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from clustersim.formats.loading import load_workload
+from clustersim.formats.loading import load_workload, preset_files
 from clustersim.formats.megatron import workload_from_args
-from clustersim.formats.presets import preset_files
-from clustersim.formats.timings.kinds import Origin, StepTiming
+from clustersim.formats.timings.records import Origin, StepTiming
 from clustersim.spec.errors import InputError, blaming, require
 from clustersim.spec.fields import whole_number
 from clustersim.spec.job import Job

@@ -4,7 +4,7 @@ from clustersim.report import calibration, collective, diagnosis, sensitivity
 from clustersim.report.comparison.columns import title
 from clustersim.report.html.page import Page, Section, Table, page_for
 from clustersim.report.wording import counted
-from clustersim.studies.calibration.outcome import CalibrationResult
+from clustersim.studies.calibration.calibrate import CalibrationResult
 from clustersim.studies.collective import CollectiveResult
 from clustersim.studies.diagnosis.outcome import Diagnosis
 from clustersim.studies.sensitivity import Sensitivity

@@ -1,27 +1,79 @@
 """`calibrate`: from a topology and files of timings to a topology that predicts them."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from clustersim.formats.timings import StepTiming, Timings, read_timings
+from clustersim.formats.timings import KernelTiming, StepTiming, Timings, read_timings
+from clustersim.formats.timings.kernels import kind_of
+from clustersim.formats.timings.records import Origin
 from clustersim.formats.timings.steps import Only
+from clustersim.hardware.attention import library_of
 from clustersim.hardware.network import Floats
-from clustersim.ops.kernels import Gemm
+from clustersim.ops.kernels import Attention, Gemm, Kernel
+from clustersim.ops.shapes import single_call
+from clustersim.result.assumptions import describe_trust
+from clustersim.result.result import SCHEMA_VERSION
 from clustersim.spec.errors import blaming, require
+from clustersim.spec.measured import Evidence, Measured, Part
 from clustersim.spec.topology import Topology
-from clustersim.studies.calibration.fitting import Fit
-from clustersim.studies.calibration.outcome import CalibrationResult, Change, FitResult
-from clustersim.studies.calibration.parameters import value_of, with_values
+from clustersim.studies.calibration.fitting import Fit, value_of, with_values
 from clustersim.studies.calibration.parts import fit_stage, stages
-from clustersim.studies.calibration.record import with_evidence, with_shapes
-from clustersim.studies.calibration.simulator import Progress
-from clustersim.studies.calibration.steps import choose_parameters, fit_steps
+from clustersim.studies.calibration.steps import Progress, choose_parameters, fit_steps
 
 _STEPS = "whole steps"
 _POOR_FIT = 0.2
 _MOST_JOBS = 61  # what a process pool allows on every platform
+_FILES_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Change:
+    key: str
+    before: float
+    after: float
+
+
+@dataclass(frozen=True)
+class FitResult:
+    """One kind of timing. An error is the mean of |predicted / measured - 1|."""
+
+    name: str
+    timings: int
+    error_before: float
+    error_fitted: float
+    error_left_out: float | None  # on timings that the fit did not see; None if none could be spared
+    worst_left_out: float | None
+    changes: tuple[Change, ...]
+    unseen: tuple[str, ...]  # parameters that no timing depends on, and which were left alone
+
+
+@dataclass(frozen=True)
+class CalibrationResult:
+    """A calibrated topology. `to_dict` gives what `clustersim calibrate --json` prints."""
+
+    topology: Topology
+    fits: tuple[FitResult, ...]
+    warnings: tuple[str, ...]
+
+    @property
+    def measured_shapes(self) -> int:
+        measured = self.topology.device.measured
+        return len(measured.seconds) if measured else 0
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "schema_version": SCHEMA_VERSION,
+            "topology": self.topology.name,
+            "fits": [asdict(fit) for fit in self.fits],
+            "measured_shapes": self.measured_shapes,
+            "trust": describe_trust(self.topology),
+            "warnings": list(self.warnings),
+        }
 
 
 def calibrate(
@@ -55,21 +107,21 @@ def calibrate(
         found = fit_stage(topology, stage, settled)
         found = found._replace(before=np.expm1(stage.errors(start, stage.timings)))
         results.append(_summary(stage.name, topology, found))
-        warnings += _doubts(stage.name, found)
+        warnings += _warnings(stage.name, found)
         settled.update(found.values)
         origins = [timing.origin for timing in stage.timings]
-        topology = with_evidence(with_values(topology, found.values), stage.part, stage.name, origins)
+        topology = _with_evidence(with_values(topology, found.values), stage.part, stage.name, origins)
     if shapes:
-        topology = with_shapes(topology, timings.kernels)
+        topology = _with_shapes(topology, timings.kernels)
 
     if runs:
         found = fit_steps(topology, runs, fit, jobs, progress)
         results.append(_summary(_STEPS, topology, found))
-        warnings += _doubts(_STEPS, found)
+        warnings += _warnings(_STEPS, found)
         warnings += (f"{key} was not fitted: none of the steps depends on it" for key in found.unseen if fit)
         topology = with_values(topology, found.values)
         if found.values:
-            topology = with_evidence(topology, "steps", _STEPS, [run.origin for run in runs])
+            topology = _with_evidence(topology, "steps", _STEPS, [run.origin for run in runs])
     return CalibrationResult(Topology.from_dict(topology.model_dump()), tuple(results), tuple(warnings))
 
 
@@ -120,7 +172,7 @@ def _summary(name: str, start: Topology, found: Fit) -> FitResult:
     )
 
 
-def _doubts(name: str, found: Fit) -> Iterator[str]:
+def _warnings(name: str, found: Fit) -> Iterator[str]:
     if found.left_out is None:
         needed = "runs of a second model" if name == _STEPS else "more shapes"
         yield f"{name}: nothing could be left out to check the fit on; give {needed}"
@@ -134,3 +186,44 @@ def _doubts(name: str, found: Fit) -> Iterator[str]:
 
 def _mean(errors: Floats) -> float:
     return float(abs(errors).mean())
+
+
+def _with_evidence(topology: Topology, part: Part, name: str, origins: Sequence[Origin]) -> Topology:
+    """Record what a part was fitted to. Earlier data of other kinds stays, if the hardware is the same."""
+    files = list(dict.fromkeys(Path(each.file).name for each in origins))
+    listed = ", ".join(files[:_FILES_NAMED]) + (", ..." if len(files) > _FILES_NAMED else "")
+    device = f" of {origins[0].device}" if origins[0].device else ""
+    entry = f"{name} ({len(origins):,}{device} in {listed})"
+
+    hardware, old = topology.hardware(part), getattr(topology.calibration, part)
+    kept = old.data if old and old.hardware == hardware else ()
+    data = (*(each for each in kept if not each.startswith(f"{name} (")), entry)
+    changes: dict[str, Evidence | None] = {f"calibration.{part}": Evidence(data=data, hardware=hardware)}
+    if part not in ("steps", "collectives"):
+        changes["calibration.steps"] = None  # whole steps were matched with the kernels as they were
+    return with_values(topology, changes)
+
+
+def _with_shapes(topology: Topology, timings: Sequence[KernelTiming]) -> Topology:
+    """Add the sustained timings to the device's table. A shape that was timed again takes the median."""
+    samples: dict[Kernel, list[float]] = defaultdict(list)
+    for timing in timings:
+        if timing.sustained and len(timing.kernels) == 1:
+            kernel = timing.kernels[0]
+            samples[_one_call(topology, kernel)].append(timing.seconds / kernel.calls)
+    if not samples:
+        return topology
+
+    table: dict[str, Any] = (topology.device.measured or Measured()).model_dump()
+    for kernel, seconds in samples.items():
+        shape = {key: value for key, value in kernel._asdict().items() if key not in ("name", "calls")}
+        others = [row for row in table[kind_of(kernel)] if row | shape != row]
+        table[kind_of(kernel)] = [*others, shape | {"time": float(f"{np.median(seconds):.5g}")}]
+    measured = Measured.from_dict(table | {"hardware": topology.hardware("gemm")})
+    return with_values(topology, {"device.measured": measured})
+
+
+def _one_call(topology: Topology, kernel: Kernel) -> Kernel:
+    if isinstance(kernel, Attention):
+        kernel = kernel._replace(library=library_of(topology.device, kernel))
+    return single_call(kernel)._replace(name="")

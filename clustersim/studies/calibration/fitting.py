@@ -1,24 +1,115 @@
-"""Robust least squares in logarithms, with a gentle pull towards the starting values."""
+"""The parameters that calibration may move, and robust least squares on their logarithms."""
 
+import math
 import random
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import reduce
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from clustersim.hardware.network import Floats
+from clustersim.spec.fields import Spec
 from clustersim.spec.topology import Topology
-from clustersim.studies.calibration.parameters import Parameter, with_values
 
+_Section = TypeVar("_Section", bound=Spec)
 Mask = NDArray[np.bool_]
 
-NOTICEABLE = 0.015  # the data sees a parameter if doubling it would change some time by this much
+IDENTIFIABLE = 0.015  # a parameter is fitted only if doubling it changes some time by this much
 
 _TYPICAL_ERROR = 0.05  # beyond this an error counts linearly, so that a stray timing cannot steer the fit
-_PULL = 0.1  # moving a parameter by 50% costs as much as missing one timing by 5%
+_PRIOR = 0.1  # moving a parameter by 50% costs as much as missing one timing by 5%
 _DIGITS = 3
+
+
+class Parameter(NamedTuple):
+    """A key of the topology, with the range that is physically possible."""
+
+    key: str
+    low: float
+    high: float
+    prior_weight: float = 1.0  # of the penalty for leaving the starting value
+
+    def start(self, topology: Topology) -> float:
+        """Fits are in logarithms, so a value of zero starts from the middle of the range."""
+        return value_of(topology, self.key) or math.sqrt(self.low * self.high)
+
+
+def _share(key: str) -> Parameter:
+    return Parameter(key, 0.01, 1.0)
+
+
+LATENCY = Parameter("device.kernels.latency", 0.5e-6, 50e-6)
+MEMORY_EFFICIENCY = _share("device.kernels.memory_efficiency")
+GEMM_EFFICIENCY = _share("device.kernels.gemm_efficiency")
+SUSTAINED_SHARE = _share("device.kernels.sustained_share")
+FP8_EFFICIENCY = _share("device.kernels.fp8_efficiency")
+
+GEMM_CURVE = (
+    Parameter("device.kernels.tile_startup", 0.02e-6, 50e-6),
+    Parameter("device.kernels.small_tile_cost", 0.01, 2.0),
+    _share("device.kernels.partial_wave_cost"),
+    LATENCY,
+)
+GEMM_VARIANTS = (
+    FP8_EFFICIENCY,
+    _share("device.kernels.block_scaled_efficiency"),
+    _share("device.kernels.grouped_efficiency"),
+    _share("device.kernels.unaligned_efficiency"),
+)
+# Fitted to sustained GEMMs only: bursts all have 16-bit outputs, which confounds it with tile_startup.
+EXPOSED_OUTPUT = _share("device.kernels.exposed_output")
+
+COLLECTIVE_LATENCY = Parameter("collectives.latency", 1e-6, 200e-6)
+WITHIN_NODE = (
+    _share("node.scale_up.efficiency"),
+    Parameter("node.scale_up.latency", 0.05e-6, 20e-6),
+    COLLECTIVE_LATENCY,
+    Parameter("collectives.local_step", 0.05, 0.5),  # memory is more than twice as fast as any link
+    Parameter("collectives.pipeline_fill", 0.5e6, 32e6),
+    Parameter("collectives.ll_bandwidth", 1e9, 1e12),
+    _share("collectives.send_efficiency"),
+    _share("collectives.in_switch_efficiency"),
+)
+ACROSS_NODES = (
+    _share("node.nic.efficiency"),
+    Parameter("node.nic.latency", 0.1e-6, 50e-6),
+    _share("collectives.tree_efficiency"),
+    COLLECTIVE_LATENCY,
+)
+
+# All that whole steps may move, each with the factor used for its finite difference.
+WHOLE_STEP = {
+    SUSTAINED_SHARE: 0.9,
+    FP8_EFFICIENCY: 0.9,
+    MEMORY_EFFICIENCY: 0.9,
+    Parameter("node.host.launch", 2e-6, 200e-6, prior_weight=0.5): 1.3,
+    Parameter("node.host.library_call", 5e-6, 2e-3, prior_weight=0.5): 1.3,
+}
+
+
+def attention_parameters(library: str) -> tuple[Parameter, ...]:
+    return (
+        _share(f"device.kernels.{library}.efficiency"),
+        Parameter(f"device.kernels.{library}.backward_rate", 0.1, 2.0),
+        Parameter(f"device.kernels.{library}.wide_head_rate", 0.1, 2.0),
+        Parameter(f"device.kernels.{library}.startup_keys", 64, 2000),  # half the diagonal block is masked
+    )
+
+
+def value_of(topology: Topology, key: str) -> Any:
+    return reduce(getattr, key.split("."), topology)
+
+
+def with_values(section: _Section, values: Mapping[str, object]) -> _Section:
+    """A copy with these dotted keys replaced. Nothing is validated, so it is cheap in a fit's loop."""
+    for key, value in values.items():
+        name, _, rest = key.partition(".")
+        inner = with_values(getattr(section, name), {rest: value}) if rest else value
+        section = section.model_copy(update={name: inner})
+    return section
 
 
 class Fit(NamedTuple):
@@ -65,10 +156,10 @@ class Space:
 
     def cost(self, point: Floats, errors: Floats) -> float:
         """What `solve` minimises."""
-        return float(np.hypot(_TYPICAL_ERROR, self._with_pull(point, errors)).sum())
+        return float(np.hypot(_TYPICAL_ERROR, self._with_prior(point, errors)).sum())
 
-    def solve(self, errors: Callable[[Floats], Floats], guess: Floats, reach: float = np.inf) -> Floats:
-        """The best point within `reach` of `guess`. `errors` gives logarithms of predicted over measured."""
+    def solve(self, errors: Callable[[Floats], Floats], guess: Floats, radius: float = np.inf) -> Floats:
+        """The best point within `radius` of `guess`. `errors` gives logarithms of predicted over measured."""
         from scipy.optimize import least_squares  # type: ignore[import-untyped]
 
         if not self.parameters:
@@ -77,9 +168,9 @@ class Space:
         # Solved for the move from `guess`, offset by 1, so that the solver's relative steps are all alike.
         origin = guess - 1
         found = least_squares(
-            lambda move: self._with_pull(origin + move, errors(origin + move)),
+            lambda move: self._with_prior(origin + move, errors(origin + move)),
             np.ones(len(guess)),
-            bounds=(1 + np.maximum(low - guess, -reach), 1 + np.minimum(high - guess, reach)),
+            bounds=(1 + np.maximum(low - guess, -radius), 1 + np.minimum(high - guess, radius)),
             loss="soft_l1",
             f_scale=_TYPICAL_ERROR,
             diff_step=1e-3,
@@ -89,16 +180,16 @@ class Space:
         best: Floats = np.clip(origin + found.x, low, high)
         return best
 
-    def _with_pull(self, point: Floats, errors: Floats) -> Floats:
-        firmness = np.array([each.firmness for each in self.parameters])
-        return np.concatenate([errors, _PULL * firmness * (point - self.start)])
+    def _with_prior(self, point: Floats, errors: Floats) -> Floats:
+        prior_weight = np.array([each.prior_weight for each in self.parameters])
+        return np.concatenate([errors, _PRIOR * prior_weight * (point - self.start)])
 
 
 def folds(groups: Sequence[Hashable], most: int | None = None) -> list[Mask]:
-    """The timings to leave out in each turn. A group stays together; past `most`, groups share turns."""
+    """The timings to hold out in each of at most `most` folds. A group stays in one fold."""
     distinct = list(dict.fromkeys(groups))
     random.Random(0).shuffle(distinct)
-    turns = min(len(distinct), most or len(distinct))
-    turn_of = {group: number % turns for number, group in enumerate(distinct)}
-    turn = np.array([turn_of[group] for group in groups])
-    return [turn == number for number in range(turns)] if turns > 1 else []
+    count = min(len(distinct), most or len(distinct))
+    fold_of = {group: number % count for number, group in enumerate(distinct)}
+    fold = np.array([fold_of[group] for group in groups])
+    return [fold == number for number in range(count)] if count > 1 else []

@@ -1,32 +1,92 @@
 """Fits a few device-wide parameters to whole steps, with as few simulations as will do.
 
 A step's logarithm is nearly linear in those of the parameters. So each run is simulated once per parameter
-for the slopes, and Gauss-Newton rounds and the leave-out fits are all solved on those.
+for the Jacobian, and the Gauss-Newton rounds and the cross-validation are all solved on that.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
+from clustersim.formats import load_topology
 from clustersim.formats.timings import StepTiming
 from clustersim.hardware.network import Floats
-from clustersim.spec.errors import InputError, did_you_mean
+from clustersim.simulation.simulate import simulate
+from clustersim.spec.errors import InputError, blaming, did_you_mean, require
 from clustersim.spec.topology import Topology
-from clustersim.studies.calibration.fitting import NOTICEABLE, Fit, Mask, Space, folds
-from clustersim.studies.calibration.parameters import FP8_EFFICIENCY, WHOLE_STEP, Parameter, with_values
-from clustersim.studies.calibration.simulator import Progress, StepErrors, simulator
+from clustersim.studies.calibration.fitting import (
+    FP8_EFFICIENCY,
+    IDENTIFIABLE,
+    WHOLE_STEP,
+    Fit,
+    Mask,
+    Parameter,
+    Space,
+    folds,
+    with_values,
+)
+from clustersim.studies.workers import Workers
+
+Progress = Callable[[str], object]
+StepErrors = Callable[[Sequence[Topology], Sequence[StepTiming]], Floats]
 
 _ROUNDS = 4
 _MUCH_SLOWER = 2.5
-_REACH = np.log(2)  # how far the slopes are trusted in one round
+_TRUST_RADIUS = np.log(2)  # how far the slopes are trusted in one round
 _SLOPES_HOLD = 0.15  # after a longer move than this, they are measured again
 _SETTLED = 0.002  # a round that would change no step by more than this is not run
 
 
-class _Spot(NamedTuple):
-    """A point among the parameters, with each run's error and slopes there."""
+@contextmanager
+def _simulator(
+    start: Topology, runs: Sequence[StepTiming], jobs: int, progress: Progress
+) -> Iterator[StepErrors]:
+    """A function from topologies and runs, in pairs, to the logarithms of simulated over measured."""
+    networks = _other_networks(start, runs)
+
+    def on_its_network(topology: Topology, run: StepTiming) -> Topology:
+        if run.topology not in networks:
+            return topology
+        return with_values(
+            networks[run.topology], {"device": topology.device, "node.host": topology.node.host}
+        )
+
+    def errors(topologies: Sequence[Topology], chosen: Sequence[StepTiming]) -> Floats:
+        progress(f"simulating {len(chosen)} steps")
+        pairs = zip(map(on_its_network, topologies, chosen), chosen, strict=True)
+        return np.array(workers.map(_error, list(pairs)))
+
+    with Workers(jobs) as workers:
+        yield errors
+
+
+def _other_networks(topology: Topology, runs: Sequence[StepTiming]) -> dict[str, Topology]:
+    """Runs from several clusters of one device are fitted together, each on its own network."""
+    named = {run.topology: run for run in runs if run.topology}
+    networks = {}
+    for name, run in named.items():
+        if len(named) > 1 and name != topology.name:
+            networks[name] = load_topology(name)
+            with blaming(str(run.origin)):
+                require(
+                    networks[name].hardware("gemm") == topology.hardware("gemm"),
+                    "topology",
+                    f"{name} has another device than {topology.name}; fit each device by itself",
+                )
+    return networks
+
+
+def _error(pair: tuple[Topology, StepTiming]) -> float:
+    topology, run = pair
+    with blaming(str(run.origin)):
+        return float(np.log(simulate(run.workload, topology, gpus=run.gpus).step_time_s / run.seconds))
+
+
+class _Iterate(NamedTuple):
+    """A point in parameter space, with each run's error and the Jacobian there."""
 
     point: Floats
     errors: Floats
@@ -42,19 +102,19 @@ def fit_steps(
 ) -> Fit:
     """Fit `keys`, or all of WHOLE_STEP. `left_out` is each run's error when its model is not in the fit."""
     chosen = choose_parameters(keys)
-    with simulator(topology, runs, jobs, progress) as errors:
+    with _simulator(topology, runs, jobs, progress) as errors:
         before = errors([topology] * len(runs), runs)
         space, guess = _explore(errors, topology, runs, chosen, before)
         best = _descend(errors, space, runs, guess)
         if space.cost(best.point, best.errors) > space.cost(space.start, before):
-            best = _descend(errors, space, runs, _survey(errors, space, runs, space.start))
+            best = _descend(errors, space, runs, _linearise(errors, space, runs, space.start))
 
-        turns = folds([run.model or run.origin for run in runs])
+        held_out = folds([run.model or run.origin for run in runs])
         without = [topology] * len(runs)
-        for out in turns:
+        for out in held_out:
             fitted = space.at(_solve_on_slopes(space, best, ~out))
             without = [fitted if dropped else other for dropped, other in zip(out, without, strict=True)]
-        left_out = np.expm1(errors(without, runs)) if turns else None
+        left_out = np.expm1(errors(without, runs)) if held_out else None
 
     values = space.rounded(best.point)
     unseen = tuple(each.key for each in chosen if each.key not in values)
@@ -79,54 +139,54 @@ def _explore(
     runs: Sequence[StepTiming],
     chosen: list[Parameter],
     before: Floats,
-) -> tuple[Space, _Spot]:
+) -> tuple[Space, _Iterate]:
     """The parameters that the runs depend on, and where to descend from.
 
-    The host's costs do nothing until it falls behind its GPU, so their slopes can be flat just short of the
-    truth. If a much slower host does show, the descent starts from that side.
+    Launch overheads do nothing until the job is launch-bound, so their slopes can be zero near the true
+    value. If a much slower host changes the step time, the descent starts from there.
     """
     slopes = _slopes(errors, topology, runs, chosen, before)
-    shown = abs(slopes).max(axis=0) * np.log(2) > NOTICEABLE
+    shown = abs(slopes).max(axis=0) * np.log(2) > IDENTIFIABLE
     hidden = np.zeros_like(shown)
     for column, each in enumerate(chosen):
         if not shown[column] and WHOLE_STEP[each] > 1:
             slower = with_values(topology, {each.key: each.start(topology) * _MUCH_SLOWER})
-            hidden[column] = abs(errors([slower] * len(runs), runs) - before).max() > NOTICEABLE
+            hidden[column] = abs(errors([slower] * len(runs), runs) - before).max() > IDENTIFIABLE
     seen = shown | hidden
     space = Space(topology, list(compress(chosen, seen)))
     if not hidden.any():
-        return space, _Spot(space.start, before, slopes[:, seen])
+        return space, _Iterate(space.start, before, slopes[:, seen])
     guess = np.clip(space.start + hidden[seen] * np.log(_MUCH_SLOWER), *space.bounds)
-    return space, _survey(errors, space, runs, guess)
+    return space, _linearise(errors, space, runs, guess)
 
 
-def _survey(errors: StepErrors, space: Space, runs: Sequence[StepTiming], point: Floats) -> _Spot:
+def _linearise(errors: StepErrors, space: Space, runs: Sequence[StepTiming], point: Floats) -> _Iterate:
     point = np.log(list(space.rounded(point).values()))
     current = errors([space.at(point)] * len(runs), runs)
-    return _Spot(point, current, _slopes(errors, space.at(point), runs, space.parameters, current))
+    return _Iterate(point, current, _slopes(errors, space.at(point), runs, space.parameters, current))
 
 
-def _descend(errors: StepErrors, space: Space, runs: Sequence[StepTiming], spot: _Spot) -> _Spot:
-    reach, slopes_at, every = _REACH, spot.point, np.ones(len(runs), dtype=bool)
+def _descend(errors: StepErrors, space: Space, runs: Sequence[StepTiming], last: _Iterate) -> _Iterate:
+    radius, slopes_at, every = _TRUST_RADIUS, last.point, np.ones(len(runs), dtype=bool)
     for _ in range(_ROUNDS):
-        aim = _solve_on_slopes(space, spot, every, reach)
-        if abs(spot.slopes @ (aim - spot.point)).max() < _SETTLED:
+        aim = _solve_on_slopes(space, last, every, radius)
+        if abs(last.slopes @ (aim - last.point)).max() < _SETTLED:
             break
         aim = np.log(list(space.rounded(aim).values()))  # so that the errors are those of the saved values
         reached = errors([space.at(aim)] * len(runs), runs)
-        if space.cost(aim, reached) > space.cost(spot.point, spot.errors):
-            reach = abs(aim - spot.point).max() / 2
+        if space.cost(aim, reached) > space.cost(last.point, last.errors):
+            radius = abs(aim - last.point).max() / 2
         elif abs(aim - slopes_at).max() > _SLOPES_HOLD:
-            spot = _Spot(aim, reached, _slopes(errors, space.at(aim), runs, space.parameters, reached))
+            last = _Iterate(aim, reached, _slopes(errors, space.at(aim), runs, space.parameters, reached))
             slopes_at = aim
         else:
-            spot = _Spot(aim, reached, spot.slopes)
-    return spot
+            last = _Iterate(aim, reached, last.slopes)
+    return last
 
 
-def _solve_on_slopes(space: Space, spot: _Spot, kept: Mask, reach: float = _REACH) -> Floats:
-    errors, slopes = spot.errors[kept], spot.slopes[kept]
-    return space.solve(lambda point: errors + slopes @ (point - spot.point), spot.point, reach)
+def _solve_on_slopes(space: Space, last: _Iterate, kept: Mask, radius: float = _TRUST_RADIUS) -> Floats:
+    errors, slopes = last.errors[kept], last.slopes[kept]
+    return space.solve(lambda point: errors + slopes @ (point - last.point), last.point, radius)
 
 
 def _slopes(

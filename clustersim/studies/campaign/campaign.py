@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import chain, islice
 
-from clustersim.formats.campaign import load_campaign
+from clustersim.formats.loading import load_campaign
 from clustersim.result.result import Result
 from clustersim.simulation.simulate import own_topology, simulate
 from clustersim.spec.campaign import CampaignSettings

@@ -8,7 +8,7 @@ from itertools import count, product
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
-from clustersim.formats.overrides import (
+from clustersim.formats.loading import (
     TOPOLOGY_PREFIX,
     overridden_topology,
     overridden_workload,

@@ -13,7 +13,7 @@ from clustersim.formats.megatron.catalogue import other_flags
 from clustersim.formats.megatron.dump import name_in_dump
 from clustersim.formats.megatron.log import read_log
 from clustersim.formats.megatron.mapping import MODELLED
-from clustersim.formats.timings.reading import read_timings
+from clustersim.formats.timings import read_timings
 from clustersim.spec import limits
 from clustersim.spec.errors import InputError
 

@@ -4,7 +4,7 @@ import random
 import pytest
 
 from clustersim import InputError, Workload, compare, load_topology, load_workload, search, simulate
-from clustersim.formats.overrides import overridden_workload
+from clustersim.formats.loading import overridden_workload
 from clustersim.studies.search import trials
 from tests.random_jobs import random_case
 from tests.studies.search.spaces import FEW, JOB, every_layout, simulated, with_memory

@@ -1,4 +1,4 @@
-"""`clustersim convert`."""
+"""The commands that print files: `convert`, `list` and `show`."""
 
 from typing import Annotated, Literal
 
@@ -6,8 +6,9 @@ import typer
 from typer import Argument, Option
 
 from clustersim.cli import options
-from clustersim.cli.outputs import check_output, print_json
-from clustersim.cli.parsing import parse_settings, parse_variables
+from clustersim.cli.options import check_output, parse_settings, parse_variables, print_json
+from clustersim.formats import conversion, list_presets, show_preset
+from clustersim.formats.documents import parse_yaml
 from clustersim.report.files import check_file, whole_file
 from clustersim.report.wording import printable
 
@@ -42,8 +43,6 @@ def convert(
       clustersim convert model.json strategy.json --to yaml -o job.yaml
       clustersim convert system.json --to yaml -o cluster.yaml
     """
-    from clustersim.formats import conversion
-
     overrides = parse_settings(settings)
     check_output("-o", output, check_file, [*files, *overrides.values()])
     converted = conversion.convert(files, to, overrides, variables=parse_variables(variables))
@@ -58,3 +57,37 @@ def convert(
         typer.echo(f"warning: {printable(warning)}", err=True)
     if output is None:
         print(converted.text, end="")
+
+
+def list_(as_json: options.Json = False) -> None:
+    """List the preset workloads and topologies.
+
+    \b
+    Example:
+      clustersim list --json
+    """
+    presets = list_presets()
+    if as_json:
+        print_json(presets)
+    else:
+        from clustersim.report.presets import print_presets
+
+        print_presets(presets)
+
+
+def show(
+    name: Annotated[str, Argument(metavar="NAME", help="A preset from `clustersim list`.")],
+    as_json: options.Json = False,
+) -> None:
+    """Print a preset's YAML, to read or to start your own from.
+
+    \b
+    Example:
+      clustersim show llama3-70b > my.yaml
+    """
+    text = show_preset(name)
+    if as_json:
+        kind = "workload" if name in list_presets()["workloads"] else "topology"
+        print_json({"name": name, "kind": kind, "settings": parse_yaml(text), "yaml": text})
+    else:
+        print(text, end="")

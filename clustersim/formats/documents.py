@@ -1,22 +1,70 @@
-"""YAML as plain data, within the input limits.
+"""YAML and JSON as plain data, within the input limits, and with no key given twice.
 
-Values are built from the parser's events, so a limit stops the work as soon as it is passed. Only null, true,
-false and plain integers are given a type here. The rest stays text for the field that receives it to read,
-so YAML 1.1 cannot turn 010 into 8, 1:30 into 90, or a name into a date.
+YAML values are built from the parser's events, so a limit stops the work as soon as it is passed. Only null,
+true, false and plain integers are given a type here. The rest stays text for the field that receives it to
+read, so YAML 1.1 cannot turn 010 into 8, 1:30 into 90, or a name into a date.
 """
 
+import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import yaml
 
 from clustersim.spec import limits
-from clustersim.spec.errors import InputError
+from clustersim.spec.errors import InputError, require
 
+VERSION = 1
+
+_TOO_DEEP = f"is nested past the limit of {limits.YAML_DEPTH} levels"
 _PARSER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _CONSTANTS = {"": None, "~": None, "null": None, "true": True, "false": False}
+
+
+def parse_document(text: str, expected: str, is_json: bool = False) -> dict[str, Any]:
+    """A file's settings, without its format version. `expected` says what the mapping should hold."""
+    document = parse_json(text) if is_json else parse_yaml(text)
+    if not isinstance(document, dict):
+        raise InputError("", f"must be a {'JSON object' if is_json else 'YAML mapping'}, with {expected}")
+    version = document.pop("version", VERSION)
+    require(
+        str(version) == str(VERSION),
+        "version",
+        f"this clustersim reads version {VERSION}, not {version!r}; upgrade it if the file is newer",
+    )
+    return document
+
+
+def parse_json(text: str) -> Any:
+    try:
+        document = json.loads(text, object_pairs_hook=_mapping)
+    except json.JSONDecodeError as failure:
+        raise InputError(
+            f"line {failure.lineno}",
+            f"is not valid JSON ({failure.msg}); close every bracket and quote, and remove comments and "
+            "commas that nothing follows",
+        ) from None
+    except ValueError:
+        raise InputError("", "has a number with thousands of digits; shorten it") from None
+    except RecursionError:
+        raise InputError("", _TOO_DEEP) from None
+
+    level = [document]
+    for _ in range(limits.YAML_DEPTH + 1):
+        nested = (each for each in level if isinstance(each, dict | list))
+        level = [item for each in nested for item in (each.values() if isinstance(each, dict) else each)]
+    require(not level, "", _TOO_DEEP)
+    return document
+
+
+def _mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(mapping := dict(pairs)) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise InputError(key, "is given twice; keep one")
+    return mapping
 
 
 def parse_yaml(text: str) -> Any:

@@ -1,0 +1,392 @@
+"""The studies: `compare`, `search`, `sensitivity`, `campaign` and `diagnose`."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from itertools import chain
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from clustersim.cli import options
+from clustersim.cli.options import (
+    check_output,
+    in_users_terms,
+    load_inputs,
+    parse_settings,
+    parse_size,
+    parse_variables,
+    parse_varied,
+    print_json,
+    record_once,
+)
+from clustersim.formats.loading import load_campaign, overridden_workload, split_overrides
+from clustersim.report.files import check_file
+from clustersim.report.html import check_report_path, write_report
+from clustersim.report.plot import check_plot_path
+from clustersim.report.progress import progress_bar
+from clustersim.spec import units
+from clustersim.spec.errors import InputError, blaming
+
+Workloads = Annotated[
+    list[str], Argument(metavar="WORKLOAD...", help="Presets' names, YAML files or Megatron-LM .args files.")
+]
+Topologies = Annotated[
+    list[str] | None,
+    Option("--topology", metavar="T", help="A preset or YAML file. Repeatable. Default: the workload's own."),
+]
+Vary = Annotated[
+    list[str] | None,
+    Option("--vary", metavar="KEY=V1,V2,...", help="Try each value of a --set key, or of gpus. Repeatable."),
+]
+Retune = Annotated[
+    bool, Option("--retune", help="Search for each combination's best layout, and compare those.")
+]
+Csv = Annotated[str | None, Option("--csv", metavar="FILE.csv", help="Write a line for each combination.")]
+
+
+def compare(
+    workloads: Workloads,
+    extra_files: options.With = None,
+    topologies: Topologies = None,
+    varied: Vary = None,
+    gpus: options.Gpus = None,
+    settings: options.Settings = None,
+    variables: options.Variables = None,
+    retune: Retune = False,
+    seed: options.Seed = 0,
+    jobs: options.Jobs = None,
+    scheduler: options.Scheduler = None,
+    as_json: options.Json = False,
+    csv: Csv = None,
+    plot: options.Plot = None,
+    report: options.Report = None,
+) -> None:
+    """Compare workloads across topologies and settings.
+
+    \b
+    Examples:
+      clustersim compare qwen3-235b --topology dgx-h100 --topology gb200-nvl72
+      clustersim compare llama3-70b --vary gpus=64,128 --vary parallel.tensor=4,8
+      clustersim compare qwen3-235b --vary topology.node.nics=2,4,8 --plot nics.png
+    """
+    from clustersim.report.comparison import plot_comparison
+    from clustersim.report.comparison.sheet import check_csv_path, write_csv
+    from clustersim.studies.comparison import compare as study
+
+    overrides, vary = parse_settings(settings), parse_varied(varied)
+    inputs = [
+        *workloads,
+        *(extra_files or ()),
+        *(topologies or ()),
+        *overrides.values(),
+        *map(str, chain(*vary.values())),
+    ]
+    check_output("--csv", csv, check_csv_path, inputs)
+    check_output("--plot", plot, check_plot_path, inputs)
+    check_output("--report", report, check_report_path, inputs)
+
+    of_workload, values = split_overrides(overrides)[0], parse_variables(variables)
+    sources = [
+        overridden_workload([each, *extra_files], of_workload, values, gpus) if extra_files else each
+        for each in workloads
+    ]
+    with in_users_terms(workloads[0] if len(workloads) == 1 else ""), progress_bar("Simulating") as progress:
+        comparison = study.compare(
+            sources,
+            topologies or (),
+            vary=vary,
+            gpus=gpus,
+            overrides=overrides,
+            variables=values,
+            retune=retune,
+            seed=seed,
+            jobs=jobs,
+            scheduler=scheduler,
+            progress=progress,
+        )
+    if csv is not None:
+        write_csv(comparison, csv)
+    if plot is not None:
+        plot_comparison(comparison, plot)
+    if report is not None:
+        write_report(comparison, report)
+
+    if as_json:
+        print_json(comparison.to_dict())
+    else:
+        from clustersim.report.comparison.table import print_comparison
+
+        print_comparison(comparison)
+
+
+_INTERRUPTED = 130
+
+Top = Annotated[int, Option("--top", metavar="K", help="How many of the best layouts to find.")]
+Only = Annotated[
+    list[str] | None,
+    Option("--only", metavar="KEY=V1,V2,...", help="Try just these values of a searched key. Repeatable."),
+]
+AllSchedules = Annotated[
+    bool, Option("--all-schedules", help="Also try the schedules that stock Megatron-LM lacks.")
+]
+Margin = Annotated[
+    str | None,
+    Option("--memory-margin", metavar="SIZE", help="Memory to leave free on each GPU, as in 4GiB."),
+]
+Resume = Annotated[
+    str | None, Option("--resume", metavar="FILE", help="Keep finished simulations here, and reuse them.")
+]
+
+
+def search(
+    workload_source: options.WorkloadSource,
+    extra_files: options.With = None,
+    topology_source: options.TopologySource = None,
+    gpus: options.Gpus = None,
+    settings: options.Settings = None,
+    variables: options.Variables = None,
+    top: Top = 5,
+    only: Only = None,
+    all_schedules: AllSchedules = False,
+    margin: Margin = None,
+    seed: options.Seed = 0,
+    jobs: options.Jobs = None,
+    scheduler: options.Scheduler = None,
+    resume: Resume = None,
+    as_json: options.Json = False,
+    plot: options.Plot = None,
+    report: options.Report = None,
+) -> None:
+    """Find the fastest parallel layouts that fit, at the workload's global batch.
+
+    \b
+    Examples:
+      clustersim search llama3-70b --plot layouts.png
+      clustersim search llama3-70b --only parallel.tensor=4,8 --memory-margin 4GiB
+      clustersim search mixtral-8x7b --all-schedules --resume mixtral.jsonl
+    """
+    from clustersim.report.search import plot_search
+    from clustersim.studies.search import search as study
+    from clustersim.studies.search.space import read_limits
+
+    inputs = [workload_source, *(extra_files or ()), topology_source]
+    check_output("--plot", plot, check_plot_path, [*inputs, resume])
+    check_output("--report", report, check_report_path, [*inputs, resume])
+    check_output("--resume", resume, check_file, inputs)
+    limits, margin_gib = (
+        parse_varied(only, "--only", "parallel.tensor=4,8"),
+        parse_size(margin or "0", "--memory-margin") / units.GIB,
+    )
+    with blaming("--only"):
+        read_limits(limits)
+    workload, topology = load_inputs(workload_source, extra_files, topology_source, gpus, settings, variables)
+
+    try:
+        with in_users_terms(workload_source), progress_bar("Searching") as progress:
+            found = study.search(
+                workload,
+                topology,
+                gpus=gpus,
+                top=top,
+                only=limits,
+                all_schedules=all_schedules,
+                memory_margin_gib=margin_gib,
+                seed=seed,
+                jobs=jobs,
+                scheduler=scheduler,
+                resume=resume,
+                progress=progress,
+            )
+    except study.SearchInterrupted as interruption:
+        found = interruption.so_far
+    if plot is not None and found.complete:
+        plot_search(found, plot)
+    if report is not None and found.complete:
+        write_report(found, report)
+
+    if as_json:
+        print_json(found.to_dict())
+    else:
+        from clustersim.report.search.table import print_search
+
+        print_search(found)
+    if not found.complete:
+        raise Exit(_INTERRUPTED)
+
+
+Factor = Annotated[float, Option("--factor", metavar="X", help="How many times as good each aspect becomes.")]
+
+
+def sensitivity(
+    source: options.WorkloadSource,
+    extra_files: options.With = None,
+    topology_source: options.TopologySource = None,
+    gpus: options.Gpus = None,
+    settings: options.Settings = None,
+    variables: options.Variables = None,
+    factor: Factor = 2.0,
+    seed: options.Seed = 0,
+    jobs: options.Jobs = None,
+    scheduler: options.Scheduler = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show what more FLOP/s, more bandwidth or less latency would gain.
+
+    \b
+    Examples:
+      clustersim sensitivity qwen3-235b
+      clustersim sensitivity llama3-70b --topology metax-c500 --factor 1.5
+    """
+    from clustersim.studies import sensitivity as study
+
+    workload, topology = load_inputs(source, extra_files, topology_source, gpus, settings, variables)
+    with in_users_terms(source), progress_bar("Simulating") as progress:
+        answer = study.sensitivity(
+            workload,
+            topology,
+            gpus=gpus,
+            factor=factor,
+            seed=seed,
+            jobs=jobs,
+            scheduler=scheduler,
+            progress=progress,
+        )
+    if as_json:
+        print_json(answer.to_dict())
+    else:
+        from clustersim.report.sensitivity import print_sensitivity
+
+        print_sensitivity(answer)
+
+
+_PREFIX = "campaign."
+
+
+def _time(name: str, meaning: str) -> object:
+    return Option(name, metavar="TIME", help=meaning)
+
+
+Days = Annotated[str | None, Option("--days", metavar="D", help="Length of the campaign.")]
+GpuMtbf = Annotated[str | None, _time("--gpu-mtbf", "Mean GPU time between failures. Default: Llama 3's.")]
+Every = Annotated[str | None, _time("--checkpoint-every", "Training time between stalls. Default: the best.")]
+Stall = Annotated[str | None, _time("--checkpoint-stall", "Time that one stops training. Default: by size.")]
+Restart = Annotated[str | None, _time("--restart", "From a failure to training again. Default: its parts.")]
+Tokens = Annotated[str | None, Option("--tokens", metavar="N", help="Report the time to this many: 15T.")]
+Runs = Annotated[str | None, Option("--runs", metavar="N", help="Seeded runs to average. Default: 100.")]
+File = Annotated[str | None, Option("--settings", metavar="FILE", help="The campaign's settings, as YAML.")]
+Overrides = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Override a workload's KEY, topology.KEY or campaign.KEY."),
+]
+
+
+def campaign(
+    source: options.WorkloadSource,
+    extra_files: options.With = None,
+    topology_source: options.TopologySource = None,
+    gpus: options.Gpus = None,
+    days: Days = None,
+    gpu_mtbf: GpuMtbf = None,
+    every: Every = None,
+    stall: Stall = None,
+    restart: Restart = None,
+    tokens: Tokens = None,
+    runs: Runs = None,
+    file: File = None,
+    overrides: Overrides = None,
+    variables: options.Variables = None,
+    seed: options.Seed = 0,
+    jobs: options.Jobs = None,
+    scheduler: options.Scheduler = None,
+    as_json: options.Json = False,
+    plot: options.Plot = None,
+    report: options.Report = None,
+) -> None:
+    """Simulate months of failures and recovery: goodput, checkpoint interval and spares.
+
+    \b
+    Examples:
+      clustersim campaign llama3-405b --gpus 16384 --days 54 --plot campaign.png
+      clustersim campaign llama3-70b --days 30 --gpu-mtbf 20000h --restart 15min --tokens 1T
+      clustersim campaign llama3-70b --days 30 --set campaign.recovery.policy=elastic
+    """
+    from clustersim.report.campaign import plot_campaign, print_campaign
+    from clustersim.studies.campaign import campaign as study
+
+    flags = {
+        "days": ("--days", days),
+        "runs": ("--runs", runs),
+        "tokens": ("--tokens", tokens),
+        "failures.gpu_mtbf": ("--gpu-mtbf", gpu_mtbf),
+        "checkpoint.every": ("--checkpoint-every", every),
+        "checkpoint.stall": ("--checkpoint-stall", stall),
+        "restart.total": ("--restart", restart),
+    }
+    given = parse_settings(overrides)
+    own = {key.removeprefix(_PREFIX): value for key, value in given.items() if key.startswith(_PREFIX)}
+    others = [f"{key}={value}" for key, value in given.items() if not key.startswith(_PREFIX)]
+    for key, (option, value) in flags.items():
+        if value is not None:
+            record_once(own, key, value, f"{_PREFIX}{key} ({option})")
+    inputs = [source, *(extra_files or ()), topology_source, file, *given.values()]
+    check_output("--plot", plot, check_plot_path, inputs)
+    check_output("--report", report, check_report_path, inputs)
+
+    with _naming({key: option for key, (option, _) in flags.items()} | {"jobs": "--jobs"}):
+        settings = load_campaign(file, own)
+        workload, topology = load_inputs(source, extra_files, topology_source, gpus, others, variables)
+        with in_users_terms(source), progress_bar("Simulating") as progress:
+            result = study.campaign(
+                workload,
+                topology,
+                settings=settings,
+                gpus=gpus,
+                seed=seed,
+                jobs=jobs,
+                scheduler=scheduler,
+                progress=progress,
+            )
+    if plot is not None:
+        plot_campaign(result, plot)
+    if report is not None:
+        write_report(result, report)
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        print_campaign(result)
+
+
+@contextmanager
+def _naming(option_for_key: Mapping[str, str]) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        if option := option_for_key.get(error.key):
+            error.problem += f" ({option})"
+        raise
+
+
+Folder = Annotated[
+    str,
+    Argument(metavar="TRACE_FOLDER", help="A trace from PyTorch's profiler for each rank, plain or gzipped."),
+]
+
+
+def diagnose(folder: Folder, as_json: options.Json = False) -> None:
+    """Find the slow GPUs and NICs of a job from its traces, and how slow they are.
+
+    \b
+    Examples:
+      clustersim run llama3-8b --slow-gpu 5=0.8 --trace traces/
+      clustersim diagnose traces/
+    """
+    from clustersim.studies.diagnosis import diagnose as study
+
+    with progress_bar("Reading traces") as progress:
+        diagnosis = study.diagnose(folder, progress=progress)
+    if as_json:
+        print_json(diagnosis.to_dict())
+    else:
+        from clustersim.report.diagnosis import print_diagnosis
+
+        print_diagnosis(diagnosis)
