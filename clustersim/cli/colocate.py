@@ -5,9 +5,7 @@ from typing import Annotated, cast
 from typer import Argument, Option
 
 from clustersim.cli import options
-from clustersim.cli.errors import in_users_terms
-from clustersim.cli.inputs import load_inputs
-from clustersim.cli.outputs import check_output, print_json
+from clustersim.cli.options import check_output, in_users_terms, load_inputs, print_json
 from clustersim.report.colocation import print_colocation
 from clustersim.report.html import check_report_path, write_report
 from clustersim.report.plot import check_plot_path, plot_result
@@ -51,7 +49,7 @@ def colocate(
       clustersim colocate llama3-70b mixtral-8x7b --topology dgx-h100
       clustersim colocate a.yaml b.yaml --gpus 256 --gpus 128 --placement interleaved --plot jobs.png
     """
-    counts = gpus or [None] * len(sources)
+    counts: list[int | None] = [*(gpus or [])] or [None] * len(sources)
     require(
         len(counts) == len(sources),
         "--gpus",
@@ -62,7 +60,7 @@ def colocate(
     check_output("--trace", trace, check_trace_path, inputs)
     check_output("--report", report, check_report_path, inputs)
     loaded = [
-        load_inputs(source, topology_source, count, settings, variables=variables)
+        load_inputs(source, None, topology_source, count, settings, variables=variables)
         for source, count in zip(sources, counts, strict=True)
     ]
     topology, others = loaded[0][1], {each.name for _, each in loaded if each != loaded[0][1]}

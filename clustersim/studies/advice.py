@@ -12,8 +12,8 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from clustersim.engine.record import DeadlockError
+from clustersim.formats.loading import overridden_workload
 from clustersim.formats.megatron.writer import changed_flags
-from clustersim.formats.overrides import overridden_workload
 from clustersim.formats.settings import value_at
 from clustersim.result.bottleneck import mean_split
 from clustersim.result.result import Result

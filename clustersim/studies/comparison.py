@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from clustersim.engine.record import DeadlockError
-from clustersim.formats.overrides import (
+from clustersim.formats.loading import (
     TOPOLOGY_PREFIX,
     overridden_topology,
     overridden_workload,

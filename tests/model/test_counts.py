@@ -1,5 +1,4 @@
 import pytest
-from clustersim.model.counts import count_parameters, flops_per_token
 
 from clustersim.formats import workload_from_args
 from clustersim.model.transformer import Transformer
@@ -8,6 +7,10 @@ from tests.jobs import layer, oracle, workload
 
 CASES = {case["model"]: case for case in oracle("flops")["cases"]}
 COUNTS = {case["model"]: case for case in oracle("params")["models"]}
+
+
+def flops_per_token(workload):
+    return Transformer(workload).flops_per_token()
 
 
 def load(name, **overrides):
@@ -24,14 +27,14 @@ def test_flops_equal_megatrons(name):
 @pytest.mark.parametrize("name", sorted(CASES.keys() & COUNTS.keys()))
 @pytest.mark.parametrize("tensor", [1, 4])
 def test_parameters_equal_transformers_at_any_layout(name, tensor):
-    counted = count_parameters(
+    counted = Transformer.count_parameters(
         Transformer(load(name, **{"parallel.tensor": tensor, "parallel.sequence": True}))
     )
     assert counted == (COUNTS[name]["total"], COUNTS[name]["active_per_token"])
 
 
 def test_a_padded_vocabulary_counts_when_it_is_given_as_the_vocabulary():
-    total, _ = count_parameters(Transformer(load("GPT-3-175B", **{"model.vocab": 51200})))
+    total, _ = Transformer.count_parameters(Transformer(load("GPT-3-175B", **{"model.vocab": 51200})))
     assert total == COUNTS["GPT-3-175B (vocab padded to 51200)"]["total"]
 
 

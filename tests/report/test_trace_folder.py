@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from clustersim import write_trace
-from clustersim.report.trace import selection
+from clustersim.report import trace as selection
 from tests.report.jobs import simulate_small
 
 OVERLAPPED = {"zero": 1, "overlap_grad_reduce": True, "overlap_param_gather": True}

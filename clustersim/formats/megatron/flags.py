@@ -5,8 +5,8 @@ from functools import cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from clustersim.formats.documents import parse_yaml
 from clustersim.formats.text import read_text
-from clustersim.formats.yaml_reader import parse_yaml
 
 Arity = Literal["none", "one", "many"]
 

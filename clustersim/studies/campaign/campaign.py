@@ -9,7 +9,7 @@ from itertools import chain, islice
 
 import numpy as np
 
-from clustersim.formats.campaign import load_campaign
+from clustersim.formats.loading import load_campaign
 from clustersim.hardware.placement import place
 from clustersim.plan.grid import Grid
 from clustersim.result.result import Result

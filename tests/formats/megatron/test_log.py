@@ -11,7 +11,7 @@ from clustersim.cli.app import build_app
 from clustersim.formats import load_workload, workload_from_args
 from clustersim.formats.megatron.flags import MODELLED, other_flags
 from clustersim.formats.megatron.log import name_in_dump, read_log
-from clustersim.formats.timings.reading import read_timings
+from clustersim.formats.timings import read_timings
 from clustersim.spec import limits
 from clustersim.spec.errors import InputError
 

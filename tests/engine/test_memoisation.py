@@ -4,11 +4,11 @@ import pytest
 from pytest import approx
 
 from clustersim.engine.inputs import Transfer
-from clustersim.engine.simpy_loop.log import Replayed
+from clustersim.engine.simpy_loop.log import Memoised
 from clustersim.ops.steps import Block, Start, Sync, Wait, blocking
 from tests.engine.builders import collective, compute, ends, send, simulate, stream_through_memory
 
-REDUCE, ACROSS, HAND_OVER = collective("reduce"), collective("across", "cp"), send("activation", 2, 0)
+REDUCE, ACROSS, SEND = collective("reduce"), collective("across", "cp"), send("activation", 2, 0)
 LAYER = Block(
     "layer", (compute(1), Start(REDUCE), stream_through_memory(0.5), Wait((REDUCE,)), compute(0.25))
 )
@@ -17,22 +17,22 @@ LAYER = Block(
 def test_an_undisturbed_run_of_blocks_is_one_event():
     timelines = simulate([[LAYER] * 50] * 2, {REDUCE: Transfer((0, 1), 1)})
     assert ends(timelines) == approx([50 * 2.25] * 2)
-    assert [type(entry) for entry in timelines[0].log] == [Replayed]
+    assert [type(entry) for entry in timelines[0].log] == [Memoised]
 
 
-def test_an_intruder_costs_what_it_would_without_replay_and_replay_then_resumes():
-    member = [Start(HAND_OVER), *[LAYER] * 10, Wait((HAND_OVER,))]
-    programs = [member, [LAYER] * 10, [compute(10), *blocking(HAND_OVER)]]
+def test_an_intruder_costs_what_it_would_without_memoisation_which_then_resumes():
+    member = [Start(SEND), *[LAYER] * 10, Wait((SEND,))]
+    programs = [member, [LAYER] * 10, [compute(10), *blocking(SEND)]]
     # It shares the link with the fifth all-reduce, from 10 s to 12 s, so that one takes twice as long.
-    transfers = {REDUCE: Transfer((0, 1), 1, ((0, 1.0),)), HAND_OVER: Transfer((0, 2), 1, ((0, 1.0),))}
+    transfers = {REDUCE: Transfer((0, 1), 1, ((0, 1.0),)), SEND: Transfer((0, 2), 1, ((0, 1.0),))}
     timelines = simulate(programs, transfers)
     assert ends(timelines) == approx([23.5, 23.5, 12])
-    assert sum(isinstance(entry, Replayed) for entry in timelines[0].log) == 2
+    assert sum(isinstance(entry, Memoised) for entry in timelines[0].log) == 2
 
 
 @pytest.mark.parametrize("seed", range(150))
-def test_replay_never_changes_a_span(seed):
-    """Two teams, each two pairs joined crosswise, with slow members and intruders on their links."""
+def test_memoisation_never_changes_a_span(seed):
+    """Two coupled groups, each two pairs joined crosswise, with slow members and intruders on their links."""
     rng = random.Random(seed)
 
     def transfer(*members):
@@ -55,8 +55,8 @@ def test_replay_never_changes_a_span(seed):
     speeds = {rng.randrange(8): rng.uniform(0.3, 1) for _ in range(2)}
     issue = rng.choice([0, 0.2, 0.7])
 
-    replayed, plain = (simulate(programs, transfers, speeds, issue, replay) for replay in (True, False))
-    for ours, theirs in zip(replayed, plain, strict=True):
+    memoised, plain = (simulate(programs, transfers, speeds, issue, memoise) for memoise in (True, False))
+    for ours, theirs in zip(memoised, plain, strict=True):
         for state in ("compute", "transfer"):
             times = [
                 sorted(s.end / 1e15 for s in each.spans() if s.state == state) for each in (ours, theirs)
