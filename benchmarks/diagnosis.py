@@ -56,10 +56,10 @@ def indistinguishable(result: Result, culprit: int) -> set[int]:
     """The ranks whose NICs carry just the same large transfers, by the simulator's own routes."""
     use = result.internals.network_use
     network, carried = use.network, defaultdict(set)
-    for number, family in enumerate(use.families):
-        large = {a.pattern for op, ways in family.algorithms.items() for a in ways if op.bytes >= 2**20}
-        for pattern in large & family.traffic.keys():
-            groups, links, _ = family.traffic[pattern]
+    for number, routed in enumerate(use.routed):
+        large = {a.pattern for own in routed.runs for op, a, _ in own if op.bytes >= 2**20}
+        for pattern in large & routed.traffic.keys():
+            groups, links, _ = routed.traffic[pattern]
             for group, ends in zip(groups, network.ends[network.edge_of_link[links]], strict=True):
                 for end in ends:
                     carried[network.vertices[end]].add((number, pattern, group))

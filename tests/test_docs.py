@@ -33,7 +33,13 @@ def test_links_lead_somewhere(page):
 def test_every_limit_is_listed(name):
     listed = (ROOT / "docs/files.md").read_text(encoding="utf-8").split("## Limits")[1]
     most = getattr(limits, name)
-    spellings = (f"{most:,}", f"{most >> 10} KiB", f"{most >> 20} MiB", f"{most >> 30} GiB")
+    spellings = (
+        f"{most:,}",
+        f"{most >> 10} KiB",
+        f"{most >> 20} MiB",
+        f"{most >> 30} GiB",
+        f"{most >> 50} PiB",
+    )
     assert any(f" {each}" in listed for each in spellings)
 
 

@@ -20,5 +20,5 @@ STAGE_PASSES = 2_000_000  # stages x microbatches
 GRAPH_VERTICES = 65_536  # in a graph of the user's
 ALL_TO_ALL_RANKS = 2048  # there is a flow for every pair
 TRANSFER_BYTES = 2**50
-KERNEL_SECONDS = 1e6  # of a kernel in a program of the user's
+KERNEL_SECONDS = 1_000_000  # of a kernel in a program of the user's
 STEP_RATIO = 1000  # between the step times of colocated jobs

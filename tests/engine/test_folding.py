@@ -26,7 +26,5 @@ def test_groups_that_share_a_link_differ_from_one_that_has_its_own():
     pairs = family([[0, 1], [2, 3], [4, 5]], (0, 0, 1.0), (1, 0, 1.0), (2, 1, 1.0))
     folded = fold(np.zeros(6, int), 2, [pairs])
     assert folded.ranks.of.tolist() == [0, 0, 0, 0, 1, 1]
-    assert folded.class_loads(0, pairs.patterns[0]) == {
-        0: (1.0, [(0, approx(2.0))]),
-        1: (1.0, [(1, approx(1.0))]),
-    }
+    loads = [(largest, rows.tolist()) for largest, rows in folded.class_loads(0, pairs.patterns[0])]
+    assert loads == [(1.0, [[0, approx(2.0)]]), (1.0, [[1, approx(1.0)]])]

@@ -7,9 +7,9 @@ from pytest import approx
 
 from clustersim.engine.inputs import Processor, Rank, Transfer
 from clustersim.engine.simpy_loop import run as run_engine
+from clustersim.ops.kernels import Opaque
 from clustersim.plan.plan import make_plan
 from clustersim.spec.job import Job
-from tests.engine.builders import Cost
 from tests.jobs import operations, run, workload
 
 LAYER = 218_112_000
@@ -25,13 +25,13 @@ def ideal(ranks, microbatches, layers_per_rank=1, times=(1, 1, 1), **pipeline):
         pipeline=pipeline,
     )
     seconds = dict(zip(("fc1", "fc1 dgrad", "fc1 wgrad"), times, strict=True))
-    processor = Processor(lambda kernel: Cost(seconds.get(kernel.name, 0) / layers_per_rank, 1, 0))
-    programs = [variant.program for variant in make_plan(Job(built, ranks)).programs.distinct]
+    processor = Processor(lambda kernel: Opaque("", seconds.get(kernel.name, 0) / layers_per_rank, 1, 0))
+    programs = make_plan(Job(built, ranks)).programs.distinct
     used = {each for program in programs for each in program.collectives}
     transfers = {each: Transfer(each.peers or tuple(range(ranks)), 0) for each in used}
     return run_engine(
         [Rank(number, program, processor, transfers) for number, program in enumerate(programs)]
-    )
+    ).records
 
 
 def step(timelines):

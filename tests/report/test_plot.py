@@ -31,13 +31,13 @@ def test_another_format_is_refused(result, tmp_path):
 
 
 def test_every_pass_has_a_box():
-    boxes = lay_out(simulate_pipeline(4, 8, pipeline={"schedule": "zb_h1"}))
+    boxes = lay_out(simulate_pipeline(4, 8, pipeline={"schedule": "zb_h1"})).boxes
     kinds = Counter(box.kind for box in boxes if box.microbatch is not None)
     assert kinds == {"forward": 32, "input gradient": 32, "weight gradient": 32}
 
 
 def test_waiting_for_other_stages_is_left_blank(result):
-    boxes = lay_out(result)
+    boxes = lay_out(result).boxes
     for row, stage in enumerate(result.stages):
         busy = sum(box.end - box.start for box in boxes if round(box.top) == row)
         assert (
@@ -56,7 +56,7 @@ def test_a_straggler_is_drawn_with_its_pipeline_and_its_peers():
 def test_a_tensor_peer_waits_for_as_long_as_the_straggler_computes_longer():
     result = simulate_small(slow={1: 0.01})
     waited = Counter()
-    for box in lay_out(result):
+    for box in lay_out(result).boxes:
         waited[round(box.top)] += (box.end - box.start) * (box.kind == "waiting for a peer")
     assert waited[0] == 0
     update = next(part.start_s for part in result.rank(1).parts() if part.label == "optimizer")
@@ -69,7 +69,7 @@ def test_a_tensor_peer_waits_for_as_long_as_the_straggler_computes_longer():
 
 
 def test_each_direction_of_dualpipe_has_one_shade_and_pairs_are_stacked():
-    boxes = lay_out(simulate_pipeline(4, 8, pipeline={"schedule": "dualpipe"}))
+    boxes = lay_out(simulate_pipeline(4, 8, pipeline={"schedule": "dualpipe"})).boxes
     passes = [box for box in boxes if box.microbatch is not None]
     assert {(box.microbatch < 4, box.lateness) for box in passes} == {(True, 0), (False, 1)}
     assert max(box.height for box in passes) == 2 * min(box.height for box in passes)

@@ -14,14 +14,14 @@ from tests.jobs import workload
 def test_a_few_boxes_stand_for_every_part_and_the_busiest_link_shows(preset, gpus):
     result = simulate(workload(), load_topology(preset), gpus=gpus)
     use = result.internals.network_use
-    boxes, lines = sketch(use)
+    boxes, lines = sketch(use, result.step_time_s)
     assert sorted(vertex for box in boxes for vertex in box.vertices) == list(range(len(use.network.graph)))
     assert max(sum(box.row == row for box in boxes) for row in range(-2, 5)) <= 16
     assert max(line.use for line in lines) == approx(result.busiest_links[0].mean_use)
 
 
 def test_a_users_scale_up_switches_lie_below_their_gpus():
-    boxes, _ = sketch(simulate(workload(), ideal(graph=islands()), gpus=10).internals.network_use)
+    boxes, _ = sketch(simulate(workload(), ideal(graph=islands()), gpus=10).internals.network_use, 1.0)
     assert [box.row for box in boxes] == [0] * 10 + [-1] * 2
 
 

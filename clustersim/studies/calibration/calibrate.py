@@ -215,7 +215,7 @@ def _with_shapes(topology: Topology, timings: Sequence[KernelTiming]) -> Topolog
 
     table: dict[str, Any] = (topology.device.measured or Measured()).model_dump()
     for kernel, seconds in samples.items():
-        shape = dict(zip(kernel._fields[1:], shape_of(kernel), strict=False))
+        shape = dict(zip(kernel._fields[1:-2], shape_of(kernel), strict=True))
         others = [row for row in table[kind_of(kernel)] if row | shape != row]
         table[kind_of(kernel)] = [*others, shape | {"time": float(f"{np.median(seconds):.5g}")}]
     measured = Measured.from_dict(table | {"hardware": topology.hardware("gemm")})

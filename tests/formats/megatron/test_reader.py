@@ -209,7 +209,10 @@ def test_a_value_that_is_not_modelled_is_named(flags):
     [
         ("--tensor-model-parallel-size 3", r"parallel.tensor: .* try 2 or 4 \(Megatron's --tensor-model"),
         ("--global-batch-size 1.5", "batch.total: must be a whole number.*--global-batch-size"),
-        ("--num-experts 8", "model.bias: .*--disable-bias-linear"),
+        (
+            "--num-experts 8 --tensor-model-parallel-size 2 --sequence-parallel",
+            "model.bias: .*--disable-bias-linear",
+        ),
         ("--expert-model-parallel-size 2", "parallel.expert: needs an MoE model"),
         ("--sequence-parallel --tp-comm-overlap", "overlap.tensor: needs .*--tp-comm-overlap"),
         ("--recompute-granularity full", "recompute.method: is required.*--recompute-method"),
