@@ -6,6 +6,7 @@ from typer import Argument, Option
 
 from clustersim.cli import options
 from clustersim.cli.options import check_output, in_users_terms, load_inputs, print_json
+from clustersim.engine.run import Engine
 from clustersim.report.colocation import print_colocation
 from clustersim.report.html import check_report_path, write_report
 from clustersim.report.plot import check_plot_path, plot_result
@@ -37,6 +38,7 @@ def colocate(
     settings: options.Settings = None,
     variables: options.Variables = None,
     seed: options.Seed = 0,
+    engine: options.Engine = "auto",
     as_json: options.Json = False,
     plot: Plot = None,
     trace: Trace = None,
@@ -75,6 +77,7 @@ def colocate(
             gpus=counts,
             placement=cast(study.Placement, placement),
             seed=seed,
+            engine=cast(Engine, engine),
             progress=progress,
         )
     if trace is not None:

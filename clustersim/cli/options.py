@@ -31,7 +31,15 @@ _OPTION_FOR_KEY = {
     "slow_links": "--slow-link",
     "ranks": "--trace-ranks",
 }
-_OWN_OPTIONS = ("jobs", "scheduler", "factor", "vary", "top", "memory-margin")  # no file is to blame
+_OWN_OPTIONS = (
+    "jobs",
+    "scheduler",
+    "factor",
+    "vary",
+    "top",
+    "memory-margin",
+    "engine",
+)  # no file is to blame
 
 WorkloadSource = Annotated[
     str,
@@ -66,6 +74,10 @@ Variables = Annotated[
     ),
 ]
 Seed = Annotated[int, Option("--seed", metavar="N", help="Fixes whatever is drawn at random.")]
+Engine = Annotated[
+    str,
+    Option("--engine", metavar="auto|simpy|compiled", help="The event loop. All give the same answer."),
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 Plot = Annotated[str | None, Option("--plot", metavar="FILE", help="Draw the answer: .png, .svg or .pdf.")]
 Report = Annotated[

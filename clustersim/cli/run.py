@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, TypeVar, cast
 
 from typer import Option
 
@@ -17,6 +17,7 @@ from clustersim.cli.options import (
     print_json,
     record_once,
 )
+from clustersim.engine.run import Engine
 from clustersim.formats import load_faults
 from clustersim.formats.loading import preset_files
 from clustersim.formats.megatron.files import is_log
@@ -120,6 +121,7 @@ def run(
     expert_imbalance: ExpertImbalance = None,
     seed: options.Seed = 0,
     no_fold: NoFold = False,
+    engine: options.Engine = "auto",
     as_json: options.Json = False,
     operators: Operators = False,
     assumptions: Assumptions = False,
@@ -166,7 +168,14 @@ def run(
         flags = {"slow_gpus": slow_gpus, "slow_nics": slow_nics, "slow_links": slow_links}
         with _blaming_faults(faults_file, flags), progress_bar("Simulating") as progress:
             result = simulate(
-                workload, topology, gpus=gpus, faults=faults, seed=seed, fold=not no_fold, progress=progress
+                workload,
+                topology,
+                gpus=gpus,
+                faults=faults,
+                seed=seed,
+                fold=not no_fold,
+                engine=cast(Engine, engine),
+                progress=progress,
             )
         result, measured = _with_measured(result, source)
         advice = _advise(result, jobs) if with_advice else None

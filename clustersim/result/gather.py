@@ -67,6 +67,7 @@ def gather_result(plan: Plan, timeline: Timeline, warnings: Sequence[str]) -> Re
         internals=Internals(plan, timeline),
         faults=timeline.faults,
         seed=timeline.seed,
+        engine=timeline.engine,
     )
 
 

@@ -86,6 +86,7 @@ class Result:
     internals: Internals = field(repr=False, compare=False)
     faults: Faults = field(default_factory=Faults, repr=False)
     seed: int = field(default=0, repr=False)
+    engine: str = "simpy"  # or compiled
 
     def rank(self, number: int) -> RankResult:
         """Any rank's times and timeline, whether it was simulated or folded into another."""

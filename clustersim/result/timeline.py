@@ -65,6 +65,7 @@ class Timeline:
     healthy_end_s: float  # the same without the faults
     slowdown: float  # end_s over that
     simulated_ranks: int
+    engine: str  # simpy or compiled
     stragglers: tuple[Straggler, ...]
     critical_path: tuple[PathShare, ...]  # if there are faults; `find_critical_path` always gives it
     tiers: tuple[TierUse, ...]
@@ -135,6 +136,7 @@ def gather_timeline(
         healthy_end_s=end_s,
         slowdown=1.0,
         simulated_ranks=len(results),
+        engine=outcome.engine,
         stragglers=_stragglers(internals, speeds, end),
         critical_path=(),
         tiers=tiers,

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from clustersim.engine.inputs import Progress
+from clustersim.engine.run import Engine
 from clustersim.formats import load_topology
 from clustersim.hardware.network import Indices, Network
 from clustersim.hardware.placement import place
@@ -201,6 +202,7 @@ def run_program(
     host: bool = False,
     seed: int = 0,
     fold: bool = True,
+    engine: Engine = "auto",
     progress: Progress | None = None,
 ) -> Timeline:
     """Run a program on a cluster, with its ranks placed as the topology says.
@@ -216,7 +218,7 @@ def run_program(
     gpu_of_rank = place(topology, np.arange(program.ranks), seed)
     programs = _lower(program, Network(topology, int(gpu_of_rank.max()) + 1, seed), gpu_of_rank)
     timeline = run_programs(
-        programs, topology, gpu_of_rank, faults or Faults(), Options(seed, fold, host, progress)
+        programs, topology, gpu_of_rank, faults or Faults(), Options(seed, fold, host, progress, engine)
     )
     unordered = ["placement.order has no effect: a program has no parallel axes"] * bool(
         topology.placement.order

@@ -7,8 +7,8 @@ from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
-from clustersim.engine import simpy_loop
 from clustersim.engine.inputs import Change, Progress
+from clustersim.engine.run import Engine, check_engine, run
 from clustersim.hardware.network import Indices
 from clustersim.ops.steps import Programs
 from clustersim.result.network_use import NetworkUse
@@ -24,6 +24,7 @@ class Options(NamedTuple):
     fold: bool = True
     host: bool = True  # whether issuing an operation takes time
     progress: Progress | None = None
+    engine: Engine = "auto"
 
 
 @contextmanager
@@ -42,11 +43,13 @@ def run_programs(
     programs: Programs, topology: Topology, gpu_of_rank: Indices, faults: Faults, options: Options
 ) -> Timeline:
     """With faults, the programs are also run without them, to show what they cost."""
+    check_engine(options.engine)
     timeline = _run(programs, topology, gpu_of_rank, faults, options)
     if faults == Faults():
         return timeline
+    engine = "compiled" if timeline.engine == "compiled" else options.engine  # it is loaded by now
     healthy = _run(
-        programs, topology, gpu_of_rank, Faults(), options._replace(fold=True, progress=None)
+        programs, topology, gpu_of_rank, Faults(), options._replace(fold=True, engine=engine)
     ).end_s
     slowdown = timeline.end_s / healthy if healthy else 1.0
     return replace(
@@ -65,7 +68,15 @@ def _run(
         Change(interval.start, each) for interval, each in zip(cluster.intervals[1:], later, strict=True)
     ]
     use = NetworkUse(cluster.intervals[0].network, routed[0], classes.of)
-    outcome = simpy_loop.run(ranks, changes, options.fold, options.progress)
+    outcome = run(
+        ranks,
+        changes,
+        options.engine,
+        memoise=options.fold,
+        watched=use.watched,
+        follows_path=faults != Faults(),
+        progress=options.progress,
+    )
     devices = [cluster.devices[cluster.device_of_rank[rank.number]] for rank in ranks]
     # A rank counts as slow if it ever is, and as slowest if its host pauses.
     speeds = [

@@ -1,6 +1,7 @@
 """`simulate`: the one way to get from a workload and a topology to a result."""
 
 from clustersim.engine.inputs import Progress
+from clustersim.engine.run import Engine
 from clustersim.formats import load_topology
 from clustersim.hardware.network import Indices
 from clustersim.hardware.placement import place
@@ -33,12 +34,14 @@ def simulate(
     faults: Faults | None = None,
     seed: int = 0,
     fold: bool = True,
+    engine: Engine = "auto",
     progress: Progress | None = None,
 ) -> Result:
     """Simulate one steady-state training step.
 
     `topology` and `gpus` default to the workload's own. `seed` fixes whatever is drawn at random. With
     `fold=False` every rank runs operation by operation, which is slower and gives the same answer.
+    So does either `engine`, "simpy" or "compiled"; "auto" takes the quicker.
     `progress` is called now and then with how much is done, and of how much.
     """
     topology = topology or own_topology(workload)
@@ -50,7 +53,7 @@ def simulate(
     gpu_of_rank = place(topology, Grid(job).turns(topology.placement.order), seed)
     warnings += check_hardware(workload, topology, gpu_of_rank)
     plan = make_plan(job, int(topology.device.kernels.workspace), seed)
-    options = Options(seed, fold, progress=progress)
+    options = Options(seed, fold, progress=progress, engine=engine)
     return gather_result(
         plan, run_programs(plan.programs, topology, gpu_of_rank, faults or Faults(), options), warnings
     )

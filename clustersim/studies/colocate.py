@@ -12,6 +12,7 @@ import numpy as np
 
 from clustersim.engine.inputs import Progress
 from clustersim.engine.record import TICKS_PER_SECOND
+from clustersim.engine.run import Engine
 from clustersim.hardware.network import Indices, Network
 from clustersim.hardware.placement import place
 from clustersim.ops.collectives import Collective, Communicator, CommunicatorName
@@ -88,6 +89,7 @@ class Colocation:
     trust: dict[str, str]
     assumptions: tuple[str, ...]
     warnings: tuple[str, ...]
+    engine: str
     timeline: Timeline = field(repr=False)  # of all the jobs, over all their steps
 
     def to_dict(self) -> dict[str, Any]:
@@ -102,6 +104,7 @@ def colocate(
     gpus: Sequence[int | None] | None = None,
     placement: Placement = "packed",
     seed: int = 0,
+    engine: Engine = "auto",
     progress: Progress | None = None,
 ) -> Colocation:
     """Run jobs side by side, and find what each loses to the others.
@@ -137,7 +140,9 @@ def colocate(
     def run(steps: Sequence[int]) -> tuple[Timeline, list[Sequence[int]]]:
         """Also gives when each job's steps end, in ticks."""
         programs = _merge(plans, names, firsts, steps)
-        timeline = run_programs(programs, topology, gpu_of_rank, Faults(), Options(seed, progress=progress))
+        timeline = run_programs(
+            programs, topology, gpu_of_rank, Faults(), Options(seed, progress=progress, engine=engine)
+        )
         records, classes = timeline.internals.outcome.records, timeline.internals.classes.of
         ends = [records[classes[first]].task_ends for first in firsts[:-1]]
         return timeline, [
@@ -193,6 +198,7 @@ def colocate(
         trust=describe_trust(topology, crosses_nodes=any(len(job.nodes) > 1 for job in found)),
         assumptions=name_assumptions(topology, Faults()),
         warnings=(*warnings, *timeline.warnings),
+        engine=timeline.engine,
         timeline=replace(timeline, name=" beside ".join(names)),
     )
 

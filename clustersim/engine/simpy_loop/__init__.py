@@ -11,8 +11,37 @@ from clustersim.engine.simpy_loop.code import Compiler, Segment
 from clustersim.engine.simpy_loop.log import Log, critical_path
 from clustersim.engine.simpy_loop.memoisation import CoupledGroup, Memoiser
 from clustersim.engine.simpy_loop.streams import Gpu, Machine, Process
+from clustersim.spec.limits import require_memory
 
-_PROGRESS_REPORTS = 25
+_WORK_AT_ONCE = 4000  # operations between two looks at progress and at the budget
+_HEAD_START = 0.15  # of the budget, since the first passes are run in full before any can be memoised
+_BYTES_PER_OPERATION = 200  # of its spans
+
+
+class OverBudgetError(Exception):
+    """The run is heading for more operations than it was allowed."""
+
+
+class _Meter:
+    """Counts the tasks that are done, and the operations that were run one by one for them."""
+
+    def __init__(self, ranks: Sequence[Rank], budget: int | None, progress: Progress | None) -> None:
+        self.tasks_done, self._tasks = 0, sum(len(rank.program.tasks) for rank in ranks)
+        self._work, self._next_look, self._budget, self._progress = 0, _WORK_AT_ONCE, budget, progress
+        if budget and self._tasks > budget:
+            raise OverBudgetError
+
+    def add(self, work: int) -> None:
+        self._work += work
+        if self._work < self._next_look:
+            return
+        self._next_look, done = self._work + _WORK_AT_ONCE, self.tasks_done / self._tasks
+        if self._budget and self._work > self._budget * (_HEAD_START + done):
+            raise OverBudgetError
+        needed = _BYTES_PER_OPERATION * self._work / max(done, _HEAD_START / 10)
+        require_memory(needed, "SimPy's record of every operation", "use the compiled engine")
+        if self._progress:
+            self._progress(self.tasks_done, self._tasks)
 
 
 def run(
@@ -20,17 +49,18 @@ def run(
     changes: Sequence[Change] = (),
     memoise: bool = True,
     progress: Progress | None = None,
+    budget: int | None = None,
 ) -> Outcome:
-    """Raises DeadlockError if the programs cannot finish."""
-    machine = Machine()
+    """Raises DeadlockError if the programs cannot finish. `budget` counts operations."""
+    meter = _Meter(ranks, budget, progress)
+    machine = Machine(meter.add)
     logs = [Log() for _ in ranks]
     gpus = [Gpu(machine, index, rank, logs[index].log) for index, rank in enumerate(ranks)]
     compilers = {processor: Compiler(processor) for processor in {rank.processor for rank in ranks}}
     groups = Memoiser(machine, [ranks, *(change.ranks for change in changes)]).of_gpu if memoise else {}
     for gpu, log in zip(gpus, logs, strict=True):
         gpu.pauses.extend((ticks(start), ticks(end)) for start, end in gpu.rank.pauses)
-        compiler, report = compilers[gpu.rank.processor], progress if gpu.index == 0 else None
-        machine.clock.process(_compute(gpu, compiler, groups.get(gpu.index), log, report))
+        machine.clock.process(_compute(gpu, compilers[gpu.rank.processor], groups.get(gpu.index), log, meter))
     machine.clock.process(_change(machine, list(dict.fromkeys(groups.values())), changes))
     machine.run()
     for group in groups.values():
@@ -51,9 +81,7 @@ def _change(machine: Machine, groups: list[CoupledGroup], changes: Sequence[Chan
             group.forget()
 
 
-def _compute(
-    gpu: Gpu, compiler: Compiler, group: CoupledGroup | None, log: Log, progress: Progress | None
-) -> Process:
+def _compute(gpu: Gpu, compiler: Compiler, group: CoupledGroup | None, log: Log, meter: _Meter) -> Process:
     """A GPU's compute stream."""
     passed = 0  # segments of chains, which keeps coupled GPUs in step
     for task in gpu.rank.program.tasks:
@@ -73,5 +101,5 @@ def _compute(
                 index += 1
             passed += length
         log.ends.append(gpu.clock.now)
-        if progress and len(log.ends) % (len(gpu.rank.program.tasks) // _PROGRESS_REPORTS + 1) == 0:
-            progress(len(log.ends), len(gpu.rank.program.tasks))
+        meter.tasks_done += 1
+        meter.add(1)

@@ -50,7 +50,7 @@ class CoupledGroup:
         self.transfers_on_links = 0
         self.held_back = False
         self.parked: dict[Gpu, _Parked] = {}
-        self._clock = members[0].clock
+        self._clock, self._count = members[0].clock, members[0].machine.count
         self._index = 0  # where in their chains the parked members stand
         self._position = 0  # the same, counted in segments since the step began
         self._live_until = 0  # segments before this position are run operation by operation
@@ -138,6 +138,7 @@ class CoupledGroup:
     def _time_chain(
         self, chains: tuple[Chain, ...], entries: Clocks, hosts: Clocks, held: Holdings
     ) -> ChainTiming:
+        self._count((len(chains[0].segments) - self._index) * (2 + len(chains)) // 4)
         timing = ChainTiming([entries], [hosts], [max(entries)], [])
         for segments in zip(*(chain.segments[self._index :] for chain in chains), strict=True):
             first = min(entries)
@@ -166,7 +167,7 @@ class CoupledGroup:
         self, segments: tuple[Segment, ...], offsets: Clocks, leads: Clocks, held: Holdings
     ) -> SegmentTiming:
         """Run one segment operation by operation, on a machine of its own."""
-        machine = Machine()
+        machine = Machine(self._count)
         spans: tuple[list[Span], ...] = tuple([] for _ in self.members)
         gpus = [Gpu(machine, gpu.index, gpu.rank, log) for gpu, log in zip(self.members, spans, strict=True)]
         exits = list(offsets)

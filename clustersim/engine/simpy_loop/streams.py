@@ -17,6 +17,9 @@ from clustersim.ops.steps import Wait
 Process = Generator[simpy.Event, Any, None]
 
 
+_LOADS_PER_OPERATION = 4  # that take as long to share as an operation takes to run
+
+
 class Handle:
     """One start of a collective on one GPU."""
 
@@ -58,8 +61,9 @@ def _undisturbed(_: Transfer) -> bool:
 class Machine:
     """GPUs and links on one clock."""
 
-    def __init__(self) -> None:
-        self.clock = Clock()
+    def __init__(self, count: Callable[[int], object]) -> None:
+        """`count` is told of the operations that are run."""
+        self.clock, self.count = Clock(), count
         self.gpus: dict[int, Gpu] = {}
         self.links: dict[int, Resource] = defaultdict(Resource)
         self.all_rendezvous: dict[Transfer, Rendezvous] = {}
@@ -122,6 +126,7 @@ class Gpu:
     def execute(self, segment: Segment) -> Process:
         """The compute stream's work: run kernels, hand collectives to their streams, and wait for them."""
         clock, log = self.clock, self.log
+        self.machine.count(len(segment.instructions))
         for instruction in segment.instructions:
             if isinstance(instruction, (KernelCall, Launch)):
                 self.host += instruction.host_before
@@ -243,6 +248,7 @@ class Gpu:
         for member in rendezvous.members:
             member.transferring += 1
         rendezvous.under_way = True
+        self.machine.count(len(rendezvous.loads) // _LOADS_PER_OPERATION)
         if self.machine.on_start(rendezvous.transfer):
             yield simpy.Timeout(self.clock, 0)  # those rolled back catch up first
         rendezvous.activity = Activity(self.clock, rendezvous.work, rendezvous.loads)
