@@ -61,10 +61,9 @@ class ProgramBuilder:
         self._last = set({a.stage: a for a in actions if a.kind in "BW"}.values())
         self._gathered = {entry.stage for entry in self.entries if isinstance(entry, GatherParameters)}
         overlap, last_stage = self.workload.overlap, len(setting.job.stages) - 1
-        heads = [
-            a for a in actions if a.stage == last_stage and a.kind == "B" and overlap.defer_embedding_wgrad
-        ]
-        self._deferred = set(heads[: overlap.deferral_limit])
+        defers = overlap.defer_embedding_wgrad and last_stage in chunks
+        microbatches = range(setting.job.microbatches * defers)[: overlap.deferral_limit]
+        self._deferred = {Action(last_stage, "B", microbatch) for microbatch in microbatches}
         # Each chunk's gradients are reduced by the schedule, by its last backward pass, or at the end.
         early = set(chunks) - {a.stage for a in self._deferred} if self.data.overlap_grad_reduce else set()
         self._scheduled = early & {
@@ -86,7 +85,7 @@ class ProgramBuilder:
                 "optimizer",
             )
         ]
-        tasks += [self._task(entry) for entry in self.entries]
+        tasks += [self.task(entry) for entry in self.entries]
         if self._deferred:
             head = self.chunks[len(self.setting.job.stages) - 1].modules[-1].work
             tasks.append(
@@ -98,7 +97,8 @@ class ProgramBuilder:
             )
         return tuple(task for task in (*tasks, *self._finish()) if task.steps)
 
-    def _task(self, entry: Entry) -> Task:
+    def task(self, entry: Entry) -> Task:
+        """A pass that the schedule lacks gets none of the extra steps of a stage's first and last."""
         match entry:
             case Action() | Overlapped():
                 key: object = tuple(

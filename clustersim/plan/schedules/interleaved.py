@@ -51,7 +51,7 @@ class InterleavedRank:
 
 def interleaved_ranks(job: Job) -> list[InterleavedRank]:
     ranks, combined = job.workload.parallel.pipeline, job.workload.overlap.experts
-    shape = Interleaving(ranks, len(job.stages) // ranks, job.microbatches, _group_size(job))
+    shape = Interleaving(ranks, len(job.stages) // ranks, job.microbatches, group_size(job))
 
     def plan(rank: int) -> InterleavedRank:
         forwards = shape.passes(rank, "F")
@@ -62,7 +62,7 @@ def interleaved_ranks(job: Job) -> list[InterleavedRank]:
     return [plan(rank) for rank in range(ranks)]
 
 
-def _group_size(job: Job) -> int:
+def group_size(job: Job) -> int:
     """Megatron's rule: every group, the last included, has a microbatch for each rank."""
     ranks, microbatches = job.workload.parallel.pipeline, job.microbatches
     chosen = job.workload.pipeline.group_size
