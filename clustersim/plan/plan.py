@@ -16,6 +16,7 @@ from clustersim.plan.schedules import build_schedule
 from clustersim.plan.schedules.entries import Schedule
 from clustersim.plan.sharding import Sharding
 from clustersim.spec.job import Job
+from clustersim.spec.stages import Stage
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ def make_plan(job: Job, workspace_bytes: int = 0, seed: int = 0) -> Plan:
     for rank, stages in enumerate(held):
         alike: dict[tuple[tuple[Unit, ...], ...], list[int | None]] = defaultdict(list)
         for expert_rank in range(workload.parallel.expert if uneven else 1):
-            units = tuple(_units(transformer, job, stage, rank, expert_rank) for stage in stages)
+            units = tuple(stage_units(transformer, job.stages[s], rank, expert_rank) for s in stages)
             alike[units].append(expert_rank if uneven else None)
         kinds += [(rank, build_chunks(workload, rank, stages, units), who) for units, who in alike.items()]
 
@@ -77,8 +78,7 @@ def make_plan(job: Job, workspace_bytes: int = 0, seed: int = 0) -> Plan:
     return Plan(job, grid, transformer, schedule, Programs(programs, program_of_rank))
 
 
-def _units(transformer: Transformer, job: Job, number: int, rank: int, expert_rank: int) -> tuple[Unit, ...]:
-    stage = job.stages[number]
+def stage_units(transformer: Transformer, stage: Stage, rank: int, expert_rank: int) -> tuple[Unit, ...]:
     return (
         *[transformer.embedding] * stage.embedding,
         *transformer.layers(stage, rank, expert_rank),
