@@ -1,5 +1,6 @@
 """A whole model as units, and the figures that it is quoted by. Layers that are alike are built once."""
 
+from functools import cache
 from typing import NamedTuple
 
 from clustersim.model.linear import column_linear, join_columns
@@ -30,6 +31,10 @@ class Transformer:
             workload.local_tokens * workload.model.hidden * DTYPE_BYTES[workload.precision.dtype]
         )
         self._layers: dict[LayerKind, Unit] = {}
+        routing = self.routing
+        self._sublayers = cache(
+            lambda layer, rank: sublayers_at(Site(workload, layer, routing.get(layer), rank))
+        )
         first, last = Tape(workload), Tape(workload)
         self.embedding = Unit("embedding", first, 0, lambda _: _load_and_embed(first))
         self.head = Unit(
@@ -74,7 +79,7 @@ class Transformer:
             and (recompute.only_layers is None or number in recompute.only_layers)
             and (recompute.only_ranks is None or pipeline_rank in recompute.only_ranks)
         )
-        sublayers = sublayers_at(Site(workload, number, self.routing.get(number), expert_rank))
+        sublayers = self._sublayers(number, expert_rank)
         modules = frozenset[str](recompute.modules if is_recomputed else ())
         return LayerKind(
             sublayers,

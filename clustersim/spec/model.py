@@ -1,5 +1,6 @@
 """The model's architecture: what is computed, whatever the layout."""
 
+from functools import lru_cache
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
@@ -93,6 +94,7 @@ class Model(Spec):
     def expert_ffn_size(self) -> int:
         return (self.moe and self.moe.ffn_hidden) or self.ffn_size
 
+    @lru_cache(8)  # noqa: B019 (every layer asks, and a model is small)
     def moe_layers(self) -> tuple[bool, ...]:
         """Whether each layer has experts. MTP layers follow the decoder's, and are like its last."""
         if self.moe is None:
@@ -102,6 +104,7 @@ class Model(Spec):
             flags = tuple(layer % flags == 0 for layer in range(self.layers))
         return flags + flags[-1:] * self.mtp_layers
 
+    @lru_cache(8)  # noqa: B019
     def windows(self) -> tuple[int | None, ...]:
         """Each layer's sliding window, if it has one."""
         flags: tuple[bool, ...] | int = (True,) * self.layers
