@@ -95,7 +95,7 @@ class ProgramBuilder:
                     "weight gradient",
                 )
             )
-        return tuple(task for task in (*tasks, *self._finish()) if task.steps)
+        return tuple(task for task in (*tasks, *self.finish()) if task.steps)
 
     def task(self, entry: Entry) -> Task:
         """A pass that the schedule lacks gets none of the extra steps of a stage's first and last."""
@@ -175,7 +175,8 @@ class ProgramBuilder:
             steps += tuple(tensor.freed() for end, _, tensor in ends if end == "send")
         return steps
 
-    def _finish(self) -> list[Task]:
+    def finish(self) -> list[Task]:
+        """What follows the passes."""
         setting, sharding, buckets = self.setting, self.setting.sharding, self.buckets
         reduce: Steps = self._exchange_replicas("replica gradients", sharding.gradient_width, to_owner=True)
         if self.data.zero < 2:
