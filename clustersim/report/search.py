@@ -86,14 +86,14 @@ def figures(search: Search, found: Found) -> dict[str, str]:
 
 def fates(search: Search) -> list[tuple[int, str]]:
     """How many layouts were illegal, too large, pruned and simulated."""
-    passed_over = "a lower bound on their time rules them out" if search.complete else "were not simulated"
+    passed_over = "are too slow, by a lower bound on their time" if search.complete else "were left open"
     counts = [
         *(
             (count, printable(f"are illegal, as in {key}: {example}"))
             for key, count, example in search.illegal
         ),
         (search.considered - search.fitting, "need too much memory"),
-        (search.fitting - len(search.times), f"fit, but {passed_over}"),
+        (search.fitting - len(search.times), passed_over),
         (len(search.times), "fit, and were simulated"),
     ]
     return [(count, fate) for count, fate in counts if count]
@@ -199,7 +199,7 @@ def _print_to_paste(found: Found, name: str) -> None:
 
 
 def plot_search(search: Search, path: str | Path) -> None:
-    """Draw step time against memory for the layouts that fit: .png, .svg or .pdf."""
+    """Draw step time against memory for the best layouts: .png, .svg or .pdf."""
     write_figure(lambda: draw_search(search), path)
 
 
@@ -249,18 +249,14 @@ def draw_search(search: Search) -> Figure:
 def _draw_layouts(search: Search, axes: Axes, per_second: float, tallest: float) -> None:
     if not search.bounds:
         return
-    least, memory = np.array(sorted(search.bounds, key=lambda point: point.required_gib)).T
-    least, label = least * per_second, f"{counted(len(least), 'layout')} that fit: least time of the passes"
+    least, memory = np.array(search.bounds).T
+    least, label = least * per_second, f"lower bounds of the {counted(len(least), 'layout')} that came near"
     near = least <= tallest
-    axes.scatter(memory[near], least[near], 4, RULE, alpha=0.6, linewidths=0, label=label, rasterized=True)
-    lower_bound = np.minimum.accumulate(least)
-    axes.step(
-        memory, lower_bound, where="post", color=MUTED, linewidth=1, label="no step is shorter in this memory"
-    )
+    axes.scatter(memory[near], least[near], 9, MUTED, alpha=0.5, linewidths=0, label=label)
     if search.times:
         seconds, memory = np.array(search.times).T
         axes.scatter(memory, seconds * per_second, 12, _BLUE, alpha=0.45, linewidths=0, label="simulated")
-    axes.set_ylim(0.96 * lower_bound[-1], tallest)
+    axes.set_ylim(0.96 * least.min(), tallest)
 
 
 def _draw_limit(axes: Axes, gib: float, name: str, style: str) -> None:

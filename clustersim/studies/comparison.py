@@ -202,7 +202,7 @@ def _evaluate(case: _Case, seed: int, retune_within: set[str] | None) -> Row | R
     try:
         if retune_within is None:
             return Row.of(combination, simulate(workload, topology, gpus=gpus, seed=seed))
-        from clustersim.studies.search.retune import retuned
+        from clustersim.studies.search.search import retuned
 
         best = retuned(workload, topology, gpus, retune_within, seed)
         return replace(Row.of(combination, simulate(best.workload, topology, seed=seed)), retuned=best)

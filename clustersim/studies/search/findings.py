@@ -81,11 +81,11 @@ class Search:
     layouts: tuple[Found, ...]  # best first
     own: Found | None  # the user's layout, if it is legal
     illegal: tuple[Refusal, ...]
-    considered: int  # legal layouts
-    fitting: int
+    considered: int  # layouts not found to be illegal; those that a bound rules out early are not checked
+    fitting: int  # of those, the ones not found to need too much memory
     simulated: int
     times: tuple[Point, ...]  # of the simulated layouts that fit
-    bounds: tuple[Point, ...]  # of all that fit, the least that their passes take
+    bounds: tuple[Point, ...]  # the least time and memory of each layout that was bounded alone, and may fit
     complete: bool  # False if it was interrupted
     closest: Found | None  # if nothing fits, the layout that needs the least memory
     on_more_gpus: Found | None  # and a layout on the fewest GPUs that were found to do

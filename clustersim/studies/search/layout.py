@@ -2,10 +2,12 @@
 
 from typing import NamedTuple
 
-from clustersim.formats.settings import Settings, with_keys, without_key
+from clustersim.formats.settings import Settings, without_key
+from clustersim.plan.schedules.interleaved import group_size
 from clustersim.spec.errors import InputError
 from clustersim.spec.idle import idle_settings
 from clustersim.spec.job import Job
+from clustersim.spec.stages import split_layers
 from clustersim.spec.workload import Workload
 
 
@@ -67,8 +69,21 @@ _DISPENSABLE = (
     "overlap.defer_embedding_wgrad",
     "overlap.deferral_limit",
     "offload.weight_layers",
+    "recompute.distribute_saved",
+    "recompute.only_layers",
+    "recompute.only_ranks",
+    "recompute.token_threshold",
 )
-_REPLACED = ("recompute", "pipeline.embedding_as_layer", "pipeline.loss_as_layer", "pipeline.actions")
+# Other ways to say what a `Split` says.
+_SPLITTING = ("pipeline.embedding_as_layer", "pipeline.loss_as_layer", "pipeline.actions")
+
+
+class Variant(NamedTuple):
+    """The user's workload in a layout."""
+
+    layout: Layout
+    job: Job
+    dropped: frozenset[str]  # the keys of the settings that it goes without
 
 
 class Template:
@@ -76,44 +91,49 @@ class Template:
 
     def __init__(self, own: Workload, gpus: int) -> None:
         self.own, self.gpus = own, gpus
-        self._settings = own.model_dump(exclude_defaults=True)
-        for key in _REPLACED:
+        self._settings = own.model_dump(exclude_defaults=True) | {"model": own.model}
+        for key in (*_SPLITTING, *(f"recompute.{key}" for key in Recompute._fields)):
             self._settings = without_key(self._settings, key)
+        # Interleaving overlaps its sends by default, and Megatron cannot do so without it.
+        self._overlaps_by_interleaving = (
+            own.pipeline.overlap and len(split_layers(own)) > own.parallel.pipeline
+        )
 
-    def job(self, layout: Layout) -> Job:
+    def fit(self, layout: Layout) -> Variant:
         """Raises InputError if the layout is illegal."""
-        settings = with_keys(self._settings, self._keys(layout))
-        if layout.split.ranks != self.own.parallel.pipeline:
-            settings = without_key(settings, "pipeline.group_size")
-        if layout.split.chunks is None and self.own.pipeline.overlap:  # Megatron has it only if interleaved
-            settings = without_key(settings, "pipeline.overlap")
+        settings, dropped = self._with(layout), set[str]()
+        if self._overlaps_by_interleaving and layout.split.schedule == "1f1b" and not layout.split.chunks:
+            settings, dropped = without_key(settings, "pipeline.overlap"), {"pipeline.overlap"}
         while True:
             try:
                 job = Job(Workload.from_dict(settings), self.gpus)
+                if job.workload.pipeline.group_size:
+                    group_size(job)
+                idle = (warning.partition(" ")[0] for warning in idle_settings(job.workload))
+                if (key := next((key for key in idle if key in _DISPENSABLE), None)) is None:
+                    return Variant(layout, job, frozenset(dropped))
             except InputError as error:
-                if error.key not in _DISPENSABLE or (fewer := without_key(settings, error.key)) == settings:
+                if (key := error.key) not in _DISPENSABLE or without_key(settings, key) == settings:
                     raise
-                settings = fewer
-                continue
-            idle = (warning.partition(" ")[0] for warning in idle_settings(job.workload))
-            if (key := next((key for key in idle if key in _DISPENSABLE), None)) is None:
-                return job
             settings = without_key(settings, key)
+            dropped.add(key)
 
-    def _keys(self, layout: Layout) -> Settings:
-        shape, split, recompute, zero = layout
-        # At tensor size 1 the user has not had to choose, and sequence parallelism is the usual choice.
-        sequence = self.own.parallel.sequence or self.own.parallel.tensor == 1
-        return {
-            "cluster.gpus": self.gpus,
-            "batch.micro": shape.micro,
-            "parallel.tensor": shape.tensor,
-            "parallel.sequence": sequence and shape.tensor > 1,
-            "parallel.context": shape.context,
-            "parallel.expert": shape.expert,
-            "parallel.expert_tensor": None if shape.expert_tensor == shape.tensor else shape.expert_tensor,
-            "parallel.pipeline": split.ranks,
-            "data_parallel.zero": zero,
-            **{f"pipeline.{key}": value for key, value in split._asdict().items() if key != "ranks"},
-            **{f"recompute.{key}": value for key, value in recompute._asdict().items() if value},
+    def _with(self, layout: Layout) -> Settings:
+        (shape, split, recompute, zero), own = layout, self.own.parallel
+        sections: Settings = {
+            "cluster": {"gpus": self.gpus},
+            "batch": {"micro": shape.micro},
+            "parallel": {
+                "tensor": shape.tensor,
+                # At tensor size 1 the user has not had to choose, and this is the usual choice.
+                "sequence": own.sequence or own.tensor == 1 < shape.tensor,
+                "context": shape.context,
+                "expert": shape.expert,
+                "expert_tensor": None if shape.expert_tensor == shape.tensor else shape.expert_tensor,
+                "pipeline": split.ranks,
+            },
+            "data_parallel": {"zero": zero},
+            "pipeline": {key: value for key, value in split._asdict().items() if key != "ranks"},
+            "recompute": {key: value for key, value in recompute._asdict().items() if value},
         }
+        return self._settings | {name: self._settings.get(name, {}) | keys for name, keys in sections.items()}

@@ -1,24 +1,23 @@
 """`search`: the fastest layouts of a workload that fit on a cluster."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence, Set
+from operator import attrgetter
 from pathlib import Path
 
 from clustersim.plan.schedules import build_schedule
-from clustersim.simulation.run import collector_paused
 from clustersim.simulation.simulate import own_topology
 from clustersim.spec import limits
 from clustersim.spec.errors import InputError, check_seed, require
 from clustersim.spec.job import Job
 from clustersim.spec.topology import Topology
 from clustersim.spec.workload import Workload
-from clustersim.studies.search.findings import Found, Point, Search
+from clustersim.studies.search.findings import Found, Point, Refusal, Search
 from clustersim.studies.search.journal import Journal
-from clustersim.studies.search.layout import Template
-from clustersim.studies.search.screen import Screen
-from clustersim.studies.search.shortage import Shortage
-from clustersim.studies.search.space import Space, read_limits
-from clustersim.studies.search.survey import Survey
+from clustersim.studies.search.space import KEYS, Space, read_limits
+from clustersim.studies.search.tree import Tree
 from clustersim.studies.search.trials import Trials
+from clustersim.studies.search.uncontended import Prices
 from clustersim.studies.workers import Progress, Workers
 
 _REASONS_LISTED = 4
@@ -59,36 +58,37 @@ def search(
     gpus = own.cluster.gpus or 0
     require(top >= 1, "top", f"must be 1 or more, not {top}")
     check_seed(seed)
-    space, template = Space(own, gpus, read_limits(only or {}), all_schedules), Template(own, gpus)
-    screen = Screen(template, topology, seed)
+    space, prices = Space(own, gpus, read_limits(only or {}), all_schedules), Prices(topology, gpus, seed)
     require(
-        0 <= memory_margin_gib < screen.capacity_gib,
+        0 <= memory_margin_gib < prices.capacity_gib,
         "memory-margin",
-        f"must be from 0 to less than a GPU's {screen.capacity_gib:g} GiB, not {memory_margin_gib:g} GiB",
+        f"must be from 0 to less than a GPU's {prices.capacity_gib:g} GiB, not {memory_margin_gib:g} GiB",
     )
     workers = Workers(jobs, scheduler)
-    survey = Survey(space, template, screen, screen.capacity_gib - memory_margin_gib)
+    tree = Tree(space, prices, prices.capacity_gib - memory_margin_gib)
     trials = Trials(topology, seed, Journal(resume, own, topology, gpus, seed), top, memory_margin_gib)
     baseline, warnings = None, list(own.warnings)
 
     def findings(complete: bool, closest: Found | None = None, on_more_gpus: Found | None = None) -> Search:
-        simulated = trials.needed()
+        # Workers start a few more layouts before the news reaches them, which must not change the answer.
+        up_to_s = trials.to_beat_s if complete else math.inf
+        simulated, census = trials.simulated(up_to_s), tree.census(up_to_s)
         fit = [found for found in simulated if found.fits(memory_margin_gib)]
         best = sorted(fit, key=lambda found: found.step_time_s)[:top]
         return Search(
             workload=own.name,
             topology=topology.name,
             gpus=gpus,
-            capacity_gib=screen.capacity_gib,
+            capacity_gib=prices.capacity_gib,
             margin_gib=memory_margin_gib,
             layouts=tuple(best),
             own=baseline,
-            illegal=survey.illegal,
-            considered=survey.considered,
-            fitting=len(survey.fitting) - (len(simulated) - len(fit)),
+            illegal=census.illegal,
+            considered=census.considered,
+            fitting=census.fitting - (len(simulated) - len(fit)),
             simulated=len(simulated),
             times=tuple(Point(found.step_time_s, found.required_gib) for found in fit),
-            bounds=tuple(Point(each.least_s, each.required_gib) for each in survey.fitting),
+            bounds=census.bounds,
             complete=complete,
             closest=closest,
             on_more_gpus=on_more_gpus,
@@ -102,20 +102,30 @@ def search(
             warnings.append(f"the workload's own layout cannot run here, so no gain is shown: {problem}")
         else:
             baseline = trials.simulate(own)
-        with collector_paused():
-            survey.carry_out(progress)
-        if not survey.considered:
-            raise _none_is_legal(survey)
-        candidates = ((each.least_s, template.job(each.layout).workload) for each in survey.by_bound())
         with workers:
-            trials.run(candidates, workers, progress)
+            trials.run(tree, workers, progress)
         if (found := findings(complete=True)).layouts:
             return found
-        shortage = Shortage(space, topology, seed, trials, memory_margin_gib)
-        return findings(True, shortage.closest(), shortage.on_fewest_gpus())
+        if not found.considered:
+            raise _none_is_legal(found.illegal)
+        return findings(True, trials.closest(space), trials.on_fewest_gpus(space))
     except KeyboardInterrupt:
         warnings.append("the search was interrupted, so a faster layout may have been missed")
         raise SearchInterrupted(findings(complete=False)) from None
+
+
+def retuned(workload: Workload, topology: Topology, gpus: int | None, given: Set[str], seed: int) -> Found:
+    """The workload in its best layout, so that hardware is compared at its best.
+
+    The `given` keys keep their values. The workload's own layout stays if no other is better.
+    """
+    only = {key: [attrgetter(key)(workload)] for key in KEYS if key in given}
+    try:
+        found = search(workload, topology, gpus=gpus, top=1, only=only, seed=seed, jobs=1)
+    except SearchInterrupted:
+        raise KeyboardInterrupt from None  # its findings are of one combination only
+    contenders = [each for each in (*found.layouts, found.closest, found.own) if each]
+    return min(contenders, key=lambda each: (0, each.step_time_s) if each.fits() else (1, each.required_gib))
 
 
 def _pinned_down(workload: Workload, gpus: int | None) -> Workload:
@@ -139,8 +149,8 @@ def _problem_with(workload: Workload, gpus: int) -> InputError | None:
     return None
 
 
-def _none_is_legal(survey: Survey) -> InputError:
-    lines = [f"  {key}: {example}" for key, _, example in survey.illegal[:_REASONS_LISTED]]
+def _none_is_legal(illegal: Sequence[Refusal]) -> InputError:
+    lines = [f"  {key}: {example}" for key, _, example in illegal[:_REASONS_LISTED]]
     return InputError(
         "", "\n".join(["no layout is legal; loosen the limits, or change the GPUs or the batch", *lines])
     )

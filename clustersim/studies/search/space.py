@@ -8,11 +8,12 @@ from typing import Any, get_args
 from clustersim.formats.settings import read_overrides
 from clustersim.spec.arithmetic import divisors
 from clustersim.spec.errors import InputError, did_you_mean, require
+from clustersim.spec.model import Model
+from clustersim.spec.patterns import spell_layout
 from clustersim.spec.stages import INTERLEAVED, V_SHAPED, split_layers
 from clustersim.spec.training import ScheduleName
 from clustersim.spec.workload import Workload
 from clustersim.studies.search.layout import Recompute, Shape, Split
-from clustersim.studies.search.splits import balanced_splits, chunk_counts, spelled
 
 Limits = Mapping[str, Sequence[Any]]
 
@@ -29,6 +30,9 @@ _FEWEST_CONTEXT_TOKENS = 2048  # of a sequence on each rank; with fewer, attenti
 _MOST_UNEVEN = 1.35  # the fullest pipeline rank's layers, over the mean
 _MICROBATCH_SIZES = (1, 2, 4, 8)
 _BLOCK_SHARES = (1 / 4, 1 / 2, 3 / 4)  # of a chunk's layers, recomputed
+_USUAL_CHUNKS = (1, 2, 4)
+_MOST_CHUNKS = 16
+_ENDS_AS_LAYERS = ((0, 0), (0, 1), (1, 1), (1, 2))  # what the embedding and the head may count as
 
 
 def read_limits(only: Mapping[str, object]) -> dict[str, list[Any]]:
@@ -151,7 +155,7 @@ class Space:
         if ranks == 1 or schedule not in ("1f1b", *INTERLEAVED):
             return [2 if schedule in V_SHAPED else 1]
         own = max(1, len(split_layers(self.own)) // ranks) if ranks == self.own.parallel.pipeline else 1
-        counts = sorted({*chunk_counts(self.own.model, ranks), own})
+        counts = sorted({*_chunk_counts(self.own.model, ranks), own})
         return counts[1:] if schedule in INTERLEAVED else counts
 
     def _splits(self, ranks: int, schedule: str, chunks: int) -> Iterator[Split]:
@@ -160,10 +164,10 @@ class Space:
             for values in product(*(self.limits.get(key, [None]) for key in keys)):
                 yield Split(ranks, schedule, chunks if chunks > 1 else None, *values)
             return
-        yield from balanced_splits(self.own.model, ranks, schedule, chunks)
+        yield from _balanced_splits(self.own.model, ranks, schedule, chunks)
         own = [len(stage.layers) for stage in split_layers(self.own)]
         if ranks == self.own.parallel.pipeline and ranks * chunks == len(own):
-            yield spelled(self.own.model, ranks, schedule, own)
+            yield _spelled(self.own.model, ranks, schedule, own)
 
     def _modules(self) -> list[tuple[str, ...]]:
         """From the cheapest to repeat to the dearest. Fused attention saves no scores, so it stays."""
@@ -177,3 +181,49 @@ class Space:
             ladder += [(*cheap, "mlp")]
         ladder += [own.modules] * (own.mode == "selective")
         return list({frozenset(modules): modules for modules in ladder if modules}.values())
+
+
+def _chunk_counts(model: Model, ranks: int) -> list[int]:
+    """The usual numbers of virtual stages, and any other that gives all inner stages as many layers."""
+    slots = [model.layers + model.mtp_layers * (last > 0) + first + last for first, last in _ENDS_AS_LAYERS]
+    return [
+        chunks
+        for chunks in range(1, _MOST_CHUNKS + 1)
+        if chunks in _USUAL_CHUNKS or any(count % (ranks * chunks) == 0 for count in slots)
+    ]
+
+
+def _balanced_splits(model: Model, ranks: int, schedule: str, chunks: int) -> Iterator[Split]:
+    """Stages as even as they can be, with none to a few layers taken off the ends."""
+    stages = ranks * chunks
+    for first, last in _ENDS_AS_LAYERS if stages > 1 else _ENDS_AS_LAYERS[:1]:
+        last += model.mtp_layers * (last > 0)
+        share, extra = divmod(model.layers + first + last, stages)
+        # Late stages hold the fewest microbatches, so they take what is left over.
+        sizes = [share + (stages - 1 - extra <= stage < stages - 1) for stage in range(stages)]
+        sizes[0] -= first
+        sizes[-1] -= last
+        if min(sizes) >= 0 and all(sizes[1:-1]):
+            yield _spelled(model, ranks, schedule, sizes)
+
+
+def nearly_even(model: Model, ranks: int) -> Split:
+    """Plain 1F1B, which is legal on any number of ranks."""
+    share, extra = divmod(model.layers, ranks)
+    return _spelled(model, ranks, "1f1b", [share + (rank < extra) for rank in range(ranks)])
+
+
+def _spelled(model: Model, ranks: int, schedule: str, sizes: Sequence[int]) -> Split:
+    """Stages of these sizes, in the plainest settings that say so."""
+    chunks = len(sizes) // ranks
+    split = Split(ranks, schedule, chunks if chunks > 1 else None)
+    if len(set(sizes)) == 1:
+        return split
+    if (
+        chunks == 1
+        and len(set(sizes[1:-1])) <= 1
+        and min(sizes) > 0
+        and schedule not in (*V_SHAPED, "dualpipe")
+    ):
+        return split._replace(first_rank_layers=sizes[0], last_rank_layers=sizes[-1])
+    return split._replace(layout=spell_layout(sizes, model.mtp_layers))

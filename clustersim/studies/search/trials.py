@@ -1,82 +1,94 @@
-"""Simulates candidates, lowest bound first, until no other could be among the best."""
+"""Simulates a tree's candidates: for the fastest layouts, or when nothing fits, for what comes closest."""
 
 import json
 import math
-from bisect import insort
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
+from itertools import islice
+from operator import attrgetter
 
 from clustersim.simulation.run import collector_paused
 from clustersim.simulation.simulate import simulate
+from clustersim.spec import limits
+from clustersim.spec.errors import InputError
 from clustersim.spec.topology import Topology
 from clustersim.spec.workload import Workload
 from clustersim.studies.search.findings import Figures, Found
 from clustersim.studies.search.journal import Journal
+from clustersim.studies.search.space import Space
+from clustersim.studies.search.tree import Node, Tree
+from clustersim.studies.search.uncontended import Prices
 from clustersim.studies.workers import Progress, Workers
 
-
-class Leaders:
-    """The shortest steps of the layouts that fit."""
-
-    def __init__(self, top: int, margin_gib: float) -> None:
-        self._top, self._margin_gib, self._seconds = top, margin_gib, list[float]()
-
-    def add(self, found: Found) -> None:
-        if found.fits(self._margin_gib):
-            insort(self._seconds, found.step_time_s)
-
-    @property
-    def to_beat_s(self) -> float:
-        return self._seconds[self._top - 1] if len(self._seconds) >= self._top else math.inf
+_DOUBLINGS = 10
+_STEPS = 4  # between two doublings
+_CONFIRMED = 3  # layouts simulated before a GPU count is given up
 
 
 class Trials:
     def __init__(self, topology: Topology, seed: int, journal: Journal, top: int, margin_gib: float) -> None:
-        self._simulate, self._journal = partial(_simulate, topology=topology, seed=seed), journal
-        self._leaders = partial(Leaders, top, margin_gib)
-        self._bounds: list[float] = []
-        self._finished: dict[int, Found] = {}  # by place among the bounds
+        self._topology, self._seed, self._journal = topology, seed, journal
+        self._top, self._margin_gib = top, margin_gib
+        self._simulate = partial(_simulate, topology=topology, seed=seed)
+        self._finished: dict[tuple[int, ...], tuple[Node, Found]] = {}  # by place in the tree
+        self.to_beat_s = math.inf  # the step of the last of the `top` layouts, once so many fit
 
     def simulate(self, workload: Workload) -> Found:
-        """One that is no candidate."""
+        """In this process, and not as a candidate."""
         if (run := self._journal.get(workload)) is None:
             self._journal.add(workload, run := self._simulate(workload))
         return Found(workload, run)
 
-    def run(
-        self, candidates: Iterable[tuple[float, Workload]], workers: Workers, progress: Progress | None
-    ) -> None:
-        leaders, sent = self._leaders(), list[tuple[int, Workload]]()
-
-        def finish(place: int, found: Found) -> None:
-            self._finished[place] = found
-            leaders.add(found)
+    def run(self, tree: Tree, workers: Workers, progress: Progress | None) -> None:
+        """Until no other layout could be among the best."""
+        sent: list[tuple[Node, Workload]] = []
 
         def worth_simulating() -> Iterator[Workload]:
-            for place, (bound, workload) in enumerate(candidates):
-                if bound > leaders.to_beat_s:
-                    return
-                self._bounds.append(bound)
+            for node, workload in tree.candidates(lambda: self.to_beat_s):
                 if (run := self._journal.get(workload)) is not None:
-                    finish(place, Found(workload, run))
+                    self._finish(node, Found(workload, run))
                 else:
-                    sent.append((place, workload))
+                    sent.append((node, workload))
                     yield workload
 
         for number, run in workers.as_completed(self._simulate, worth_simulating(), progress):
-            place, workload = sent[number]
+            node, workload = sent[number]
             self._journal.add(workload, run)
-            finish(place, Found(workload, run))
+            self._finish(node, Found(workload, run))
 
-    def needed(self) -> list[Found]:
-        """What one process would have simulated. Workers start a few more before the news reaches them."""
-        leaders, needed = self._leaders(), []
-        for place, found in sorted(self._finished.items()):
-            if self._bounds[place] > leaders.to_beat_s:
-                break
-            leaders.add(found)
-            needed.append(found)
-        return needed
+    def simulated(self, up_to_s: float) -> list[Found]:
+        """The candidates whose bounds are within that time."""
+        return [found for _, (node, found) in sorted(self._finished.items()) if node.seconds <= up_to_s]
+
+    def _finish(self, node: Node, found: Found) -> None:
+        self._finished[node.place] = node, found
+        steps = sorted(each.step_time_s for _, each in self._finished.values() if each.fits(self._margin_gib))
+        self.to_beat_s = steps[self._top - 1] if len(steps) >= self._top else math.inf
+
+    def closest(self, space: Space) -> Found | None:
+        """The layout that needs the least memory."""
+        tree = Tree(space.thriftiest(), Prices(self._topology, space.gpus, self._seed), math.inf)
+        return next((self.simulate(each) for _, each in tree.candidates(order=attrgetter("gib"))), None)
+
+    def on_fewest_gpus(self, space: Space) -> Found | None:
+        """Doubles the GPUs until a layout fits, then tries a few counts of whole nodes in the last gap."""
+        fitting_on, node = partial(self._fitting_on, space.thriftiest()), self._topology.node.gpus
+        for too_few in (space.gpus * 2**doubling for doubling in range(_DOUBLINGS)):
+            if 2 * too_few <= limits.GPUS and (found := fitting_on(2 * too_few)):
+                counts = {too_few + too_few * step // _STEPS for step in range(1, _STEPS)} - {too_few}
+                between = sorted(count for count in counts if count < node or count % node == 0)
+                return next(filter(None, map(fitting_on, between)), found)
+        return None
+
+    def _fitting_on(self, space: Space, gpus: int) -> Found | None:
+        try:
+            prices = Prices(self._topology, gpus, self._seed)
+        except InputError:  # a graph or a placement that has no room for so many
+            return None
+        tree = Tree(replace(space, gpus=gpus), prices, prices.capacity_gib - self._margin_gib)
+        simulated = (self.simulate(each) for _, each in islice(tree.candidates(), _CONFIRMED))
+        return next((found for found in simulated if found.fits(self._margin_gib)), None)
 
 
 @collector_paused()  # until the result is dropped, so that the collector meets it once, as garbage

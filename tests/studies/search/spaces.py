@@ -33,6 +33,6 @@ def every_layout(workload, gpus, only, all_schedules=False):
 def simulated(workload, topology, gpus, layout, seed=0):
     """None if the layout is illegal."""
     try:
-        return simulate(Template(workload, gpus).job(layout).workload, topology, seed=seed)
+        return simulate(Template(workload, gpus).fit(layout).job.workload, topology, seed=seed)
     except InputError:
         return None

@@ -1,0 +1,237 @@
+"""Lower bounds on a layout's step time and memory, from the quickest to find to the closest.
+
+They know no feature: only the model's units, the steps that the plan's builder emits, and the schedule's
+passes. docs/search.md lists the little that they assume.
+"""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from clustersim.hardware.network import Floats, Indices
+from clustersim.model.tape import Unit
+from clustersim.model.transformer import Transformer
+from clustersim.ops.collectives import Collective
+from clustersim.ops.steps import Block
+from clustersim.plan.chunk import Chunk, build_chunks
+from clustersim.plan.grid import Grid
+from clustersim.plan.memory import Allocator, model_state, resident_tensors
+from clustersim.plan.plan import make_plan, stage_units
+from clustersim.plan.program import ProgramBuilder, Setting
+from clustersim.plan.schedules import build_schedule
+from clustersim.plan.schedules.entries import Schedule
+from clustersim.plan.schedules.orders import Pass, microbatch_chains
+from clustersim.plan.sharding import Sharding
+from clustersim.result.gather import overhead_gib
+from clustersim.spec.actions import Action, Overlapped, parts
+from clustersim.spec.job import Job
+from clustersim.spec.units import GIB
+from clustersim.studies.search.layout import Variant
+from clustersim.studies.search.uncontended import Prices, Timer
+
+
+class Outline(NamedTuple):
+    """A schedule's passes. Those of a rank that differ only in their microbatches are of one kind."""
+
+    held: list[list[int]]  # each rank's stages
+    kinds: list[tuple[int, Pass, Pass]]  # the rank, and the first and the last of the kind
+    orders: Indices  # each rank's passes as kinds, padded with the number of kinds
+    own: Floats  # how many of each kind each rank runs
+    bubble: Floats  # and how many must run elsewhere, before its first or after its last
+    ends: list[int]  # the rank on which the last of all those runs
+
+    @property
+    def merges(self) -> bool:
+        return any(isinstance(first, Overlapped) for _, first, _ in self.kinds)
+
+
+class Outlines:
+    """Long schedules are slow to build, so their passes are counted from two short ones."""
+
+    def __init__(self) -> None:
+        self._known: dict[Hashable, Outline] = {}
+
+    def of(self, variant: Variant) -> Outline:
+        """Raises InputError if the schedule cannot run that many microbatches."""
+        job = variant.job
+        period = job.workload.pipeline.group_size or job.workload.parallel.pipeline
+        periods, rest = divmod(job.microbatches, period)
+        if rest or periods <= 3:
+            return self._with(variant, job.microbatches)
+        two, three = self._with(variant, 2 * period), self._with(variant, 3 * period)
+        if [kind[:2] for kind in two.kinds] != [kind[:2] for kind in three.kinds]:  # not yet steady
+            return self._with(variant, job.microbatches)
+        return three._replace(own=three.own + (periods - 3) * (three.own - two.own))
+
+    def _with(self, variant: Variant, microbatches: int) -> Outline:
+        job, workload = variant.job, variant.job.workload
+        sizes = workload.parallel.pipeline, len(job.stages), microbatches
+        if (key := (workload.pipeline.schedule, sizes, variant.dropped)) not in self._known:
+            total = job.global_batch // job.microbatches * microbatches
+            batch = workload.batch.model_copy(update={"total": total})
+            self._known[key] = _outline(Job(workload.model_copy(update={"batch": batch}), job.gpus))
+        return self._known[key]
+
+
+def _outline(job: Job) -> Outline:
+    schedule, stages = build_schedule(job), len(job.stages)
+    passes = [[each for each in row if isinstance(each, Action | Overlapped)] for row in schedule.ranks]
+    alike: dict[Hashable, tuple[int, Pass, Pass]] = {}
+    keys = [[(rank, *(a[:2] for a in parts(each))) for each in row] for rank, row in enumerate(passes)]
+    for rank, row in enumerate(passes):
+        for key, each in zip(keys[rank], row, strict=True):
+            alike[key] = rank, alike[key][1] if key in alike else each, each
+    number = {key: number for number, key in enumerate(alike)}
+
+    orders = np.full((len(passes), max(map(len, passes))), len(alike))
+    own, bubble = np.zeros((2, len(passes), len(alike)))
+    chains, ends = microbatch_chains(passes, stages, job.microbatches), []
+    for rank, row in enumerate(passes):
+        orders[rank, : len(row)] = [number[key] for key in keys[rank]]
+        own[rank] = np.bincount(orders[rank], minlength=len(alike) + 1)[:-1]
+        first, last = parts(row[0])[0], parts(row[-1])[-1]
+        way_here = chains[first.microbatch][: first.stage]
+        way_back = chains[last.microbatch][2 * stages - last.stage :] if last.kind != "W" else []
+        for _, other, position in way_here + way_back:
+            bubble[rank, number[keys[other][position]]] += 1
+        ends.append(way_back[-1].rank if way_back else rank)
+    return Outline(schedule.stages_by_rank, list(alike.values()), orders, own, bubble, ends)
+
+
+def mean_work_s(jobs: Sequence[Job], prices: Prices, merges: bool) -> float:
+    """The mean rank's blocks, in any of these jobs of one shape. They run one after another, unless a
+    schedule `merges` passes. The job with the fewest pipeline ranks comes first."""
+    job, timer = jobs[0], Timer(prices, *map(Grid, jobs))
+    units = _all_units(Transformer(job.workload, prices.seed), job)
+    blocks = Counter(unit.steps(phase) for unit in units for phase in ("forward", "backward"))
+    if merges:
+        seconds = timer.busiest_stream_seconds(blocks)
+    else:
+        seconds = sum(count * timer.seconds(steps)[0] for steps, count in blocks.items())
+    return seconds * job.microbatches / job.workload.parallel.pipeline
+
+
+def _all_units(transformer: Transformer, job: Job) -> list[Unit]:
+    return [unit for stage in job.stages for unit in stage_units(transformer, stage, 0, 0)]
+
+
+class _Cost(NamedTuple):
+    seconds: float
+    host_seconds: float
+    rise: float  # the most bytes that it adds at any point
+    change: float  # and what it has added by its end
+
+
+class Family:
+    """The layouts of one shape, pipeline size and ZeRO level. They share a grid, units and many passes."""
+
+    def __init__(self, plain: Variant, prices: Prices) -> None:
+        """`plain` is one of them with no recompute."""
+        self._plain, self._prices, self._grid = plain, prices, Grid(plain.job)
+        self._timer = Timer(prices, self._grid)
+        self._transformers: dict[Hashable, Transformer] = {}
+        self._passes: dict[Hashable, _Cost] = {}
+        self._units = cache(stage_units)
+
+    def mean_state_gib(self) -> float:
+        """The mean rank's weights, gradients and optimizer state, with the model cut as finely as can be."""
+        workload, units = (
+            self._plain.job.workload,
+            _all_units(self._transformer(self._plain), self._plain.job),
+        )
+        chunks = build_chunks(workload, 0, range(len(units)), [[unit] for unit in units])
+        state = model_state(Sharding(workload, self._grid), list(chunks.values()))
+        return self._required_gib(sum(each.bytes for each in state) // workload.parallel.pipeline)
+
+    def paths_s(self, variant: Variant, outline: Outline) -> Floats:
+        """For each rank: a microbatch's way there, all its passes, and a microbatch's way back."""
+        seconds, host_seconds, _, _ = self._costs(variant, outline)[:, :-1]
+        paths: Floats = np.maximum((outline.own + outline.bubble) @ seconds, outline.own @ host_seconds)
+        return paths
+
+    def finishes_s(self, variant: Variant, outline: Outline) -> Floats:
+        """For each of those paths, the reductions and the update on the rank where it ends."""
+
+        @cache
+        def seconds(rank: int) -> float:
+            builder = self._builder(variant.job, rank, self._chunks(variant, outline.held[rank], rank))
+            return self._timer.seconds(tuple(step for task in builder.finish() for step in task.steps))[0]
+
+        return np.array([seconds(rank) for rank in outline.ends])
+
+    def passes_gib(self, variant: Variant, outline: Outline) -> float:
+        """On the fullest rank, what is resident and the most that its passes add."""
+        _, _, rise, change = self._costs(variant, outline)
+        added = (np.cumsum(change[outline.orders], axis=1) + (rise - change)[outline.orders]).max(axis=1)
+        sharding = Sharding(variant.job.workload, self._grid)
+        for rank, held in enumerate(outline.held):
+            chunks = list(self._chunks(variant, held, rank).values())
+            added[rank] += sum(each.bytes for each in resident_tensors(sharding, chunks, self._workspace))
+        return self._required_gib(int(added.max()))
+
+    def of_plan(self, job: Job) -> tuple[float, float]:
+        """Seconds and GiB from the whole programs. On GPUs of one kind, the memory is exact."""
+        programs, allocator = make_plan(job, self._workspace, self._prices.seed).programs, Allocator()
+        gib = max(self._required_gib(allocator.peak(each), each.collectives) for each in programs.distinct)
+        pipeline = [programs.at(rank) for rank in self._grid.groups("pp")[0]]
+        return Timer(self._prices, self._grid).pipeline_seconds(pipeline), gib
+
+    @property
+    def _workspace(self) -> int:
+        return int(self._prices.topology.device.kernels.workspace)
+
+    def _transformer(self, variant: Variant) -> Transformer:
+        if (key := (variant.layout.recompute.modules, variant.dropped)) not in self._transformers:
+            self._transformers[key] = Transformer(variant.job.workload, self._prices.seed)
+        return self._transformers[key]
+
+    def _chunks(self, variant: Variant, stages: Sequence[int], rank: int) -> dict[int, Chunk]:
+        transformer, job = self._transformer(variant), variant.job
+        units = [self._units(transformer, job.stages[stage], rank, 0) for stage in stages]
+        return build_chunks(job.workload, rank, stages, units)
+
+    def _builder(self, job: Job, rank: int, chunks: dict[int, Chunk]) -> ProgramBuilder:
+        """With no schedule, it emits only what every schedule would have."""
+        idle = Schedule(((),) * (rank + 1), synchronises=False)
+        setting = Setting(job, self._grid, Sharding(job.workload, self._grid), idle, {}, [], (), frozenset())
+        return ProgramBuilder(setting, rank, chunks)
+
+    def _costs(self, variant: Variant, outline: Outline) -> Floats:
+        """A row for each field of `_Cost`, with a column for each kind of pass and one of zeros."""
+        chunks = [self._chunks(variant, held, rank) for rank, held in enumerate(outline.held)]
+        costs = []
+        for rank, first, last in outline.kinds:
+            own = {action.stage: chunks[rank][action.stage] for action in parts(first)}
+            work = tuple([(a.kind, *[each.work for each in own[a.stage].modules]) for a in parts(first)])
+            if (cost := self._passes.get(key := (work, variant.dropped))) is None:
+                cost = self._passes[key] = self._cost(self._builder(variant.job, rank, own), (first, last))
+            costs.append(cost)
+        return np.array([*costs, _Cost(0, 0, 0, 0)]).T
+
+    def _cost(self, builder: ProgramBuilder, passes: Sequence[Pass]) -> _Cost:
+        """The least of these passes, with inputs that arrive just in time and outputs that leave at once."""
+        arriving = leaving = 0
+        for stage, kind, _ in parts(passes[0]):
+            if (units := builder.chunks[stage].units) and kind != "W":
+                ends = units[0].input_bytes, units[-1].output_bytes
+                arriving, leaving = arriving + ends[kind != "F"], leaving + ends[kind == "F"]
+        costs = []
+        for steps in {id(steps): steps for steps in (builder.task(each).steps for each in passes)}.values():
+            rise, change = Allocator().swing(steps)
+            # What is moved around the blocks is left out, since recompute may leave less to move.
+            blocks = tuple(step for step in steps if isinstance(step, Block))
+            costs.append((*self._timer.seconds(blocks), arriving + rise, arriving + change - leaving))
+        return _Cost(*map(min, zip(*costs, strict=True)))
+
+    def _required_gib(self, peak: int, collectives: Iterable[Collective] = ()) -> float:
+        """Where GPUs differ, as much as would leave the largest with the most that any would have spare."""
+        workload, topology, devices = self._plain.job.workload, self._prices.topology, self._prices.devices
+        return min(
+            peak / GIB
+            + (self._prices.capacity_gib - device.memory / GIB)
+            + sum(overhead_gib(workload, topology, device, collectives, peak).values())
+            for device in devices
+        )

@@ -1,0 +1,223 @@
+"""Best-first branch and bound over a space. A bound is refined only when its turn comes.
+
+Layouts are bounded by family, then by split, then one by one, and last from their whole plan.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache, lru_cache, partial
+from heapq import heappop, heappush
+from operator import attrgetter
+from typing import NamedTuple
+
+from clustersim.formats.megatron.writer import check_megatron_runs
+from clustersim.hardware.network import Floats
+from clustersim.simulation.run import collector_paused
+from clustersim.spec.errors import InputError
+from clustersim.spec.workload import Workload
+from clustersim.studies.search.bounds import Family, Outlines, mean_work_s
+from clustersim.studies.search.findings import Point, Refusal
+from clustersim.studies.search.layout import Layout, Recompute, Shape, Split, Template, Variant
+from clustersim.studies.search.space import Space, nearly_even
+from clustersim.studies.search.uncontended import Prices
+
+_ROUNDING = 1 - 1e-9  # the engine counts whole ticks, and sums in another order
+_FAMILIES_KEPT, _VARIANTS_KEPT = 128, 4096
+# Megatron's refusals that a choice of the search can cause, and the key by which the user overrules each.
+_OVERRULED_BY = {"recompute.modules": "recompute.modules", "precision.dtype": "parallel.expert"}
+
+
+class Node(NamedTuple):
+    """Some layouts, none of which takes less time or memory than this."""
+
+    seconds: float
+    gib: float
+    place: tuple[int, ...]  # in the tree, which settles ties
+    layouts: int
+    layout: Layout  # the only one, or else one that is legal if any of them is
+    refine: Callable[["Node"], Iterable["Node"]] | None  # None once only a simulation can tell more
+
+    def then(
+        self, refine: Callable[["Node"], Iterable["Node"]] | None, seconds: float = 0, gib: float = 0
+    ) -> "Node":
+        seconds, gib = max(self.seconds, float(seconds) * _ROUNDING), max(self.gib, gib * _ROUNDING)
+        return self._replace(seconds=seconds, gib=gib, refine=refine)
+
+
+class Census(NamedTuple):
+    illegal: tuple[Refusal, ...]
+    considered: int
+    fitting: int
+    bounds: tuple[Point, ...]
+
+
+class Tree:
+    def __init__(self, space: Space, prices: Prices, room_gib: float) -> None:
+        self._space, self._prices, self._room_gib = space, prices, room_gib
+        self._template, self._outlines = Template(space.own, space.gpus), Outlines()
+        self._splits: dict[int, list[Split]] = {}
+        for split in space.splits():
+            self._splits.setdefault(split.ranks, []).append(split)
+        self._recomputes = cache(space.recomputes)
+        self._family = lru_cache(_FAMILIES_KEPT)(self._new_family)
+        self._plain_paths_s = cache(self._find_plain_paths_s)
+        self._work_s = cache(self._find_work_s)
+        self._try = lru_cache(_VARIANTS_KEPT)(self._try_once)
+        # Each refinement: the bound that led to it, and what it gave or why the layouts are illegal.
+        self._log: list[tuple[float, Node, InputError | None]] = []
+
+        self._roots: list[Node] = []
+        for ranks, splits in self._splits.items():
+            plain = nearly_even(space.own.model, ranks)
+            count = sum(len(self._recomputes(each)) for each in splits)
+            for shape in space.shapes():
+                for zero in sorted(space.zeros(plain)):
+                    layout = Layout(shape, plain, Recompute(), zero)
+                    self._roots.append(Node(0, 0, (len(self._roots),), count, layout, self._by_work))
+        self.size = sum(root.layouts for root in self._roots)
+
+    def candidates(
+        self,
+        to_beat_s: Callable[[], float] = lambda: math.inf,
+        order: Callable[[Node], float] = attrgetter("seconds"),
+        tick: Callable[[int], object] = lambda settled: None,
+    ) -> Iterator[tuple[Node, Workload]]:
+        """The layouts that fit and might beat that time. `tick` hears how many have been dealt with."""
+        waiting, unsettled = [(order(root), root.place, root) for root in self._roots], self.size
+        waiting.sort()
+        while waiting:
+            tick(self.size - unsettled)
+            node = heappop(waiting)[-1]
+            unsettled -= node.layouts
+            if node.seconds > to_beat_s():
+                continue
+            if node.refine is None:
+                yield node, self._fit(node.layout).job.workload
+                continue
+            for child in self._refined(node):
+                self._log.append((node.seconds, child, None))
+                if child.gib <= self._room_gib:
+                    heappush(waiting, (order(child), child.place, child))
+                    unsettled += child.layouts
+
+    def census(self, to_beat_s: float) -> Census:
+        """What the refinements up to that time showed. Every search makes those, whatever its workers did."""
+        illegal, examples, too_large = Counter[str](), dict[str, str](), 0
+        bounds: dict[tuple[int, ...], Point] = {}
+        for seconds, node, error in sorted(self._log, key=lambda entry: entry[1].place):
+            if seconds > to_beat_s:
+                continue
+            bounds.pop(node.place, None)
+            if error:
+                illegal[error.key] += node.layouts
+                examples.setdefault(error.key, error.problem.partition(";")[0])
+            elif node.gib > self._room_gib:
+                too_large += node.layouts
+            elif node.refine in (self._by_plan, None):
+                bounds[node.place] = Point(node.seconds, node.gib)
+        refusals = tuple(Refusal(key, count, examples[key]) for key, count in illegal.most_common())
+        considered = self.size - illegal.total()
+        return Census(refusals, considered, considered - too_large, tuple(bounds.values()))
+
+    @collector_paused()
+    def _refined(self, node: Node) -> Sequence[Node]:
+        try:
+            return list(node.refine(node) if node.refine else ())
+        except InputError as error:
+            self._log.append((node.seconds, node, InputError(error.key, error.problem)))  # less its traceback
+            return ()
+
+    def _by_work(self, node: Node) -> Iterator[Node]:
+        self._fit(node.layout)
+        yield node.then(self._by_state, self._work_s(node.layout.shape))
+
+    def _find_work_s(self, shape: Shape) -> float:
+        plain = [each for ranks in sorted(self._splits) if (each := self._least_sharded(shape, ranks))]
+        schedules = {
+            (split.ranks, split.schedule, split.chunks): each.layout._replace(split=split)
+            for each in plain
+            for split in self._splits[each.layout.split.ranks]
+        }
+        merges = any(map(self._merges, schedules.values()))
+        return mean_work_s([each.job for each in plain], self._prices, merges)
+
+    def _least_sharded(self, shape: Shape, ranks: int) -> Variant | None:
+        """With no recompute, at the lowest legal ZeRO level."""
+        split = nearly_even(self._space.own.model, ranks)
+        for zero in sorted(self._space.zeros(split)):
+            with suppress(InputError):
+                return self._fit(Layout(shape, split, Recompute(), zero))
+        return None
+
+    def _by_state(self, node: Node) -> Iterator[Node]:
+        yield node.then(self._into_splits, gib=self._family(node.layout).mean_state_gib())
+
+    def _into_splits(self, node: Node) -> Iterator[Node]:
+        for number, split in enumerate(self._splits[node.layout.split.ranks]):
+            layout, count = node.layout._replace(split=split), len(self._recomputes(split))
+            yield Node(node.seconds, node.gib, (*node.place, number), count, layout, self._by_paths)
+
+    def _by_paths(self, node: Node) -> Iterator[Node]:
+        paths = self._plain_paths_s(node.layout.shape, node.layout.split)
+        yield node.then(partial(self._into_layouts, paths), paths.max())
+
+    def _find_plain_paths_s(self, shape: Shape, split: Split) -> Floats:
+        plain = self._least_sharded(shape, split.ranks)
+        assert plain is not None  # its family was legal
+        variant = self._fit(plain.layout._replace(split=split))
+        return self._family(plain.layout).paths_s(variant, self._outlines.of(variant))
+
+    def _into_layouts(self, paths: Floats, node: Node) -> Iterator[Node]:
+        variant = self._fit(node.layout)
+        finishes = self._family_of(node).finishes_s(variant, self._outlines.of(variant))
+        node = node.then(partial(self._by_passes, finishes), (paths + finishes).max())
+        for number, recompute in enumerate(self._recomputes(node.layout.split)):
+            layout = node.layout._replace(recompute=recompute)
+            yield node._replace(place=(*node.place, number), layouts=1, layout=layout)
+
+    def _by_passes(self, finishes: Floats, node: Node) -> Iterator[Node]:
+        variant = self._fit(node.layout)
+        paths = self._family_of(node).paths_s(variant, self._outlines.of(variant))
+        yield node.then(self._by_memory, (paths + finishes).max())
+
+    def _by_memory(self, node: Node) -> Iterator[Node]:
+        variant = self._fit(node.layout)
+        yield node.then(
+            self._by_plan, gib=self._family_of(node).passes_gib(variant, self._outlines.of(variant))
+        )
+
+    def _by_plan(self, node: Node) -> Iterator[Node]:
+        yield node.then(None, *self._family_of(node).of_plan(self._fit(node.layout).job))
+
+    def _family_of(self, node: Node) -> Family:
+        return self._family(self._roots[node.place[0]].layout)
+
+    def _new_family(self, plain: Layout) -> Family:
+        return Family(self._fit(plain), self._prices)
+
+    def _merges(self, layout: Layout) -> bool:
+        try:
+            return self._outlines.of(self._fit(layout)).merges
+        except InputError:
+            return False
+
+    def _fit(self, layout: Layout) -> Variant:
+        """Raises InputError if the layout is illegal."""
+        if isinstance(tried := self._try(layout), InputError):
+            raise tried.with_traceback(None)
+        return tried
+
+    def _try_once(self, layout: Layout) -> Variant | InputError:
+        try:
+            variant = self._template.fit(layout)
+        except InputError as error:
+            return error
+        try:
+            check_megatron_runs(variant.job.workload)
+        except InputError as error:
+            is_ours = error.key in _OVERRULED_BY and _OVERRULED_BY[error.key] not in self._space.limits
+            if is_ours and not self._space.all_schedules:
+                return error
+        return variant
