@@ -170,6 +170,8 @@ class Program:
             require(not ranks[self.ranks :], call, f"{ranks} has more than the program's {self.ranks} ranks")
         try:
             given = tuple(ranks) if isinstance(ranks, Iterable) else (ranks,)
+            if len(given) > 2 and not ordered and given in self._numbers:
+                return self._numbers[given]
             if bool in map(type, given):
                 raise TypeError
             members = tuple((list if ordered else sorted)(map(operator.index, given)))

@@ -69,7 +69,7 @@ def _finish(machine: Machine, progress: Progress | None = None) -> Machine | Non
                 if clock[name] + clock["spare"] > len(rows := getattr(machine, name)):
                     larger = np.zeros(2 * len(rows), rows.dtype)
                     larger[: len(rows)] = rows
-                    machine = machine._replace(**{name: larger})
+                    machine = machine._replace(**{name: larger})  # type: ignore[arg-type]
             clock["status"] = state.RUNNING
         if progress:
             progress(int(clock["tasks_done"]), len(machine.task_ends))
@@ -149,8 +149,8 @@ class _Finished:
         return np.split(lates, np.searchsorted(lates["slot"], self.machine.gpus["slots"][1:]))
 
     def _collective(self, slot: int) -> Collective:
-        index = self.machine.slots["gpu"][slot]
-        return self.lowered.executables[index].collectives[slot - self.machine.gpus["slots"][index]]
+        index = int(self.machine.slots["gpu"][slot])
+        return self.lowered.executables[index].collectives[slot - int(self.machine.gpus["slots"][index])]
 
 
 class _Record(Record):

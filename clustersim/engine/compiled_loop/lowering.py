@@ -11,6 +11,7 @@ from clustersim.engine.compiled_loop.state import NONE, OPERAND_SHIFT, Machine, 
 from clustersim.engine.inputs import Change, Processor, Rank, Transfer
 from clustersim.engine.record import TICKS_PER_SECOND
 from clustersim.ops.collectives import Collective
+from clustersim.ops.hashing import mix
 from clustersim.ops.kernels import Kernel, Opaque
 from clustersim.ops.steps import Allocate, Block, RankProgram, Start, Steps, Sync, Wait
 from clustersim.spec.limits import require_memory
@@ -18,6 +19,9 @@ from clustersim.spec.limits import require_memory
 _Op = TypeVar("_Op")
 
 _SPANS_PER_KERNEL, _SPANS_PER_LAUNCH = 2, 5  # at most: the host's delay too, and a rendezvous and two waits
+_BYTES_PER_LOAD = 120  # while they are sorted
+_ISLANDS_FROM = 384  # GPUs. The state of fewer stays in the processor's cache anyway
+_RARE = 0.05  # of a GPU's launches
 _FIRST_POOL = 2**12
 
 
@@ -131,6 +135,7 @@ class Lowered:
         self._speeds = np.array([[rank.speed for rank in each] for each in intervals], float)
         self._lay_out_gpus(built)
         self._lay_out_transfers(intervals)
+        self._lay_out_islands()
         costs = (self._kernels["ticks"], self._prices["ticks"], self._kernels["host_after"], self._pauses)
         self.overflows = any(each.max(initial=0) >= state.LATEST // 4 for each in costs)
 
@@ -155,9 +160,15 @@ class Lowered:
         )
 
         activities = _rows(count + len(rendezvous), state.ACTIVITY, limit=1)
-        activities["first_load"][:count] = np.arange(count)
+        activities["first_load"][:count], activities["island"] = np.arange(count), self._island_of
         clock = _rows(
-            1, state.CLOCK, horizon=self._horizons[0], ready=count, follows_path=follows_path, pieces=1
+            1,
+            state.CLOCK,
+            horizon=self._horizons[0],
+            ready=count,
+            follows_path=follows_path,
+            pieces=1,
+            island=NONE,
         )
         clock["spare"], clock["free_handle"], clock["free_piece"] = 2 * count + 8, NONE, NONE
         pool = _FIRST_POOL + 4 * count
@@ -169,10 +180,10 @@ class Lowered:
 
         sharing = Sharing(
             clock=clock,
-            events=_rows(len(activities), state.EVENT),
+            events=_rows(2 * len(activities), state.EVENT),
             places=indices(len(activities)),
             activities=activities,
-            loads=self._loads,
+            loads=self._loads.copy(),
             resources=_rows(self._resources, state.RESOURCE, first_user=NONE),
             changed=indices(len(activities)),
             solving=indices(len(activities)),
@@ -192,7 +203,9 @@ class Lowered:
             self._prices,
             self._pauses,
             self._members,
+            self._inhabitants,
             gpus,
+            self._islands.copy(),
             self.slots.copy(),
             _rows(self._streams, state.STREAM, first=NONE),
             rendezvous,
@@ -320,26 +333,88 @@ class Lowered:
         links = [patterns[id(each.links)] for each in transfers]
         memory = np.array([each.memory for each in transfers], float)
         on_links, in_memory = np.fromiter(map(len, links), int, len(links)), present * (memory > 0)
-        counts = on_links + in_memory
         require_memory(
-            4 * state.LOAD.itemsize * counts.sum(), f"the routes of {len(transfers):,} unlike transfers"
+            _BYTES_PER_LOAD * (on_links + in_memory).sum(),
+            f"the routes of {len(transfers):,} unlike transfers",
         )
 
-        starts = gpus + _offsets(counts)
-        loads = self._loads = _rows(gpus + counts.sum(), state.LOAD)
+        rows, owners = np.concatenate([np.zeros((0, 2)), *links]), np.arange(len(transfers))
+        user, shares = (
+            owners.repeat(on_links),
+            rows[:, 1] * np.repeat([each.scale for each in transfers], on_links),
+        )
+        # Transfers of the same members on one stream are never under way together.
+        first_members = self._members[self._rendezvous["first_member"]]
+        groups: dict[tuple[int, ...], int] = {}
+        queues = np.array([groups.setdefault(each.members, len(groups)) for each in transfers], np.int64)
+        queues = queues * self._streams + np.tile(self.slots["stream"][first_members], intervals)
+        kept, link = _contended(rows[:, 0].astype(np.int64), user, queues[user], shares)
+
+        members = np.tile(self.slots["gpu"][self._members], intervals)[(memory > 0).repeat(present)]
+        user = np.concatenate([user[kept], owners.repeat(in_memory)])
+        order, counts = np.argsort(user, kind="stable"), np.bincount(user, minlength=len(transfers))
+        loads = self._loads = _rows(gpus + len(user), state.LOAD)
         loads["resource"][:gpus] = loads["activity"][:gpus] = np.arange(gpus)
         loads["activity"][gpus:] = gpus + np.tile(np.arange(len(self._rendezvous)), intervals).repeat(counts)
-        rows = np.concatenate([np.zeros((0, 2)), *links])
-        places = np.arange(len(rows)) + (starts - _offsets(on_links)).repeat(on_links)
-        loads["resource"][places] = gpus + rows[:, 0]
-        loads["share"][places] = rows[:, 1] * np.repeat([each.scale for each in transfers], on_links)
-        members = np.tile(self.slots["gpu"][self._members], intervals)[(memory > 0).repeat(present)]
-        places = np.arange(len(members)) + (starts + on_links - _offsets(in_memory)).repeat(in_memory)
-        loads["resource"][places], loads["share"][places] = members, memory.repeat(in_memory)
-        self._resources = int(loads["resource"].max()) + 1
+        loads["resource"][gpus:] = np.concatenate([gpus + link, members])[order]
+        loads["share"][gpus:] = np.concatenate([shares[kept], memory.repeat(in_memory)])[order]
+        self._resources, starts = int(loads["resource"].max()) + 1, gpus + _offsets(counts)
         ticks = self._ticks([each.seconds for each in transfers])
         prices = _rows(len(transfers), state.PRICE, ticks=ticks, first_load=starts, last_load=starts + counts)
         self._prices = prices.reshape(intervals, len(self._rendezvous))
+
+    def _lay_out_islands(self) -> None:
+        """GPUs that only rare collectives join to the rest, as gradient reductions join a job's pipelines."""
+        gpus, slots, transfers = len(self.ranks), self.slots, len(self._rendezvous)
+        self._island_of = np.full(gpus + transfers, NONE)
+        if gpus >= _ISLANDS_FROM:
+            from scipy.sparse import coo_array, csgraph  # type: ignore[import-untyped]
+
+            on_stream, on_gpu = (
+                np.bincount(slots[key], self.slot_counts)[slots[key]] for key in ("stream", "gpu")
+            )
+            is_send = np.array(
+                [each.kind == "send_recv" for own in self.executables for each in own.collectives], bool
+            )
+            is_local = np.ones(gpus + transfers, bool)
+            is_local[gpus + slots["rendezvous"][(on_stream <= _RARE * on_gpu) & ~is_send]] = False
+
+            # A graph of the activities and then the resources, of which the first are the GPUs' memories.
+            members = gpus + slots["rendezvous"], slots["gpu"]
+            loads = self._loads["activity"], len(is_local) + self._loads["resource"]
+            activity, other = (np.concatenate(ends) for ends in zip(members, loads, strict=True))
+            local, size = is_local[activity], len(is_local) + self._resources
+            graph = coo_array((np.ones(local.sum(), bool), (activity[local], other[local])), (size, size))
+            island = csgraph.connected_components(graph, directed=False)[1].astype(np.int64)
+            # An island must know of every transfer that loads its links, by having a member in it.
+            known, touched = (island[ends[1]] * size + ends[0] for ends in (members, loads))
+            intruded = np.setdiff1d(touched[~is_local[loads[0]]], known) // size
+            is_island = np.isin(island, np.setdiff1d(island[:gpus], intruded))[: len(is_local)]
+            if len(np.unique(island[:gpus])) > 1:
+                self._island_of[is_island] = np.unique(
+                    island[: len(is_local)][is_island], return_inverse=True
+                )[1]
+            slots["crosses"] = ~is_local[gpus + slots["rendezvous"]] & (self._island_of[slots["gpu"]] != NONE)
+        sizes = np.bincount(self._island_of[self._island_of != NONE])
+        self._inhabitants = np.argsort(self._island_of, kind="stable")[len(self._island_of) - sizes.sum() :]
+        self._islands = _rows(len(sizes), state.ISLAND, first=_offsets(sizes), last=np.cumsum(sizes))
+
+
+def _contended(link: Rows, user: Rows, queue: Rows, share: Rows) -> tuple[Rows, Rows]:
+    """Which loads are on links that could be overloaded, and those links, renumbered.
+
+    Of links that all their users load alike, such as the two on either side of a NIC, one is enough.
+    """
+    links, queues = int(link.max(initial=0)) + 1, np.unique(queue, return_inverse=True)[1]
+    pairs, pair = np.unique(queues * links + link, return_inverse=True)
+    most = np.zeros(len(pairs))
+    np.maximum.at(most, pair, share)
+    signatures = np.zeros(links, np.uint64)
+    np.add.at(signatures, link, mix(mix(user.astype(np.uint64)) ^ share.view(np.uint64)))
+    is_needed = np.zeros(links, bool)
+    is_needed[np.unique(signatures, return_index=True)[1]] = True
+    is_needed &= np.bincount(pairs % links, most, links) > state.FULL
+    return is_needed[link], (np.cumsum(is_needed) - 1)[link[is_needed[link]]]
 
 
 def _rows(length: int, kind: np.dtype[np.void], **columns: Any) -> Rows:

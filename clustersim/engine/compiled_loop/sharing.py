@@ -8,9 +8,8 @@ rule, or for which it no longer holds, joins the solution, which is then repeate
 
 import numpy as np
 
-from clustersim.engine.compiled_loop.state import LATEST, NONE, TOO_LATE, Rows, Sharing, called, inlined
+from clustersim.engine.compiled_loop.state import FULL, LATEST, NONE, TOO_LATE, Rows, Sharing, called, inlined
 
-_FULL = 1 + 1e-12  # shares that sum to 1 but for rounding do not contend
 _ROUNDING = 1e-14
 _BRANCHES = 4  # of the heap
 
@@ -18,7 +17,7 @@ _BRANCHES = 4  # of the heap
 @called
 def schedule(clock: Rows, events: Rows, places: Rows, activity: int, time: int) -> None:
     """Set the activity's one event, or move it."""
-    place = places[activity]
+    place, events = places[activity], events[clock[0].first_event :]
     if place == NONE:
         place = clock[0].events
         clock[0].events += 1
@@ -32,13 +31,14 @@ def schedule(clock: Rows, events: Rows, places: Rows, activity: int, time: int) 
     _put(events, places, place, activity, time)
 
 
-@inlined
-def pop_event(s: Sharing) -> int:
-    clock, activity = s.clock[0], s.events[0].activity
-    clock.events -= 1
-    last = s.events[clock.events]
-    _sink(s.events, s.places, clock.events, 0, last.activity, last.time)
-    s.places[activity] = NONE
+@called
+def pop_event(clock: Rows, events: Rows, places: Rows) -> int:
+    events = events[clock[0].first_event :]
+    activity = events[0].activity
+    clock[0].events -= 1
+    last = events[clock[0].events]
+    _sink(events, places, clock[0].events, 0, last.activity, last.time)
+    places[activity] = NONE
     return int(activity)
 
 
@@ -94,7 +94,7 @@ def enter(s: Sharing, number: int, work: float) -> None:
             s.loads[resource.first_user].previous = index
         resource.first_user = index
         resource.demand += load.share
-        overloads |= resource.demand > _FULL
+        overloads |= resource.demand > FULL
     s.clock[0].work += activity.last_load - activity.first_load
     if overloads:
         _mark(s, number)
@@ -114,7 +114,7 @@ def leave(s: Sharing, number: int) -> None:
             s.loads[load.previous].next = load.next
         if load.next != NONE:
             s.loads[load.next].previous = load.previous
-        if resource.demand > _FULL:
+        if resource.demand > FULL:
             resource.demand, user = 0.0, resource.first_user
             while user != NONE:
                 other = s.loads[user]
@@ -180,12 +180,12 @@ def _join(s: Sharing, number: int, activities: int) -> int:
 
 @inlined
 def _connect(s: Sharing, number: int, activities: int, resources: int, edges: int) -> tuple[int, int, int]:
-    """List a joined activity's overloaded resources. Their users that have changed too cannot be held."""
+    """List an activity's overloaded resources. Users that have changed, or are stopped there, join."""
     activity, stamp = s.activities[number], s.clock[0].stamp
     activity.first_edge = edges
     for index in range(activity.first_load, activity.last_load):
         resource = s.resources[s.loads[index].resource]
-        if resource.demand <= _FULL:
+        if resource.demand <= FULL:
             continue
         s.edges[edges] = s.loads[index].resource
         edges += 1
@@ -195,7 +195,7 @@ def _connect(s: Sharing, number: int, activities: int, resources: int, edges: in
             user = resource.first_user
             while user != NONE:
                 other = s.activities[s.loads[user].activity]
-                if other.changed and other.stamp != stamp:
+                if other.stamp != stamp and (other.changed or other.bottleneck == s.loads[index].resource):
                     activities = _join(s, s.loads[user].activity, activities)
                 user = s.loads[user].next
     activity.last_edge = edges

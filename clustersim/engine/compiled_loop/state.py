@@ -14,6 +14,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 JIT_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 NONE = -1
+FULL = 1 + 1e-12  # shares that sum to 1 but for rounding do not contend
 LATEST = 2**62  # ticks. A run that goes past this starts again with longer ones
 
 # An instruction is one of these in its lowest bits, and an operand in the rest.
@@ -31,8 +32,9 @@ def _row(ticks: str = "", numbers: str = "", indices: str = "") -> np.dtype[np.v
 
 
 CLOCK = _row(
-    "now horizon work stamp",  # the horizon is the next change of faults
+    "now horizon work stamp mainland_now",  # the horizon is the next change of faults
     indices="status interval events ready changed follows_path spare tasks_done "
+    "island mainland_events first_event "
     "handles free_handle pieces free_piece lates",
 )
 EVENT = _row("time", indices="activity")
@@ -40,7 +42,7 @@ EVENT = _row("time", indices="activity")
 ACTIVITY = _row(
     "since stamp",
     "left speed limit level",
-    "bottleneck first_load last_load first_edge last_edge running changed listed rising",
+    "bottleneck first_load last_load first_edge last_edge running changed listed rising island",
 )
 LOAD = _row(numbers="share", indices="resource activity next previous")
 RESOURCE = _row("stamp", "demand full_at", "first_user")
@@ -56,8 +58,9 @@ GPU = _row(
 # A slot is one collective on one GPU.
 SLOT = _row(
     "exposed stage",
-    indices="gpu stream joins_stages rendezvous awaited done position exposed_spans stage_spans lates",
+    indices="gpu stream joins_stages rendezvous awaited done position exposed_spans stage_spans lates crosses",
 )
+ISLAND = _row(indices="first last crossings")  # crossings are its launches in flight with other islands
 STREAM = _row(indices="first last")
 HANDLE = _row("start end", indices="slot next position path")  # `start` is first when its stream took it up
 RENDEZVOUS = _row("start ticks watched", "sms", "size arrived late late_handle first_member last_member")
@@ -69,7 +72,7 @@ SPAN = _row("start end", indices="state op late")
 
 class Sharing(NamedTuple):
     clock: Rows
-    events: Rows  # a heap, with at most one for each activity
+    events: Rows  # a heap with at most one for each activity, and then the heap of an island that is ahead
     places: Rows  # of each activity in that heap
     activities: Rows
     loads: Rows  # linked into a list of each resource's users
@@ -92,8 +95,10 @@ class Machine(NamedTuple):
     prices: Rows  # by interval and transfer
     pauses: Rows
     members: Rows  # the slots of each rendezvous
+    inhabitants: Rows  # the activities of each island
 
     gpus: Rows
+    islands: Rows
     slots: Rows
     streams: Rows
     rendezvous: Rows

@@ -1,7 +1,9 @@
 """The GPUs' streams and their rendezvous, as in simpy_loop/streams.py, whose names these functions keep.
 
-There is one shortcut. A GPU with no transfer in flight cannot be disturbed, so it runs ahead of the clock,
-with no events, up to its next launch or the next change of faults.
+There are two shortcuts, which change no time. A GPU with no transfer in flight cannot be disturbed, so it
+runs ahead of the clock, with no events, up to its next launch. Nor can an island of GPUs while it has no
+transfer in flight with others, so it runs ahead on a clock of its own, and its state stays in the processor's
+cache. Both stop at a change of faults.
 """
 
 import numpy as np
@@ -16,7 +18,7 @@ from clustersim.engine.compiled_loop.sharing import (
     set_limit,
     work_left,
 )
-from clustersim.engine.compiled_loop.state import NONE, Machine, Rows, called, inlined
+from clustersim.engine.compiled_loop.state import NONE, Machine, Rows, Sharing, called, inlined
 from clustersim.engine.inputs import LAUNCH_QUEUE
 
 _KIND = (1 << state.OPERAND_SHIFT) - 1
@@ -29,23 +31,19 @@ def advance(m: Machine, work: int) -> None:
     enough = clock.work + work
     while clock.status == state.RUNNING and clock.work < enough:
         clock.work += 4
-        if clock.ready:
+        time = s.events[clock.first_event].time if clock.events else state.LATEST + 1
+        must_return = clock.island != NONE and m.islands[clock.island].crossings > 0
+        if clock.ready and not must_return:
             clock.ready -= 1
             number = m.ready[clock.ready]
-        elif clock.events and s.events[0].time == clock.now:
-            number = pop_event(s)
+        elif time == clock.now and not must_return:
+            number = pop_event(s.clock, s.events, s.places)
         elif clock.changed:
             rebalance(s)
             continue
-        elif not clock.events:
-            clock.status = state.FINISHED
-            continue
-        elif s.events[0].time > clock.horizon:
-            _change(m)
-            continue
         else:
-            clock.now = s.events[0].time
-            number = pop_event(s)
+            _move_on(m, time, must_return)
+            continue
 
         was_running = s.activities[number].running
         if was_running:
@@ -59,6 +57,60 @@ def advance(m: Machine, work: int) -> None:
         else:
             _price(m, number - gpus)
             enter(s, number, float(m.prices[clock.interval, number - gpus].ticks))
+
+
+@inlined
+def _move_on(m: Machine, time: int, must_return: bool) -> None:
+    """All that happens at the present time has happened, and the next event is at `time`."""
+    s, clock = m.sharing, m.sharing.clock[0]
+    if clock.island != NONE:
+        if must_return or time > clock.horizon:
+            _return_from_island(m)
+        else:
+            clock.now = time
+    elif not clock.events:
+        clock.status = state.FINISHED
+    elif time > clock.horizon:
+        _change(m)
+    else:
+        clock.now, island = time, s.activities[s.events[0].activity].island
+        if island != NONE and not m.islands[island].crossings:
+            _go_to_island(m, island)
+
+
+@inlined
+def _go_to_island(m: Machine, island: int) -> None:
+    """Give the island's events a heap and a clock of their own."""
+    s, clock, moved = m.sharing, m.sharing.clock[0], 0
+    for inhabitant in range(m.islands[island].first, m.islands[island].last):
+        number = m.inhabitants[inhabitant]
+        if s.places[number] != NONE:
+            event = s.events[len(s.activities) + moved]
+            event.activity, event.time, moved = number, s.events[s.places[number]].time, moved + 1
+            schedule(s.clock, s.events, s.places, number, -1)
+            pop_event(s.clock, s.events, s.places)
+    clock.island, clock.mainland_now, clock.mainland_events = island, clock.now, clock.events
+    clock.first_event, clock.events = len(s.activities), 0
+    _adopt_events(s, moved)
+
+
+@inlined
+def _return_from_island(m: Machine) -> None:
+    s, clock = m.sharing, m.sharing.clock[0]
+    for waiting in range(clock.ready):
+        schedule(s.clock, s.events, s.places, m.ready[waiting], clock.now)
+    moved, clock.ready, clock.first_event = clock.events, 0, 0
+    clock.island, clock.now, clock.events = NONE, clock.mainland_now, clock.mainland_events
+    _adopt_events(s, moved)
+
+
+@inlined
+def _adopt_events(s: Sharing, count: int) -> None:
+    """Schedule the events that lie at the start of the second heap."""
+    for index in range(len(s.activities), len(s.activities) + count):
+        s.places[s.events[index].activity] = NONE
+        schedule(s.clock, s.events, s.places, s.events[index].activity, s.events[index].time)
+    s.clock[0].work += 8 * count
 
 
 @inlined
@@ -209,6 +261,8 @@ def _enqueue(m: Machine, index: int, slot: int, now: int) -> None:
         handle.path = gpu.path = _extend(m.sharing.clock, m.pieces, gpu.path, index, state.ON_GPU, now)
         m.pieces[gpu.path].references += 1
     gpu.in_flight += 1
+    if m.slots[slot].crosses:
+        m.islands[m.sharing.activities[index].island].crossings += 1
     if stream.first == NONE:
         stream.first = number
         _arrive(m, index, number, now)
@@ -267,6 +321,8 @@ def _complete(m: Machine, transfer: int) -> None:
         _reserve(m, index, -rendezvous.sms, -1)
         is_awaited, stream.first = gpu.draining or slot.done < slot.awaited, handle.next
         slot.done, gpu.in_flight = slot.done + 1, gpu.in_flight - 1
+        if slot.crosses:
+            m.islands[s.activities[index].island].crossings -= 1
 
         if clock.follows_path and (is_awaited or stream.first != NONE):
             if start > handle.start:

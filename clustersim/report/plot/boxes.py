@@ -128,7 +128,7 @@ def _operations(timeline: Timeline, shown: Sequence[Row]) -> Chart:
             if state == "compute":
                 boxes.append(Box(start, end, top, ROW_HEIGHT, printable(op.name)))
             elif state == "exposed" and isinstance(op, Collective):
-                boxes.append(Box(start, end, top, ROW_HEIGHT, "exposed communication"))
+                boxes.append(Box(start, end, top, ROW_HEIGHT, "exposed comm"))
             elif state == "transfer":
                 lane = next(
                     (n for n, time in enumerate(free_at) if time <= start), min(len(free_at), _MOST_LANES - 1)
@@ -136,8 +136,8 @@ def _operations(timeline: Timeline, shown: Sequence[Row]) -> Chart:
                 free_at[lane : lane + 1] = [max([end, *free_at[lane : lane + 1]])]
                 boxes.append(Box(start, end, top + 1 + lane, ROW_HEIGHT, printable(op.name)))
         rows += [row, *[Row(row.rank, row.place, "transfers")] * len(free_at)]
-    fixed = {"exposed communication": "#f3c4b8", "idle": _BOXES["idle"]}
-    named = dict.fromkeys(box.kind for box in boxes if box.kind not in fixed)
+    fixed = {"exposed comm": "#f3c4b8", "idle": _BOXES["idle"]}
+    named = sorted({box.kind for box in boxes} - fixed.keys())
     return Chart(rows, boxes, timeline.end_s or 1.0, dict(zip(named, cycle(_PALETTE), strict=False)) | fixed)
 
 
