@@ -38,6 +38,7 @@ _OWN_OPTIONS = (
     "vary",
     "top",
     "memory-margin",
+    "time-limit",
     "engine",
 )  # no file is to blame
 

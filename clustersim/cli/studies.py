@@ -135,6 +135,9 @@ Margin = Annotated[
 Resume = Annotated[
     str | None, Option("--resume", metavar="FILE", help="Keep finished simulations here, and reuse them.")
 ]
+TimeLimit = Annotated[
+    str | None, Option("--time-limit", metavar="TIME", help="Stop then with the best so far, as in 2min.")
+]
 
 
 def search(
@@ -152,6 +155,7 @@ def search(
     jobs: options.Jobs = None,
     scheduler: options.Scheduler = None,
     resume: Resume = None,
+    time_limit: TimeLimit = None,
     as_json: options.Json = False,
     plot: options.Plot = None,
     report: options.Report = None,
@@ -178,6 +182,10 @@ def search(
     )
     with blaming("--only"):
         read_limits(limits)
+    try:
+        time_limit_s = None if time_limit is None else units.TIME.parse(time_limit)
+    except ValueError as error:
+        raise InputError("--time-limit", str(error)) from None
     workload, topology = load_inputs(workload_source, extra_files, topology_source, gpus, settings, variables)
 
     try:
@@ -195,12 +203,14 @@ def search(
                 scheduler=scheduler,
                 resume=resume,
                 progress=progress,
+                time_limit_s=time_limit_s,
             )
+        is_interrupted = False
     except study.SearchInterrupted as interruption:
-        found = interruption.so_far
-    if plot is not None and found.complete:
+        found, is_interrupted = interruption.so_far, True
+    if plot is not None and not is_interrupted:
         plot_search(found, plot)
-    if report is not None and found.complete:
+    if report is not None and not is_interrupted:
         write_report(found, report)
 
     if as_json:
@@ -209,7 +219,7 @@ def search(
         from clustersim.report.search import print_search
 
         print_search(found)
-    if not found.complete:
+    if is_interrupted:
         raise Exit(_INTERRUPTED)
 
 

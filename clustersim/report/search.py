@@ -49,7 +49,8 @@ def verdict(search: Search) -> list[str]:
         best, own = search.layouts[0], search.own
         gain = f", {search.speedup(best):.2f} times as fast as yours" if own else ""
         unfit = ", which does not fit" if own and not own.fits(search.margin_gib) else ""
-        lines = [f"The best step takes {duration(best.step_time_s, 4)}{gain}{unfit}."]
+        step = "step" if search.complete else "step so far"
+        lines = [f"The best {step} takes {duration(best.step_time_s, 4)}{gain}{unfit}."]
         if search.complete and own and not unfit and own.step_time_s < best.step_time_s:
             lines.append("Yours lies outside the space searched; loosen --only, or try --all-schedules.")
         return lines
@@ -62,7 +63,7 @@ def verdict(search: Search) -> list[str]:
         f"NOTHING FITS: the closest layout needs {needs}.",
         f"The fewest GPUs found to do are {more.run['gpus']:,}: {describe(more)}."
         if more
-        else "No larger number of GPUs was found to do either.",
+        else f"No larger number of GPUs was found to do {'either' if search.complete else 'in the time'}.",
     ]
 
 

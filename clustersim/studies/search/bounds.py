@@ -15,7 +15,7 @@ from clustersim.hardware.network import Floats, Indices
 from clustersim.model.tape import Unit
 from clustersim.model.transformer import Transformer
 from clustersim.ops.collectives import Collective
-from clustersim.ops.steps import Block
+from clustersim.ops.steps import Block, Steps
 from clustersim.plan.chunk import Chunk, build_chunks
 from clustersim.plan.grid import Grid
 from clustersim.plan.memory import Allocator, model_state, resident_tensors
@@ -101,17 +101,35 @@ def _outline(job: Job) -> Outline:
     return Outline(schedule.stages_by_rank, list(alike.values()), orders, own, bubble, ends)
 
 
-def mean_work_s(jobs: Sequence[Job], prices: Prices, merges: bool) -> float:
-    """The mean rank's blocks, in any of these jobs of one shape. They run one after another, unless a
-    schedule `merges` passes. The job with the fewest pipeline ranks comes first."""
-    job, timer = jobs[0], Timer(prices, *map(Grid, jobs))
-    units = _all_units(Transformer(job.workload, prices.seed), job)
-    blocks = Counter(unit.steps(phase) for unit in units for phase in ("forward", "backward"))
-    if merges:
-        seconds = timer.busiest_stream_seconds(blocks)
-    else:
-        seconds = sum(count * timer.seconds(steps)[0] for steps, count in blocks.items())
-    return seconds * job.microbatches / job.workload.parallel.pipeline
+def mean_work_s(job: Job, timer: Timer, seed: int, merges: bool) -> float:
+    """The mean rank's blocks. If a schedule `merges` passes, each forward saves the most that it can."""
+    units = Counter(_all_units(Transformer(job.workload, seed), job))
+
+    def seconds(steps: Steps) -> float:
+        return timer.seconds(_blocks(steps))[0]
+
+    def saving(ahead: Unit, behind: Unit) -> float:
+        builder = _builder(job, grid, 0, build_chunks(job.workload, 0, (0, 1), ([ahead], [behind])))
+        merged = builder.task(Overlapped(Action(0, "F", 1), Action(1, "B", 0))).steps
+        return seconds(ahead.steps("forward") + behind.steps("backward")) - seconds(merged)
+
+    total, grid = 0.0, Grid(job)
+    for unit, count in units.items():
+        saved = max(0.0, *(saving(unit, other) for other in units)) if merges else 0.0
+        total += count * (seconds(unit.steps("forward") + unit.steps("backward")) - saved)
+    return total * job.microbatches / job.workload.parallel.pipeline
+
+
+def _blocks(steps: Steps) -> Steps:
+    """What is moved around the blocks is left out, since recompute may leave less to move."""
+    return tuple(step for step in steps if isinstance(step, Block))
+
+
+def _builder(job: Job, grid: Grid, rank: int, chunks: dict[int, Chunk]) -> ProgramBuilder:
+    """With no schedule, it emits only what every schedule would have."""
+    idle = Schedule(((),) * (rank + 1), synchronises=False)
+    setting = Setting(job, grid, Sharding(job.workload, grid), idle, {}, [], (), frozenset())
+    return ProgramBuilder(setting, rank, chunks)
 
 
 def _all_units(transformer: Transformer, job: Job) -> list[Unit]:
@@ -157,7 +175,7 @@ class Family:
 
         @cache
         def seconds(rank: int) -> float:
-            builder = self._builder(variant.job, rank, self._chunks(variant, outline.held[rank], rank))
+            builder = _builder(variant.job, self._grid, rank, self._chunks(variant, outline.held[rank], rank))
             return self._timer.seconds(tuple(step for task in builder.finish() for step in task.steps))[0]
 
         return np.array([seconds(rank) for rank in outline.ends])
@@ -193,12 +211,6 @@ class Family:
         units = [self._units(transformer, job.stages[stage], rank, 0) for stage in stages]
         return build_chunks(job.workload, rank, stages, units)
 
-    def _builder(self, job: Job, rank: int, chunks: dict[int, Chunk]) -> ProgramBuilder:
-        """With no schedule, it emits only what every schedule would have."""
-        idle = Schedule(((),) * (rank + 1), synchronises=False)
-        setting = Setting(job, self._grid, Sharding(job.workload, self._grid), idle, {}, [], (), frozenset())
-        return ProgramBuilder(setting, rank, chunks)
-
     def _costs(self, variant: Variant, outline: Outline) -> Floats:
         """A row for each field of `_Cost`, with a column for each kind of pass and one of zeros."""
         chunks = [self._chunks(variant, held, rank) for rank, held in enumerate(outline.held)]
@@ -207,7 +219,9 @@ class Family:
             own = {action.stage: chunks[rank][action.stage] for action in parts(first)}
             work = tuple([(a.kind, *[each.work for each in own[a.stage].modules]) for a in parts(first)])
             if (cost := self._passes.get(key := (work, variant.dropped))) is None:
-                cost = self._passes[key] = self._cost(self._builder(variant.job, rank, own), (first, last))
+                cost = self._passes[key] = self._cost(
+                    _builder(variant.job, self._grid, rank, own), (first, last)
+                )
             costs.append(cost)
         return np.array([*costs, _Cost(0, 0, 0, 0)]).T
 
@@ -221,9 +235,7 @@ class Family:
         costs = []
         for steps in {id(steps): steps for steps in (builder.task(each).steps for each in passes)}.values():
             rise, change = Allocator().swing(steps)
-            # What is moved around the blocks is left out, since recompute may leave less to move.
-            blocks = tuple(step for step in steps if isinstance(step, Block))
-            costs.append((*self._timer.seconds(blocks), arriving + rise, arriving + change - leaving))
+            costs.append((*self._timer.seconds(_blocks(steps)), arriving + rise, arriving + change - leaving))
         return _Cost(*map(min, zip(*costs, strict=True)))
 
     def _required_gib(self, peak: int, collectives: Iterable[Collective] = ()) -> float:

@@ -86,7 +86,7 @@ class Search:
     simulated: int
     times: tuple[Point, ...]  # of the simulated layouts that fit
     bounds: tuple[Point, ...]  # the least time and memory of each layout that was bounded alone, and may fit
-    complete: bool  # False if it was interrupted
+    complete: bool  # False if Ctrl-C or the time limit cut it short
     closest: Found | None  # if nothing fits, the layout that needs the least memory
     on_more_gpus: Found | None  # and a layout on the fewest GPUs that were found to do
     warnings: tuple[str, ...]

@@ -1,10 +1,13 @@
 """A point of the search, and the workload that it stands for."""
 
+from collections.abc import Collection, Iterator
+from operator import attrgetter
 from typing import NamedTuple
 
 from clustersim.formats.settings import Settings, without_key
 from clustersim.plan.schedules.interleaved import group_size
 from clustersim.spec.errors import InputError
+from clustersim.spec.fields import as_typed
 from clustersim.spec.idle import idle_settings
 from clustersim.spec.job import Job
 from clustersim.spec.stages import split_layers
@@ -19,6 +22,13 @@ class Shape(NamedTuple):
     expert: int
     expert_tensor: int
     micro: int
+
+    @classmethod
+    def of(cls, workload: Workload) -> "Shape":
+        parallel = workload.parallel
+        return cls(
+            parallel.tensor, parallel.context, parallel.expert, workload.expert_tensor, workload.batch.micro
+        )
 
 
 class Split(NamedTuple):
@@ -137,3 +147,17 @@ class Template:
             "recompute": {key: value for key, value in recompute._asdict().items() if value},
         }
         return self._settings | {name: self._settings.get(name, {}) | keys for name, keys in sections.items()}
+
+
+def departures(own: Workload, workload: Workload, searched: Collection[str]) -> Iterator[str]:
+    """A phrase for each setting that a layout does not keep, although it was not searched."""
+    for key, field in Workload.keys_and_fields():
+        if key in searched or key.startswith(("cluster.", "model.")):
+            continue
+        if (value := attrgetter(key)(workload)) != attrgetter(key)(own):
+            if key in _SPLITTING:
+                yield f"without {key}, since the search splits and schedules the stages itself"
+            elif value == field.get_default(call_default_factory=True):
+                yield f"without {key}, which cannot be used there"
+            else:
+                yield f"with {key} set to {as_typed(value)}, as is usual there"

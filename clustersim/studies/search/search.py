@@ -1,7 +1,9 @@
 """`search`: the fastest layouts of a workload that fit on a cluster."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
+from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
 
@@ -14,10 +16,12 @@ from clustersim.spec.topology import Topology
 from clustersim.spec.workload import Workload
 from clustersim.studies.search.findings import Found, Point, Refusal, Search
 from clustersim.studies.search.journal import Journal
+from clustersim.studies.search.layout import Shape, departures
 from clustersim.studies.search.space import KEYS, Space, read_limits
 from clustersim.studies.search.tree import Tree
 from clustersim.studies.search.trials import Trials
 from clustersim.studies.search.uncontended import Prices
+from clustersim.studies.search.watch import OutOfTimeError, Watch
 from clustersim.studies.workers import Progress, Workers
 
 _REASONS_LISTED = 4
@@ -45,14 +49,22 @@ def search(
     scheduler: str | None = None,
     resume: str | Path | None = None,
     progress: Progress | None = None,
+    time_limit_s: float | None = None,
 ) -> Search:
     """Find the `top` fastest layouts that fit with `memory_margin_gib` to spare, at the workload's batch.
 
     `only` limits keys to a value or a list of values, as in `{"parallel.tensor": [4, 8]}`. Unless it or
     `all_schedules` says otherwise, the choices are those of stock Megatron-LM. Simulations are run by `jobs`
     processes or by the Dask cluster at `scheduler`, and are kept in the file `resume` for a later call.
+    After `time_limit_s` the answer is the best found so far, and is not `complete`.
     Ctrl-C raises a KeyboardInterrupt whose `so_far` is the search up to then.
     """
+    require(
+        time_limit_s is None or time_limit_s > 0,
+        "time-limit",
+        f"must be above 0 s, not {time_limit_s} s; try 30 s",
+    )
+    watch = Watch(time_limit_s, progress)
     topology = topology or own_topology(workload)
     own = _pinned_down(workload, gpus)
     gpus = own.cluster.gpus or 0
@@ -66,15 +78,18 @@ def search(
     )
     workers = Workers(jobs, scheduler)
     tree = Tree(space, prices, prices.capacity_gib - memory_margin_gib)
-    trials = Trials(topology, seed, Journal(resume, own, topology, gpus, seed), top, memory_margin_gib)
-    baseline, warnings = None, list(own.warnings)
+    journal = Journal(resume, own, topology, gpus, seed)
+    trials = Trials(topology, seed, journal, top, memory_margin_gib, watch)
+    baseline, closest, on_more_gpus, warnings = None, None, None, list(own.warnings)
 
-    def findings(complete: bool, closest: Found | None = None, on_more_gpus: Found | None = None) -> Search:
+    def findings(complete: bool) -> Search:
         # Workers start a few more layouts before the news reaches them, which must not change the answer.
         up_to_s = trials.to_beat_s if complete else math.inf
         simulated, census = trials.simulated(up_to_s), tree.census(up_to_s)
         fit = [found for found in simulated if found.fits(memory_margin_gib)]
         best = sorted(fit, key=lambda found: found.step_time_s)[:top]
+        named = {f"layout {number}": found for number, found in enumerate(best, 1)}
+        unkept = _unkept(own, named | {"the closest layout": closest, "that on more GPUs": on_more_gpus})
         return Search(
             workload=own.name,
             topology=topology.name,
@@ -93,22 +108,28 @@ def search(
             closest=closest,
             on_more_gpus=on_more_gpus,
             warnings=tuple(
-                dict.fromkeys([*warnings, *(each for one in best for each in one.run["warnings"])])
+                dict.fromkeys([*warnings, *unkept, *(each for one in best for each in one.run["warnings"])])
             ),
         )
 
     try:
-        if problem := _problem_with(own, gpus):
-            warnings.append(f"the workload's own layout cannot run here, so no gain is shown: {problem}")
-        else:
-            baseline = trials.simulate(own)
-        with workers:
-            trials.run(tree, workers, progress)
-        if (found := findings(complete=True)).layouts:
-            return found
-        if not found.considered:
-            raise _none_is_legal(found.illegal)
-        return findings(True, trials.closest(space), trials.on_fewest_gpus(space))
+        with workers, watch.alarm():
+            if problem := _problem_with(own, gpus):
+                warnings.append(f"the workload's own layout cannot run here, so no gain is shown: {problem}")
+            else:
+                baseline = trials.simulate(own)
+            trials.run(tree, workers, Shape.of(own))
+            if not (found := findings(complete=True)).considered:
+                raise _none_is_legal(found.illegal)
+            if not found.layouts:
+                closest = trials.closest(space)
+                on_more_gpus = trials.on_fewest_gpus(space)
+        return findings(complete=True)
+    except OutOfTimeError:
+        warnings.append(
+            f"the time limit of {time_limit_s:g} s ran out, so a faster layout may have been missed"
+        )
+        return findings(complete=False)
     except KeyboardInterrupt:
         warnings.append("the search was interrupted, so a faster layout may have been missed")
         raise SearchInterrupted(findings(complete=False)) from None
@@ -125,7 +146,18 @@ def retuned(workload: Workload, topology: Topology, gpus: int | None, given: Set
     except SearchInterrupted:
         raise KeyboardInterrupt from None  # its findings are of one combination only
     contenders = [each for each in (*found.layouts, found.closest, found.own) if each]
-    return min(contenders, key=lambda each: (0, each.step_time_s) if each.fits() else (1, each.required_gib))
+    best = min(contenders, key=lambda each: (0, each.step_time_s) if each.fits() else (1, each.required_gib))
+    warnings = (*workload.warnings, *_unkept(workload, {"the retuned layout": best}))
+    return replace(best, workload=best.workload.model_copy(update={"warnings": warnings}))
+
+
+def _unkept(own: Workload, layouts: Mapping[str, Found | None]) -> list[str]:
+    """A warning for each of the user's settings that some of these layouts, by name, do not keep."""
+    names = defaultdict(list)
+    for name, found in layouts.items():
+        for phrase in departures(own, found.workload, (*KEYS, "batch.total")) if found else ():
+            names[phrase].append(name)
+    return [f"{', '.join(each)} run{'s' * (len(each) == 1)} {phrase}" for phrase, each in names.items()]
 
 
 def _pinned_down(workload: Workload, gpus: int | None) -> Workload:

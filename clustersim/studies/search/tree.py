@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from clustersim.formats.megatron.writer import check_megatron_runs
 from clustersim.hardware.network import Floats
+from clustersim.plan.grid import Grid
 from clustersim.simulation.run import collector_paused
 from clustersim.spec.errors import InputError
 from clustersim.spec.workload import Workload
@@ -21,7 +22,8 @@ from clustersim.studies.search.bounds import Family, Outlines, mean_work_s
 from clustersim.studies.search.findings import Point, Refusal
 from clustersim.studies.search.layout import Layout, Recompute, Shape, Split, Template, Variant
 from clustersim.studies.search.space import Space, nearly_even
-from clustersim.studies.search.uncontended import Prices
+from clustersim.studies.search.uncontended import Prices, Timer
+from clustersim.studies.workers import Progress
 
 _ROUNDING = 1 - 1e-9  # the engine counts whole ticks, and sums in another order
 _FAMILIES_KEPT, _VARIANTS_KEPT = 128, 4096
@@ -38,12 +40,13 @@ class Node(NamedTuple):
     layouts: int
     layout: Layout  # the only one, or else one that is legal if any of them is
     refine: Callable[["Node"], Iterable["Node"]] | None  # None once only a simulation can tell more
+    depth: int = 0  # how often its bounds have been refined
 
     def then(
         self, refine: Callable[["Node"], Iterable["Node"]] | None, seconds: float = 0, gib: float = 0
     ) -> "Node":
         seconds, gib = max(self.seconds, float(seconds) * _ROUNDING), max(self.gib, gib * _ROUNDING)
-        return self._replace(seconds=seconds, gib=gib, refine=refine)
+        return self._replace(seconds=seconds, gib=gib, refine=refine, depth=self.depth + 1)
 
 
 class Census(NamedTuple):
@@ -80,27 +83,46 @@ class Tree:
 
     def candidates(
         self,
+        tick: Progress,
         to_beat_s: Callable[[], float] = lambda: math.inf,
         order: Callable[[Node], float] = attrgetter("seconds"),
-        tick: Callable[[int], object] = lambda settled: None,
+        first: Shape | None = None,
     ) -> Iterator[tuple[Node, Workload]]:
-        """The layouts that fit and might beat that time. `tick` hears how many have been dealt with."""
-        waiting, unsettled = [(order(root), root.place, root) for root in self._roots], self.size
-        waiting.sort()
-        while waiting:
-            tick(self.size - unsettled)
-            node = heappop(waiting)[-1]
-            unsettled -= node.layouts
-            if node.seconds > to_beat_s():
+        """The layouts that fit and might beat that time. `tick` hears how many have been dealt with.
+
+        Any `order` gives all that matter. Other shapes wait until the `first` has given a layout.
+        """
+        waiting: list[tuple[float, tuple[int, ...], Node]] = []
+        later = [root for root in self._roots if root.layout.shape != first]
+        settled, limit_s = 0, math.inf
+
+        def queue(nodes: Iterable[Node]) -> None:
+            nonlocal settled
+            for node in nodes:
+                if node.gib <= self._room_gib and node.seconds <= limit_s:
+                    heappush(waiting, (order(node), node.place, node))
+                else:
+                    settled += node.layouts
+
+        queue(root for root in self._roots if root.layout.shape == first)
+        while waiting or later:
+            tick(settled, self.size)
+            if to_beat_s() < limit_s or not waiting:
+                nodes, later, limit_s = [*later, *(node for _, _, node in waiting)], [], to_beat_s()
+                waiting.clear()
+                queue(nodes)
                 continue
+            node = heappop(waiting)[-1]
             if node.refine is None:
                 yield node, self._fit(node.layout).job.workload
-                continue
-            for child in self._refined(node):
-                self._log.append((node.seconds, child, None))
-                if child.gib <= self._room_gib:
-                    heappush(waiting, (order(child), child.place, child))
-                    unsettled += child.layouts
+                queue(later)
+                settled, later = settled + 1, []
+            elif children := self._refined(node):
+                self._log += [(node.seconds, child, None) for child in children]
+                queue(children)
+            else:
+                settled += node.layouts
+        tick(settled, self.size)
 
     def census(self, to_beat_s: float) -> Census:
         """What the refinements up to that time showed. Every search makes those, whatever its workers did."""
@@ -140,8 +162,20 @@ class Tree:
             for each in plain
             for split in self._splits[each.layout.split.ranks]
         }
-        merges = any(map(self._merges, schedules.values()))
-        return mean_work_s([each.job for each in plain], self._prices, merges)
+        # Of those that keep the same settings, the one with the fewest ranks stands for all.
+        unlike = {
+            (each.dropped, merges): each.job
+            for each, merges in reversed(list(self._legal(schedules.values())))
+        }
+        timer = Timer(self._prices, *(Grid(each.job) for each in plain))
+        works = (mean_work_s(job, timer, self._prices.seed, merges) for (_, merges), job in unlike.items())
+        return min(works, default=0.0)
+
+    def _legal(self, layouts: Iterable[Layout]) -> Iterator[tuple[Variant, bool]]:
+        """With whether its schedule merges passes."""
+        for layout in layouts:
+            with suppress(InputError):
+                yield (variant := self._fit(layout)), self._outlines.of(variant).merges
 
     def _least_sharded(self, shape: Shape, ranks: int) -> Variant | None:
         """With no recompute, at the lowest legal ZeRO level."""
@@ -157,7 +191,9 @@ class Tree:
     def _into_splits(self, node: Node) -> Iterator[Node]:
         for number, split in enumerate(self._splits[node.layout.split.ranks]):
             layout, count = node.layout._replace(split=split), len(self._recomputes(split))
-            yield Node(node.seconds, node.gib, (*node.place, number), count, layout, self._by_paths)
+            yield node.then(self._by_paths)._replace(
+                place=(*node.place, number), layouts=count, layout=layout
+            )
 
     def _by_paths(self, node: Node) -> Iterator[Node]:
         paths = self._plain_paths_s(node.layout.shape, node.layout.split)
@@ -196,12 +232,6 @@ class Tree:
 
     def _new_family(self, plain: Layout) -> Family:
         return Family(self._fit(plain), self._prices)
-
-    def _merges(self, layout: Layout) -> bool:
-        try:
-            return self._outlines.of(self._fit(layout)).merges
-        except InputError:
-            return False
 
     def _fit(self, layout: Layout) -> Variant:
         """Raises InputError if the layout is illegal."""

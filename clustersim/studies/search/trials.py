@@ -16,20 +16,25 @@ from clustersim.spec.topology import Topology
 from clustersim.spec.workload import Workload
 from clustersim.studies.search.findings import Figures, Found
 from clustersim.studies.search.journal import Journal
+from clustersim.studies.search.layout import Shape
 from clustersim.studies.search.space import Space
 from clustersim.studies.search.tree import Node, Tree
 from clustersim.studies.search.uncontended import Prices
+from clustersim.studies.search.watch import Watch, check_time
 from clustersim.studies.workers import Progress, Workers
 
+_HEAD_START = 1.02  # about what a refinement adds to a bound
 _DOUBLINGS = 10
 _STEPS = 4  # between two doublings
 _CONFIRMED = 3  # layouts simulated before a GPU count is given up
 
 
 class Trials:
-    def __init__(self, topology: Topology, seed: int, journal: Journal, top: int, margin_gib: float) -> None:
+    def __init__(
+        self, topology: Topology, seed: int, journal: Journal, top: int, margin_gib: float, watch: Watch
+    ) -> None:
         self._topology, self._seed, self._journal = topology, seed, journal
-        self._top, self._margin_gib = top, margin_gib
+        self._top, self._margin_gib, self._watch = top, margin_gib, watch
         self._simulate = partial(_simulate, topology=topology, seed=seed)
         self._finished: dict[tuple[int, ...], tuple[Node, Found]] = {}  # by place in the tree
         self.to_beat_s = math.inf  # the step of the last of the `top` layouts, once so many fit
@@ -37,22 +42,27 @@ class Trials:
     def simulate(self, workload: Workload) -> Found:
         """In this process, and not as a candidate."""
         if (run := self._journal.get(workload)) is None:
-            self._journal.add(workload, run := self._simulate(workload))
+            self._journal.add(workload, run := self._simulate(workload, progress=self._watch.tick))
         return Found(workload, run)
 
-    def run(self, tree: Tree, workers: Workers, progress: Progress | None) -> None:
+    def run(self, tree: Tree, workers: Workers, own: Shape) -> None:
         """Until no other layout could be among the best."""
         sent: list[tuple[Node, Workload]] = []
+        candidates = partial(tree.candidates, self._watch.tick, lambda: self.to_beat_s)
+        if self._watch.deadline < math.inf:
+            # Good layouts must then come early: begin near the user's, and finish with those begun.
+            candidates = partial(candidates, lambda node: node.seconds / _HEAD_START**node.depth, own)
 
         def worth_simulating() -> Iterator[Workload]:
-            for node, workload in tree.candidates(lambda: self.to_beat_s):
+            for node, workload in candidates():
                 if (run := self._journal.get(workload)) is not None:
                     self._finish(node, Found(workload, run))
                 else:
                     sent.append((node, workload))
                     yield workload
 
-        for number, run in workers.as_completed(self._simulate, worth_simulating(), progress):
+        simulate_in_time = partial(self._simulate, progress=partial(check_time, self._watch.deadline))
+        for number, run in workers.as_completed(simulate_in_time, worth_simulating()):
             node, workload = sent[number]
             self._journal.add(workload, run)
             self._finish(node, Found(workload, run))
@@ -69,7 +79,8 @@ class Trials:
     def closest(self, space: Space) -> Found | None:
         """The layout that needs the least memory."""
         tree = Tree(space.thriftiest(), Prices(self._topology, space.gpus, self._seed), math.inf)
-        return next((self.simulate(each) for _, each in tree.candidates(order=attrgetter("gib"))), None)
+        least_first = tree.candidates(self._watch.tick, order=attrgetter("gib"))
+        return next((self.simulate(each) for _, each in least_first), None)
 
     def on_fewest_gpus(self, space: Space) -> Found | None:
         """Doubles the GPUs until a layout fits, then tries a few counts of whole nodes in the last gap."""
@@ -87,12 +98,13 @@ class Trials:
         except InputError:  # a graph or a placement that has no room for so many
             return None
         tree = Tree(replace(space, gpus=gpus), prices, prices.capacity_gib - self._margin_gib)
-        simulated = (self.simulate(each) for _, each in islice(tree.candidates(), _CONFIRMED))
+        simulated = (self.simulate(each) for _, each in islice(tree.candidates(self._watch.tick), _CONFIRMED))
         return next((found for found in simulated if found.fits(self._margin_gib)), None)
 
 
 @collector_paused()  # until the result is dropped, so that the collector meets it once, as garbage
-def _simulate(workload: Workload, topology: Topology, seed: int) -> Figures:
+def _simulate(workload: Workload, topology: Topology, seed: int, progress: Progress) -> Figures:
     """Through JSON, so that figures are the same whether they are new or from the journal."""
-    figures: Figures = json.loads(json.dumps(simulate(workload, topology, seed=seed).to_dict()))
+    result = simulate(workload, topology, seed=seed, progress=progress)
+    figures: Figures = json.loads(json.dumps(result.to_dict()))
     return figures

@@ -18,7 +18,7 @@ from clustersim.hardware.placement import place
 from clustersim.hardware.traffic import Pattern
 from clustersim.ops.collectives import Collective, CommunicatorName
 from clustersim.ops.kernels import Kernel, Opaque
-from clustersim.ops.steps import Allocate, Block, RankProgram, Start, Step, Steps, Sync, Wait, flatten
+from clustersim.ops.steps import Allocate, Block, RankProgram, Start, Step, Steps, Sync, Wait
 from clustersim.plan.grid import Grid
 from clustersim.simulation.cluster import devices_of
 from clustersim.simulation.pricing import as_run, processor
@@ -103,17 +103,6 @@ class Timer:
         """On the GPU if its host starts far ahead, and on the host if it never waits."""
         by_gpu, by_host = self._delays(steps)
         return by_gpu.gpu, by_host.host
-
-    def busiest_stream_seconds(self, blocks: Counter[Steps]) -> float:
-        """The least for so many of each, however they are interleaved."""
-        busy: dict[str | None, float] = defaultdict(float)
-        for steps, count in blocks.items():
-            for step in flatten(steps):
-                if isinstance(step, Start):
-                    busy[step.collective.stream] += count * self._transfer(step.collective)[0]
-                elif not isinstance(step, Allocate | Wait | Sync):
-                    busy[None] += count * self._kernel(step)[0]
-        return max(busy.values())
 
     def pipeline_seconds(self, programs: Sequence[RankProgram]) -> float:
         """For the ranks of one pipeline, which wait for each other in the transfers that join stages."""
