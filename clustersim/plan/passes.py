@@ -68,8 +68,11 @@ def in_series(rows: list[Row]) -> Steps:
     return _joined(row.before + row.body + row.after for row in rows)
 
 
-def combined(forward: list[Row], backward: list[Row]) -> Steps:
-    """Two passes merged layer by layer. An embedding or head, and any layer left over, runs alone."""
+def combined(forward: list[Row], backward: list[Row], merged: dict[tuple[Steps, Steps], Block]) -> Steps:
+    """Two passes merged layer by layer. An embedding or head, and any layer left over, runs alone.
+
+    `merged` keeps the blocks that this makes, so that programs share them.
+    """
 
     def parts(rows: list[Row]) -> tuple[list[Row], list[Row], list[Row]]:
         lead = int(bool(rows) and not rows[0].is_layer)
@@ -78,7 +81,6 @@ def combined(forward: list[Row], backward: list[Row]) -> Steps:
 
     (forward_lead, forward_layers, forward_tail) = parts(forward)
     (backward_lead, backward_layers, backward_tail) = parts(backward)
-    merged: dict[tuple[Steps, Steps], Block] = {}
     rows = forward_lead + backward_lead
     for ahead, behind in zip_longest(forward_layers, backward_layers):
         if ahead is None or behind is None:

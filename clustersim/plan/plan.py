@@ -68,10 +68,12 @@ def make_plan(job: Job, workspace_bytes: int = 0, seed: int = 0) -> Plan:
         mirrored=mirrored,
     )
 
+    builders: dict[int, ProgramBuilder] = {}
     programs, program_of_rank = [], np.zeros(job.gpus, np.int64)
     for number, (rank, chunks, expert_ranks) in enumerate(kinds):
         resident = resident_tensors(setting.sharding, list(chunks.values()), workspace_bytes)
-        programs.append(RankProgram(ProgramBuilder(setting, rank, chunks).build(), grid, resident, rank))
+        builder = builders[rank] = builders.get(rank) or ProgramBuilder(setting, rank, chunks)
+        programs.append(RankProgram(builder.build(chunks), grid, resident, rank))
         for chosen in expert_ranks:
             program_of_rank[grid.ranks_at(rank, chosen)] = number
     return Plan(job, grid, transformer, schedule, Programs(programs, program_of_rank))

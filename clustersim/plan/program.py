@@ -1,22 +1,23 @@
 """One GPU's program for a step: its schedule, with each entry turned into steps."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 from clustersim.model.groups import on_group
 from clustersim.model.routing import LayerRouting
 from clustersim.model.tape import HIDDEN, HIDDEN_GRADIENT, Phase
 from clustersim.ops.collectives import Collective
 from clustersim.ops.kernels import Elementwise
-from clustersim.ops.steps import Allocate, Start, Steps, Sync, Task, Wait, blocking
+from clustersim.ops.steps import Allocate, Block, Start, Steps, Sync, Task, Wait, blocking
 from clustersim.plan import optimizer
 from clustersim.plan.chunk import Chunk
 from clustersim.plan.grid import Grid
 from clustersim.plan.passes import Row, combined, in_series, pass_rows
 from clustersim.plan.schedules.entries import (
     Await,
-    Entry,
     GatherParameters,
     Post,
     ReduceGradients,
@@ -44,7 +45,19 @@ class Setting:
     mirrored: frozenset[int]  # pipeline ranks whose stages also sit on the rank opposite
 
 
+class _Pass(NamedTuple):
+    """All that decides a pass's steps, besides the chunk's units."""
+
+    stage: int
+    kind: str
+    is_first: bool
+    is_last: bool
+    is_deferred: bool
+
+
 class ProgramBuilder:
+    """For one pipeline rank, whose GPUs differ at most in their experts' loads, and so only in their passes."""
+
     def __init__(self, setting: Setting, rank: int, chunks: Mapping[int, Chunk]) -> None:
         self.setting, self.rank, self.chunks = setting, rank, chunks
         self.workload, self.data = setting.job.workload, setting.sharding.data
@@ -52,7 +65,8 @@ class ProgramBuilder:
         self.parameters = [parameter for chunk in chunks.values() for parameter in chunk.parameters]
         elements = sum(parameter.elements for parameter in self.parameters)
         self.buckets = {stage: Buckets(chunk, setting.sharding, elements) for stage, chunk in chunks.items()}
-        self._shared: dict[object, Steps] = {}
+        self._p2p_tasks: dict[object, Task] = {}
+        self._combined: dict[tuple[Steps, Steps], Block] = {}
 
         actions = [
             a for entry in self.entries if isinstance(entry, Action | Overlapped) for a in parts(entry)
@@ -72,8 +86,21 @@ class ProgramBuilder:
         }
         self._in_backward = early - self._scheduled if self.data.zero < 2 else set()
 
-    def build(self) -> tuple[Task, ...]:
-        sharding = self.setting.sharding
+    def build(self, chunks: Mapping[int, Chunk] | None = None) -> tuple[Task, ...]:
+        """For the GPUs with these chunks, which default to those that the builder was made with."""
+        tasks, passes = self._outline
+        tasks = tasks.copy()
+        for alike, places in passes.items():
+            rows = [self._rows((chunks or self.chunks)[each.stage], each, len(alike) == 2) for each in alike]
+            steps = combined(rows[0], rows[1], self._combined) if len(rows) == 2 else in_series(*rows)
+            for place in places:
+                tasks[place] = Task(tasks[place].label, steps)
+        return tuple([task for task in tasks if task.steps])
+
+    @cached_property
+    def _outline(self) -> tuple[list[Task], dict[tuple[_Pass, ...], list[int]]]:
+        """The tasks with their passes left empty, and the places of each kind of pass."""
+        sharding, passes = self.setting.sharding, defaultdict(list)
         held = (
             sharding.shard_elements(self.parameters)
             if self.data.zero >= 2
@@ -86,7 +113,16 @@ class ProgramBuilder:
                 "optimizer",
             )
         ]
-        tasks += [self._task(entry) for entry in self.entries]
+        for entry in self.entries:
+            if isinstance(entry, tuple):
+                alike = [
+                    (a.stage, a.kind, a in self._first, a in self._last, a in self._deferred)
+                    for a in parts(entry)
+                ]
+                passes[tuple(alike)].append(len(tasks))
+                tasks.append(Task(entry, ()))
+            else:
+                tasks.append(self._task(entry))
         if self._deferred:
             head = self.chunks[len(self.setting.job.stages) - 1].modules[-1].work
             tasks.append(
@@ -96,62 +132,43 @@ class ProgramBuilder:
                     "weight gradient",
                 )
             )
-        return tuple(task for task in (*tasks, *self._finish()) if task.steps)
+        return tasks + self._finish(), {tuple(map(_Pass._make, key)): at for key, at in passes.items()}
 
-    def _task(self, entry: Entry) -> Task:
-        match entry:
-            case Action() | Overlapped():
-                key: object = tuple(
-                    (a.stage, a.kind, a in self._first, a in self._last, a in self._deferred)
-                    for a in parts(entry)
-                )
-                if key not in self._shared:
-                    rows = [
-                        self._rows(action, merged=isinstance(entry, Overlapped)) for action in parts(entry)
-                    ]
-                    self._shared[key] = combined(*rows) if len(rows) == 2 else in_series(*rows)
-                return Task(entry, self._shared[key])
-            case Post(transfers, blocks):
-                key = (tuple(self._route(transfer) for transfer in transfers), blocks)
-                if key not in self._shared:
-                    self._shared[key] = self._post(transfers, blocks)
-                return Task("pipeline p2p", self._shared[key])
-            case Await(transfer):
-                if (key := self._route(transfer)) not in self._shared:
-                    collective, tensor = self._p2p(transfer)
-                    self._shared[key] = (
-                        Wait((collective,)),
-                        *([tensor.freed()] if transfer.end == "send" else []),
-                    )
-                return Task("pipeline p2p", self._shared[key])
-            case GatherParameters(stage):
-                return Task(
-                    "gather weights",
-                    self.buckets[stage].start_gathers() if self.data.zero < 3 else (),
-                    "optimizer",
-                )
-            case ReduceGradients(stage):
-                return Task(
-                    "reduce gradients",
-                    self.buckets[stage].start_reductions() if stage in self._scheduled else (),
-                    "gradient reduction",
-                )
+    def _task(self, entry: Post | Await | GatherParameters | ReduceGradients) -> Task:
+        if isinstance(entry, GatherParameters):
+            gathers = self.buckets[entry.stage].start_gathers() if self.data.zero < 3 else ()
+            return Task("gather weights", gathers, "optimizer")
+        if isinstance(entry, ReduceGradients):
+            reductions = (
+                self.buckets[entry.stage].start_reductions() if entry.stage in self._scheduled else ()
+            )
+            return Task("reduce gradients", reductions, "gradient reduction")
+        # The microbatch makes no difference to a transfer's steps.
+        transfers, blocks = (
+            (entry.transfers, entry.blocking) if isinstance(entry, Post) else ((entry.transfer,), None)
+        )
+        key = blocks, *[(end, peer, channel, producer[:2]) for end, producer, peer, channel in transfers]
+        if (task := self._p2p_tasks.get(key)) is None:
+            steps = self._await(*transfers) if blocks is None else self._post(transfers, blocks)
+            task = self._p2p_tasks[key] = Task("pipeline p2p", steps)
+        return task
 
-    def _rows(self, action: Action, merged: bool) -> list[Row]:
-        buckets, phase = self.buckets[action.stage], _PHASES[action.kind]
+    def _rows(self, chunk: Chunk, each: _Pass, merged: bool) -> list[Row]:
+        buckets, phase = self.buckets[each.stage], _PHASES[each.kind]
         before: dict[int, Steps] = {}
         after: dict[int, Steps] = {}
-        if action in self._first and self.data.overlap_param_gather and self.data.zero < 3:
-            before = buckets.gathers_before_modules(started=action.stage in self._gathered)
-        if action in self._last and action.stage in self._in_backward:
+        if each.is_first and self.data.overlap_param_gather and self.data.zero < 3:
+            before = buckets.gathers_before_modules(started=each.stage in self._gathered)
+        if each.is_last and each.stage in self._in_backward:
             after = buckets.reductions_after_modules()
         if phase == "backward" and merged and self.workload.overlap.delay_wgrad:
             phase = "delayed backward"
-        head_phase = "input gradient" if action in self._deferred else phase
-        return pass_rows(self.chunks[action.stage], phase, self.setting.sharding, before, after, head_phase)
+        head_phase = "input gradient" if each.is_deferred else phase
+        return pass_rows(chunk, phase, self.setting.sharding, before, after, head_phase)
 
-    def _route(self, transfer: Transfer) -> tuple[object, ...]:
-        return transfer.end, transfer.peer, transfer.channel, transfer.producer.stage, transfer.producer.kind
+    def _await(self, transfer: Transfer) -> Steps:
+        collective, tensor = self._p2p(transfer)
+        return Wait((collective,)), *([tensor.freed()] if transfer.end == "send" else [])
 
     def _p2p(self, transfer: Transfer) -> tuple[Collective, Allocate]:
         forward, stage = transfer.producer.kind == "F", transfer.producer.stage

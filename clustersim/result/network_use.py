@@ -150,12 +150,13 @@ def carried(routed: Routed) -> Iterator[tuple[Indices, Floats, Floats]]:
 
 def _peak(users: _Users, records: Sequence[Record]) -> float:
     """The most of a link that transfers used at once, each at its own mean pace."""
-    times, changes = [np.zeros(0)], [np.zeros(0)]
+    spans, needed = [np.zeros((0, 2))], [0.0]
     for user, seconds in users.items():
-        for collective, spans in records[user].transfers(seconds.keys(), repeats=len(users) > 1).items():
-            starts, ends = spans[spans[:, 1] > spans[:, 0]].T
-            use = seconds[collective] * TICKS_PER_SECOND / (ends - starts)
-            times += [starts, ends]
-            changes += [use, -use]
-    change = np.concatenate(changes)
+        found = records[user].transfers(seconds.keys(), repeats=len(users) > 1)
+        spans += found.values()
+        needed += map(seconds.__getitem__, found)
+    starts, ends = np.concatenate(spans).T
+    lasts = ends > starts
+    use = np.repeat(needed, list(map(len, spans)))[lasts] * TICKS_PER_SECOND / (ends - starts)[lasts]
+    times, change = [starts[lasts], ends[lasts]], np.concatenate([use, -use])
     return min(1.0, float(np.cumsum(change[np.lexsort((change, np.concatenate(times)))]).max(initial=0)))

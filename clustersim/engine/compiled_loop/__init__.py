@@ -211,16 +211,15 @@ class _Record(Record):
         self, wanted: Collection[Collective], repeats: bool
     ) -> dict[Collective, NDArray[np.float64]]:
         found, lowered = {}, self._finished.lowered
-        for number, collective in enumerate(self._executable.collectives):
-            if collective in wanted:
-                slot = self._gpu["slots"] + number
-                if (last := self._machine.rendezvous["watched"][lowered.slots["rendezvous"][slot]]) != NONE:
-                    times = self._machine.transfers[last - lowered.slot_counts[slot] : last]
-                else:
-                    spans = self._finished.spans_of(self._index)
-                    spans = spans[(spans["state"] == state.TRANSFER) & (spans["op"] == number)]
-                    times = np.column_stack([spans["start"], spans["end"]])
-                found[collective] = times * float(self._tick)
+        for collective in filter(self._executable.operands.__contains__, wanted):
+            slot = lowered.slot_of(self._index, collective)
+            if (last := self._machine.rendezvous["watched"][lowered.slots["rendezvous"][slot]]) != NONE:
+                times = self._machine.transfers[last - lowered.slot_counts[slot] : last]
+            else:
+                spans = self._finished.spans_of(self._index)
+                spans = spans[(spans["state"] == state.TRANSFER) & (spans["op"] == slot - self._gpu["slots"])]
+                times = np.column_stack([spans["start"], spans["end"]])
+            found[collective] = times * float(self._tick)
         return found
 
     @property

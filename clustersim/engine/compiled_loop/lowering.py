@@ -33,6 +33,7 @@ class Executable(NamedTuple):
     kernels: Rows  # by their numbers in `Assembler`
     kernel_counts: Rows
     collectives: list[Collective]
+    operands: dict[Collective, int]  # their places in that list
     collective_counts: Rows
 
     @property
@@ -75,12 +76,14 @@ class Assembler:
         kernels, operands[is_kernel] = np.unique(operands[is_kernel], return_inverse=True)
         is_collective = (kinds >= state.LAUNCH) & (kinds <= state.WAIT)
         collectives, operands[is_collective] = np.unique(operands[is_collective], return_inverse=True)
+        listed = [self._listed[each] for each in collectives.tolist()]
         return Executable(
             (operands << OPERAND_SHIFT | kinds).astype(np.int32),
             starts[tasks].astype(np.int32),
             kernels,
             np.bincount(operands[is_kernel], counts[is_kernel]).astype(np.int64),
-            [self._listed[each] for each in collectives.tolist()],
+            listed,
+            {collective: operand for operand, collective in enumerate(listed)},
             np.bincount(operands[is_launch], counts[is_launch], len(collectives)).astype(np.int64),
         )
 
@@ -213,6 +216,7 @@ class Lowered:
             handles=_rows(pool, state.HANDLE),
             task_ends=np.zeros(tasks, np.int64),
             busy=np.zeros(sum(len(each.kernels) for each in self.executables), np.int64),
+            buckets=indices(self.slots["buckets"].sum()),
             lates=_rows(pool, state.LATE),
             pieces=pieces,
             spans=_rows(room.sum(), state.SPAN),
@@ -220,7 +224,7 @@ class Lowered:
         )
 
     def slot_of(self, index: int, collective: Collective) -> int:
-        return int(self.gpus["slots"][index]) + self.executables[index].collectives.index(collective)
+        return int(self.gpus["slots"][index]) + self.executables[index].operands[collective]
 
     def _ticks(self, seconds: Any) -> Rows:
         ticks = np.rint(np.array(seconds, float) * (TICKS_PER_SECOND / self.tick))
@@ -264,7 +268,7 @@ class Lowered:
         gpus["slots"], gpus["streams"], self._streams = _offsets(slots), _offsets(streams), int(streams.sum())
 
         own = _joined([launches[kind] for kind in kind_of])
-        self.slots = _rows(len(own), state.SLOT, gpu=np.arange(len(ranks)).repeat(slots), lates=NONE)
+        self.slots = _rows(len(own), state.SLOT, gpu=np.arange(len(ranks)).repeat(slots))
         self.slots["stream"], self.slots["joins_stages"] = (
             own["stream"] + gpus["streams"].repeat(slots),
             own["joins_stages"],
@@ -321,6 +325,8 @@ class Lowered:
             first_member=_offsets(present),
             last_member=np.cumsum(present),
         )
+        buckets = np.clip(self.slot_counts, 1, present[self.slots["rendezvous"]])
+        self.slots["first_bucket"], self.slots["buckets"] = _offsets(buckets), buckets
         self._lay_out_loads(list(chain(*transfers)), np.tile(present, len(intervals)), len(intervals))
 
     def _lay_out_loads(self, transfers: list[Transfer], present: Rows, intervals: int) -> None:

@@ -58,7 +58,8 @@ GPU = _row(
 # A slot is one collective on one GPU.
 SLOT = _row(
     "exposed stage",
-    indices="gpu stream joins_stages rendezvous awaited done position exposed_spans stage_spans lates crosses",
+    indices="gpu stream joins_stages rendezvous awaited done position exposed_spans stage_spans "
+    "first_bucket buckets crosses",
 )
 ISLAND = _row(indices="first last crossings")  # crossings are its launches in flight with other islands
 STREAM = _row(indices="first last")
@@ -72,7 +73,7 @@ SPAN = _row("start end", indices="state op late")
 
 class Sharing(NamedTuple):
     clock: Rows
-    events: Rows  # a heap with at most one for each activity, and then the heap of an island that is ahead
+    events: Rows  # a heap, with one at most for each activity; then that of an island that is ahead
     places: Rows  # of each activity in that heap
     activities: Rows
     loads: Rows  # linked into a list of each resource's users
@@ -107,7 +108,8 @@ class Machine(NamedTuple):
 
     task_ends: Rows
     busy: Rows  # ticks by GPU and kernel
-    lates: Rows  # for each slot, a list of who kept it waiting
+    buckets: Rows  # for each slot, a hash table of lists
+    lates: Rows  # in those lists: who kept the slot waiting, and for how long
     pieces: Rows  # a tree of the paths that may yet become the critical one
     spans: Rows  # of the GPUs that are traced
     transfers: Rows  # the start and end of those that are watched

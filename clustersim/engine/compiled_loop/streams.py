@@ -21,6 +21,7 @@ from clustersim.engine.compiled_loop.sharing import (
 from clustersim.engine.compiled_loop.state import NONE, Machine, Rows, Sharing, called, inlined
 from clustersim.engine.inputs import LAUNCH_QUEUE
 
+_GOLDEN_RATIO = 0x9E3779B1  # a multiplier that scatters evenly spaced numbers
 _KIND = (1 << state.OPERAND_SHIFT) - 1
 
 
@@ -423,17 +424,14 @@ def _log_host(m: Machine, index: int, start: int, end: int) -> None:
 @inlined
 def _log_rendezvous(m: Machine, number: int, start: int, end: int, late: int) -> None:
     clock, slot = m.sharing.clock[0], m.slots[number]
-    entry = slot.lates
+    bucket = slot.first_bucket + (late * _GOLDEN_RATIO >> 16) % slot.buckets
+    entry = m.buckets[bucket]
     while entry != NONE and m.lates[entry].late != late:
         entry = m.lates[entry].next
     if entry == NONE:
         entry, clock.lates = clock.lates, clock.lates + 1
-        m.lates[entry].slot, m.lates[entry].late, m.lates[entry].next, slot.lates = (
-            number,
-            late,
-            slot.lates,
-            entry,
-        )
+        m.lates[entry].slot, m.lates[entry].late, m.lates[entry].next = number, late, m.buckets[bucket]
+        m.buckets[bucket] = entry
         _check_room(m.sharing.clock, clock.lates, len(m.lates))
     m.lates[entry].ticks += end - start
     m.lates[entry].spans += 1
