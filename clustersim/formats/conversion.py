@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from clustersim.formats.loading import is_topology, load_topology, load_workload
-from clustersim.formats.megatron import workload_to_args
+from clustersim.formats.megatron import notes_on_args, workload_to_args
 from clustersim.formats.overrides import TOPOLOGY_PREFIX, overridden_workload
 from clustersim.formats.presets import preset_files
 from clustersim.formats.topology_writer import topology_yaml
@@ -53,7 +53,9 @@ def _of_workload(workload: Workload, to: str) -> Conversion:
         return Conversion(workload_to_yaml(workload), workload.warnings)
     cluster = ", ".join(f"cluster.{key}={value}" for key, value in workload.cluster if value)
     left_out = [f"Megatron's arguments name no cluster, so these are left out: {cluster}"] if cluster else []
-    return Conversion(workload_to_args(workload) + "\n", (*workload.warnings, *left_out))
+    return Conversion(
+        workload_to_args(workload) + "\n", (*workload.warnings, *notes_on_args(workload), *left_out)
+    )
 
 
 def _of_topology(name: str, to: str, changes: Mapping[str, object]) -> Conversion:

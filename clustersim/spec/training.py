@@ -1,8 +1,9 @@
 """How the model is trained: batch, layout, precision and every optimisation, a section for each."""
 
+import re
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from clustersim.spec import limits
 from clustersim.spec.fields import AnyCase, Count, Fraction, Number, OneOrMore, Spec, Whole
@@ -16,6 +17,18 @@ ScheduleName = Literal[
 RecomputeModule = Literal[
     "core_attn", "mlp", "moe", "moe_act", "layernorm", "mla_up_proj", "shared_experts", "experts"
 ]
+MEGATRON_RELEASES = tuple(f"0.{minor}" for minor in range(14, 22))
+
+
+def _megatron_version(value: object) -> str:
+    """YAML reads 0.20 as the number 0.2."""
+    version = re.fullmatch(
+        r"(?:core_)?v?(0\.\d+)(\.\d{1,2})?", "0.20" if value == 0.2 else str(value).strip()
+    )
+    if not version or version[1] not in MEGATRON_RELEASES:
+        known = f"{MEGATRON_RELEASES[0]} to {MEGATRON_RELEASES[-1]}"
+        raise ValueError(f"must be a release of Megatron-LM from {known}, such as 0.19 or 0.18.2")
+    return version[1] + (version[2] or "")
 
 
 class Batch(Spec):
@@ -207,6 +220,14 @@ class Offload(Spec):
 
 
 class Framework(Spec):
+    version: Annotated[str, BeforeValidator(_megatron_version)] | None = Field(
+        None,
+        description="The Megatron-LM release whose flags are read and written. Unset: 0.14, or else the "
+        "oldest that has every feature used",
+    )
+    ignore_unknown: bool = Field(
+        False, description="Read a Megatron job without the flags and sourced files that are not known"
+    )
     layers: Annotated[Literal["transformer_engine", "local"], AnyCase] = Field(
         "transformer_engine", description="Whose linear layers and norms: Transformer Engine's or Megatron's"
     )

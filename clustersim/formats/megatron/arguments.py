@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
@@ -15,12 +16,15 @@ from clustersim.formats.megatron.flags import (
     Choice,
     Switch,
     Value,
+    first_release,
     other_flags,
 )
+from clustersim.formats.megatron.releases import NEW_DEFAULTS, release_of, version_of
 from clustersim.formats.settings import Settings
 from clustersim.spec import limits
 from clustersim.spec.errors import InputError, did_you_mean, require
 from clustersim.spec.fields import whole_number
+from clustersim.spec.training import Framework
 
 _PIECE = r"""'(?P<single>[^']*+)'|"(?P<double>(?:[^"\\]++|\\.)*+)"|\\(?P<escaped>\S)"""
 _TOKEN = re.compile(
@@ -30,7 +34,18 @@ _TOKEN = re.compile(
 _QUOTED = re.compile(rf"{_PIECE}|\\(?P<space>[ ])", re.DOTALL)
 # Low enough for --bf61 and --tensor-parallel-size, and high enough to let most forks' flags through.
 _MISSPELLING_SIMILARITY = 0.83
+_MISSPELT_WORD_SIMILARITY = 0.87  # alltoal and flsh, but not adamax or deepepv2
 # One hyphen, or the dash that a word processor makes of two.
+# Words by which a fork's flag shows that it changes the model or its number format, and words that clear it.
+_OF_THE_MODEL = re.compile(
+    r"mamba|\bssm|delta-?net|linear-att|fp[46]|nf4|int[48]|quantiz|\blora\b|glu\b|elu\b|window|parallel-attn"
+    r"|(kv|key-value|attention)-heads?\b|(hidden|intermediate)-size|num-(\w+-)*(layers|experts)"
+)
+_OF_THE_IMPLEMENTATION = re.compile(
+    r"\b(fus|recomput|checkpoint|offload|log|loss|stage|zero|comm|profil|cp\b)"
+)
+_GPT_SPEC = re.compile(r"local|\S*gpt_layer_specs .*")
+GO_ON = "--set framework.ignore_unknown=true"
 _BROKEN_FLAG = re.compile(r"(?:-|-?[\u2010-\u2015\u2212]+-?)[a-zA-Z]")
 
 
@@ -58,38 +73,60 @@ def _unquoted(piece: re.Match[str]) -> str:
     return piece["single"] or piece["escaped"] or piece["space"] or ""
 
 
-class Arguments(NamedTuple):
-    modelled: dict[str, tuple[str, ...]]
-    warnings: list[str]
+@dataclass
+class Arguments:
+    modelled: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    warnings: dict[str, str] = field(default_factory=dict)  # by flag
+    refusals: list[InputError] = field(default_factory=list)
+    unknown: list[str] = field(default_factory=list)
+    newest: str = ""  # the flag that came with the latest release
 
 
 def parse_arguments(text: str) -> Arguments:
-    modelled: dict[str, tuple[str, ...]] = {}
-    warnings: dict[str, str] = {}
-    unknown: set[str] = set()
+    parsed = Arguments()
     for written, words in _flags_with_words(text):
         flag = RENAMED.get(written, written)
+        parsed.newest = max(parsed.newest, flag, key=first_release)
         if flag in MODELLED:
             _refuse_variables(written, words)
             values = _values(written, MODELLED[flag].arity, words)
-            if modelled.get(flag, values) != values:
-                warnings[flag] = f"{flag} is repeated; the last value, {' '.join(values)}, is used"
-            modelled[flag] = values
+            if parsed.modelled.get(flag, values) != values:
+                parsed.warnings[flag] = f"{flag} is repeated; the last value, {' '.join(values)}, is used"
+            parsed.modelled[flag] = values
         elif flag in REPLACED:
             _values(flag, "none", words)
-            modelled = {new: (value,) for new, value in REPLACED[flag].items()} | modelled
+            parsed.modelled = {new: (value,) for new, value in REPLACED[flag].items()} | parsed.modelled
         elif other := other_flags().get(flag):
-            values = _values(flag, other.arity, words)
-            if other.matters and not _is_neutral(values, other.neutral_value):
-                warnings[flag] = f"{flag} is not modelled ({other.reason})"
-        elif flag not in unknown:
-            unknown.add(flag)
-            require(
-                len(unknown) <= limits.UNKNOWN_FLAGS, "", f"has over {limits.UNKNOWN_FLAGS} unknown flags"
-            )
-            _refuse_misspelling(flag)
-            warnings[flag] = f"{flag} is not modelled (not a flag of Megatron-LM; perhaps a fork's)"
-    return Arguments(modelled, list(warnings.values()))
+            value = " ".join(_values(flag, other.arity, words))
+            if not other.matters or (value and value.removesuffix(".0") == other.neutral_value):
+                continue
+            if other.is_refused and not (flag == "--spec" and _GPT_SPEC.fullmatch(value)):
+                problem = (
+                    f"is not modelled ({other.reason}), and an answer without it would be for another job"
+                )
+                parsed.refusals.append(InputError(flag, problem))
+            else:
+                parsed.warnings[flag] = f"{flag} is not modelled ({other.reason})"
+        elif flag not in parsed.unknown:
+            parsed.unknown.append(flag)
+            too_many = f"has over {limits.UNKNOWN_FLAGS} unknown flags"
+            require(len(parsed.unknown) <= limits.UNKNOWN_FLAGS, "", too_many)
+    return parsed
+
+
+def may_change_the_model(flag: str) -> bool:
+    """A guess from the name of a fork's flag."""
+    return bool(_OF_THE_MODEL.search(flag)) and not _OF_THE_IMPLEMENTATION.search(flag)
+
+
+def _doubt_about(flag: str) -> str:
+    """Why an unknown flag cannot safely be left out. Nothing for a misspelling of one that does not matter."""
+    plain = flag[:100].lower().replace("_", "-")
+    known = [*MODELLED, *RENAMED, *REPLACED, *other_flags()]
+    for close in get_close_matches(plain, known, 1, _MISSPELLING_SIMILARITY):
+        if close not in other_flags() or other_flags()[close].is_refused:
+            return f"did you mean {close}?"
+    return "may change the model or its number format" * may_change_the_model(plain)
 
 
 def _flags_with_words(text: str) -> Iterator[tuple[str, list[Word]]]:
@@ -132,23 +169,32 @@ def _refuse_variables(flag: str, words: list[Word]) -> None:
             raise InputError(flag, f"{word.text[:60]} on line {word.line} is not expanded; write its value")
 
 
-def _refuse_misspelling(flag: str) -> None:
-    known = [*MODELLED, *RENAMED, *REPLACED, *other_flags()]
-    if close := get_close_matches(flag.lower().replace("_", "-"), known, 1, _MISSPELLING_SIMILARITY):
-        raise InputError(flag, f"unknown flag; did you mean {close[0]}? If it is a fork's own, remove it")
-
-
-def _is_neutral(values: tuple[str, ...], neutral: str) -> bool:
-    return bool(neutral) and [value.removesuffix(".0") for value in values] == [neutral]
+def reading_settings(overrides: Settings) -> Framework:
+    """The overrides that decide how flags are read, checked before the rest."""
+    try:
+        return Framework.from_dict(
+            {
+                key: overrides[f"framework.{key}"]
+                for key in ("version", "ignore_unknown")
+                if f"framework.{key}" in overrides
+            }
+        )
+    except InputError as error:
+        raise InputError(f"framework.{error.key}", error.problem) from None
 
 
 class Draft:
     """Settings by dotted key. Reads see the overrides, so that derived settings follow them."""
 
     def __init__(self, arguments: Arguments, overrides: Settings) -> None:
-        self.flags = arguments.modelled
-        self.warnings = arguments.warnings
+        self.flags = dict(arguments.modelled)
+        self.warnings = [*arguments.warnings.values()]
+        self.refusals = [*arguments.refusals]
         self.overrides = overrides
+        framework = reading_settings(overrides)
+        self.release = max(release_of(framework.version or "0"), first_release(arguments.newest))
+        self._leave_out(arguments.unknown, framework.ignore_unknown)
+        self._add_new_defaults(arguments.newest)
         self.settings: Settings = dict(DEFAULTS)
         for flag, row in MODELLED.items():
             match row if flag in self.flags else None:
@@ -177,13 +223,14 @@ class Draft:
         require(all(map(math.isfinite, numbers)), flag, "must be a number, such as 1.0")
         return numbers
 
-    def words(self, flag: str, choices: Collection[str]) -> list[str]:
-        """The flag's values, each spelt as in `choices`."""
+    def words(self, flag: str, choices: Collection[str], *, is_open: bool = False) -> list[str]:
+        """The flag's values, each spelt as in `choices`. An open choice also takes the words of forks."""
         spellings = {choice.lower(): choice for choice in choices}
         for word in self.flags.get(flag, ()):
-            if word.lower() not in spellings:
+            is_misspelt = get_close_matches(word[:100].lower(), spellings, 1, _MISSPELT_WORD_SIMILARITY)
+            if word.lower() not in spellings and (is_misspelt or not is_open):
                 raise InputError(flag, f"cannot be {word[:60]!r}; {did_you_mean(word, choices)}")
-        return [spellings[word.lower()] for word in self.flags.get(flag, ())]
+        return [spellings.get(word.lower(), word[:60]) for word in self.flags.get(flag, ())]
 
     def flags_setting(self, key: str) -> list[str]:
         return [flag for flag in self.flags if MODELLED[flag].key == key]
@@ -203,10 +250,37 @@ class Draft:
     def not_modelled(self, what: str, instead: str) -> None:
         self.warnings.append(f"{what} is not modelled; {instead}")
 
+    def _leave_out(self, unknown: list[str], is_asked_for: bool) -> None:
+        doubts = {flag: "" if is_asked_for else _doubt_about(flag) for flag in unknown}
+        if any(doubts.values()):
+            named = ", ".join(f"{flag} ({doubt})" if doubt else flag for flag, doubt in doubts.items())
+            problem = f"unknown to Megatron-LM: {named}; correct them, or go on without them with {GO_ON}"
+            self.refusals.append(InputError("", problem))
+        elif unknown:
+            verb, noun = ("is", "a flag") if len(unknown) == 1 else ("are", "flags")
+            cause = "left out by framework.ignore_unknown" if is_asked_for else "perhaps a fork's"
+            self.warnings.append(
+                f"{', '.join(unknown)} {verb} not modelled (not {noun} of Megatron-LM; {cause})"
+            )
+
+    def _add_new_defaults(self, newest: str) -> None:
+        added = []
+        for since, feature, default in NEW_DEFAULTS:
+            flag, *values = default.split()
+            key = MODELLED[flag].key
+            is_given = flag in self.flags or key in self.overrides or f"--no{flag[1:]}" in self.flags
+            if self.release >= since and self.flags.get(feature, ("0",)) != ("0",) and not is_given:
+                self.flags[flag] = tuple(values)
+                added.append(default)
+        if added:
+            why = f", the first with {newest}" * (self.release == first_release(newest))
+            release = f"Megatron-LM {version_of(self.release)}{why}"
+            self.warnings.append(f"read with the defaults of {release}: {' '.join(added)}")
+
     def _chosen(self, row: Choice) -> object:
-        words = self.words(row.flag, [*row.words, *row.stand_ins])
+        words = self.words(row.flag, [*row.words, *row.stand_ins], is_open=bool(row.otherwise))
         require(words, row.flag, "needs a value after it")
-        word = row.stand_ins.get(words[0], words[0])
+        word = words[0] if words[0] in row.words else row.stand_ins.get(words[0], row.otherwise)
         if len(set(words)) > 1:
             self.not_modelled(f"{row.flag} with a value per layer", f"every layer uses {word}")
         elif word != words[0]:

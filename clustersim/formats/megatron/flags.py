@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from clustersim.formats.megatron.releases import Release, release_of
 from clustersim.formats.text import read_text
 from clustersim.formats.yaml_reader import parse_yaml
 
@@ -36,6 +37,7 @@ class Choice(NamedTuple):
     words: Mapping[str, object]
     stand_ins: Mapping[str, str] = {}
     arity: Arity = "one"
+    otherwise: str = ""  # the stand-in for any other word, where the choice leaves the model as it is
 
 
 class Joint(NamedTuple):
@@ -61,6 +63,7 @@ _MODEL: tuple[Row, ...] = (
     Value("--kv-channels", "model.head_dim"),
     Value("--num-query-groups", "model.kv_heads"),
     Joint("--group-query-attention", "model.kv_heads"),
+    Joint("--num-key-value-heads", "model.kv_heads", "one"),  # Megatron-DeepSpeed's
     Value("--vocab-size", "model.vocab"),
     Joint("--padded-vocab-size", "model.vocab", "one"),
     Joint("--tokenizer-type", "model.vocab", "one"),
@@ -68,13 +71,17 @@ _MODEL: tuple[Row, ...] = (
     Switch("--no-pad-vocab-size", "model.vocab_multiple", 1),
     Switch("--swiglu", "model.activation", "swiglu"),
     Switch("--quick-geglu", "model.activation", "swiglu"),  # another gate, with the same tensors
+    Switch("--geglu", "model.activation", "swiglu"),  # the spelling of several forks
+    Choice("--glu-activation", "model.activation", dict.fromkeys(("swiglu", "geglu", "reglu"), "swiglu")),
     Switch("--squared-relu", "model.activation", "squared_relu"),
     Choice("--normalization", "model.norm", {"LayerNorm": "layernorm", "RMSNorm": "rmsnorm"}),
     Choice(
         "--position-embedding-type",
         "model.positions",
-        {"learned_absolute": "learned", "rope": "rope", "yarn": "rope", "none": "none"},
-        {"mrope": "rope", "relative": "none"},
+        dict.fromkeys(("learned_absolute", "absolute"), "learned")
+        | dict.fromkeys(("rope", "yarn", "rotary"), "rope")
+        | _same("none"),
+        {"mrope": "rope", "relative": "none", "alibi": "none"},
     ),
     Switch("--use-rotary-position-embeddings", "model.positions", "rope"),
     Joint("--no-position-embedding", "model.positions"),
@@ -110,8 +117,8 @@ _TRAINING: tuple[Row, ...] = (
         "--cp-comm-type",
         "parallel.context_exchange",
         {"p2p": "ring", "a2a": "all_to_all", "all_gather": "all_gather", "allgather": "all_gather"},
-        {"a2a+p2p": "p2p"},
-        "many",
+        arity="many",
+        otherwise="p2p",
     ),
     Switch("--use-tp-pp-dp-mapping", "parallel.order", "tp-cp-ep-pp-dp"),
     Value("--num-virtual-stages-per-pipeline-rank", "pipeline.chunks"),
@@ -142,22 +149,12 @@ _TRAINING: tuple[Row, ...] = (
     Joint("--accumulate-allreduce-grads-in-fp32", "precision.gradients"),
     Joint("--main-grads-dtype", "precision.gradients", "one"),
     Joint("--fp8-format", "precision.fp8", "one"),
-    Choice(
-        "--fp8-recipe",
-        "precision.fp8",
-        _same("delayed", "tensorwise", "blockwise", "mxfp8"),
-        {"custom": "tensorwise"},
-    ),
+    Choice("--fp8-recipe", "precision.fp8", _same("delayed", "tensorwise", "blockwise", "mxfp8")),
     Switch("--fp8-param-gather", "precision.fp8_params"),
     Joint("--first-last-layers-bf16", "precision.first_layers_bf16"),
     Value("--num-layers-at-start-in-bf16", "precision.first_layers_bf16"),
     Value("--num-layers-at-end-in-bf16", "precision.last_layers_bf16"),
-    Choice(
-        "--optimizer",
-        "optimizer.kind",
-        _same("adam", "sgd"),
-        dict.fromkeys(("muon", "dist_muon", "adaptive_muon", "lion", "soap"), "adam"),
-    ),
+    Choice("--optimizer", "optimizer.kind", _same("adam", "sgd") | {"adamw": "adam"}, otherwise="adam"),
     Joint("--clip-grad", "optimizer.clip", "one"),
     Switch("--use-precision-aware-optimizer", "optimizer.precision_aware"),
     Value("--main-params-dtype", "optimizer.master_dtype"),
@@ -174,6 +171,7 @@ _TRAINING: tuple[Row, ...] = (
         "--attention-backend",
         "fusion.attention",
         {"auto": "auto", "flash": "flash", "fused": "cudnn", "unfused": "unfused", "local": "unfused"},
+        otherwise="auto",
     ),
     Switch("--no-masked-softmax-fusion", "fusion.softmax", False),
     Joint("--no-bias-swiglu-fusion", "fusion.activation"),
@@ -181,7 +179,7 @@ _TRAINING: tuple[Row, ...] = (
     Switch("--no-rope-fusion", "fusion.rope", False),
     Switch("--no-bias-dropout-fusion", "fusion.bias_dropout", False),
     Joint("--cross-entropy-loss-fusion", "fusion.cross_entropy"),
-    Choice("--cross-entropy-fusion-impl", "fusion.cross_entropy", _same("native", "te")),
+    Choice("--cross-entropy-fusion-impl", "fusion.cross_entropy", _same("native", "te"), otherwise="native"),
     Switch("--no-gradient-accumulation-fusion", "fusion.grad_accumulation", False),
     Switch("--tp-comm-overlap", "overlap.tensor"),
     Switch("--overlap-moe-expert-parallel-comm", "overlap.experts"),
@@ -191,7 +189,12 @@ _TRAINING: tuple[Row, ...] = (
     Value("--cpu-offloading-num-layers", "offload.activation_layers"),
     Joint("--optimizer-cpu-offload", "offload.optimizer"),
     Value("--optimizer-offload-fraction", "offload.optimizer"),
-    Choice("--transformer-impl", "framework.layers", _same("transformer_engine", "local")),
+    Choice(
+        "--transformer-impl",
+        "framework.layers",
+        _same("transformer_engine", "local"),
+        {"inference_optimized": "transformer_engine"},
+    ),
     Switch("--no-check-for-nan-in-loss-and-grad", "framework.nan_check", False),
     Switch("--no-create-attention-mask-in-dataloader", "framework.attention_mask", False),
 )
@@ -213,12 +216,15 @@ EXPERT_OPTIONS: tuple[Row, ...] = (
         "--moe-token-dispatcher-type",
         "experts.dispatcher",
         _same("allgather", "alltoall") | {"flex": "deepep"},
+        {"alltoall_seq": "alltoall"},
+        otherwise="alltoall",
     ),
     Joint("--moe-enable-deepep", "experts.dispatcher"),
     Joint("--moe-flex-dispatcher-backend", "experts.dispatcher", "one"),
     Value("--moe-deepep-num-sms", "experts.deepep_sms"),
     Value("--moe-flex-dispatcher-num-sms", "experts.deepep_sms"),
     Switch("--moe-grouped-gemm", "experts.grouped_gemm"),
+    Switch("--no-moe-grouped-gemm", "experts.grouped_gemm", False),
     Value("--moe-expert-capacity-factor", "experts.capacity_factor"),
     Switch("--moe-pad-expert-input-to-capacity", "experts.pad_to_capacity"),
     Switch("--moe-permute-fusion", "fusion.permute"),
@@ -255,6 +261,7 @@ RENAMED: dict[str, str] = {
     "--no-delay-grad-reduce": "--no-align-grad-reduce",
     "--disable-align-grad-reduce": "--no-align-grad-reduce",
     "--disable-pad-vocab-size": "--no-pad-vocab-size",
+    "--disable-moe-grouped-gemm": "--no-moe-grouped-gemm",
     "--use-custom-fsdp": "--use-megatron-fsdp",
 }
 
@@ -270,6 +277,13 @@ REPLACED: dict[str, dict[str, str]] = {
     "--standalone-embedding-stage": {"--decoder-first-pipeline-num-layers": "0"},
 }
 
+# The modelled flags that came with 0.18 or later.
+_SINCE = {
+    "--no-pad-vocab-size": (0, 18),
+    "--moe-flex-dispatcher-num-sms": (0, 19),
+    "--no-moe-grouped-gemm": (0, 21),
+}
+
 
 def flag_for(key: str) -> str | None:
     """The Megatron flag that sets a workload key, if one does."""
@@ -282,11 +296,19 @@ def key_for(flag: str) -> str | None:
     return row.key if row else None
 
 
+def first_release(flag: str) -> Release:
+    """The oldest release that has the flag. Those before 0.18 share their defaults, and are not told apart."""
+    other = other_flags().get(flag)
+    return other.since if other else _SINCE.get(RENAMED.get(flag, flag), ())
+
+
 class OtherFlag(NamedTuple):
     arity: Arity
     matters: bool
+    is_refused: bool
     reason: str
     neutral_value: str
+    since: Release
 
 
 @cache
@@ -295,8 +317,13 @@ def other_flags() -> dict[str, OtherFlag]:
     flags = {}
     for name, groups in classes.items():
         for reason, entries in groups.items():
+            since: Release = ()
             for entry in entries.split():
                 flag, equals, value = entry.partition("=")
-                arity: Arity = "many" if value == "..." else "one" if equals else "none"
-                flags[flag] = OtherFlag(arity, name == "not modelled", reason, value.removesuffix("..."))
+                if flag.startswith("since-"):
+                    since = release_of(flag.removeprefix("since-"))
+                    continue
+                arity: Arity = "many" if value.endswith("...") else "one" if equals else "none"
+                matters, neutral = name != "does not matter", value.removesuffix("...")
+                flags[flag] = OtherFlag(arity, matters, name == "refused", reason, neutral, since)
     return flags

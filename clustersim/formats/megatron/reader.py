@@ -1,12 +1,13 @@
 """From Megatron's arguments to a workload, with what Megatron derives from several flags or switches off."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from clustersim.formats.megatron.arguments import Draft, parse_arguments
 from clustersim.formats.megatron.flags import EXPERT_OPTIONS, MODELLED, flag_for, key_for
+from clustersim.formats.megatron.releases import NULL_TOKENIZER_EXACT
 from clustersim.formats.settings import Settings, read_overrides, with_keys
 from clustersim.formats.tables import with_tables_read
 from clustersim.spec.arithmetic import require_divides
@@ -39,7 +40,7 @@ _TOLERATED = {
     "overlap.shared_experts",
     "overlap.deferral_limit",
 }
-_GPT2_VOCABULARY = 50257
+_GPT2, _GPT2_VOCABULARY = "GPT2BPETokenizer", 50257
 _DEFAULT_KV_RANK = 32
 _ZERO_STAGES = {"no_shard": 0, "optim": 1, "optim_grads": 2, "optim_grads_params": 3}
 _AUXILIARY_LOSSES = ("aux_loss", "seq_aux_loss", "global_aux_loss")
@@ -62,17 +63,43 @@ def workload_from_args(
     """The workload that Megatron-LM would run with these arguments. Its warnings name what was left out."""
     changes = read_workload_overrides(overrides)
     draft = Draft(parse_arguments(text), changes)
+    if refusals := [_naming_flag(each, draft) for each in refusals_of(draft)]:
+        raise refusals[0] if len(refusals) == 1 else InputError("", listed(map(str, refusals)))
     try:
-        for key, example in _REQUIRED.items():
-            require(draft.get(key) is not None, key, f"is required; add it, with a value such as {example}")
         _adjust(draft)
         return _validated(draft, name)
     except InputError as error:
-        if error.key in changes:
-            error.problem += " (overridden)"
-        elif flags := ", ".join(draft.flags_setting(error.key)) or flag_for(error.key):
-            error.problem += f" (Megatron's {flags})"
-        raise
+        raise _naming_flag(error, draft) from None
+
+
+def refusals_of(draft: Draft) -> list[InputError]:
+    """Flags that are refused and keys that are missing, all found at once so that one message names them."""
+    missing = {
+        key: f"is required; add it, with a value such as {example}"
+        for key, example in _REQUIRED.items()
+        if draft.get(key) is None
+    }
+    (tokenizer,) = draft.flags.get("--tokenizer-type", ("",))
+    if draft.get("model.vocab") is None and "--padded-vocab-size" not in draft.flags and tokenizer != _GPT2:
+        missing["model.vocab"] = (
+            f"the size of {tokenizer or 'the tokenizer'} is not among the arguments; add it, as in "
+            "--vocab-size 128256, or give --set model.vocab=N"
+        )
+    return [*draft.refusals, *(InputError(key, problem) for key, problem in missing.items())]
+
+
+def listed(problems: Iterable[str]) -> str:
+    return "\n  ".join(["cannot be read as it is:", *problems])
+
+
+def _naming_flag(error: InputError, draft: Draft) -> InputError:
+    if error.key in draft.overrides:
+        error.problem += " (overridden)"
+    elif (
+        flags := ", ".join(draft.flags_setting(error.key)) or flag_for(error.key)
+    ) and flags not in error.problem:
+        error.problem += f" (Megatron's {flags})"
+    return error
 
 
 def read_workload_overrides(overrides: Mapping[str, object] | None) -> Settings:
@@ -113,16 +140,11 @@ def _vocabulary(draft: Draft) -> None:
     if padded := draft.flags.get("--padded-vocab-size"):
         draft.settings |= {"model.vocab": padded[0], "model.vocab_multiple": 1}
     elif "--vocab-size" in draft.flags:
-        if tokenizer.lower().startswith("null") and draft.whole("model.vocab") > 0:
-            draft.settings["model.vocab"] = draft.whole("model.vocab") + 1  # its end-of-document token
-    elif tokenizer == "GPT2BPETokenizer":
+        adds_a_token = tokenizer.lower().startswith("null") and draft.release < NULL_TOKENIZER_EXACT
+        if adds_a_token and draft.whole("model.vocab") > 0:
+            draft.settings["model.vocab"] = draft.whole("model.vocab") + 1
+    elif tokenizer == _GPT2:
         draft.settings["model.vocab"] = _GPT2_VOCABULARY
-    require(
-        draft.get("model.vocab") is not None,
-        "model.vocab",
-        f"the size of {tokenizer or 'the tokenizer'} is not among the arguments; add it, as in "
-        "--vocab-size 128256",
-    )
 
 
 def _attention(draft: Draft) -> None:
@@ -130,6 +152,8 @@ def _attention(draft: Draft) -> None:
         draft.settings.setdefault("model.kv_heads", 1)
     else:
         draft.drop("--group-query-attention", "--num-query-groups")
+    if (heads := draft.flags.get("--num-key-value-heads")) and "--multi-latent-attention" not in draft.flags:
+        draft.settings["model.kv_heads"] = heads[0]
     if "--multi-latent-attention" in draft.flags:
         draft.settings.setdefault("model.mla.kv_rank", _DEFAULT_KV_RANK)
     else:
@@ -159,9 +183,10 @@ def _experts(draft: Draft) -> None:
         draft.settings.pop("model.moe.experts", None)
         draft.drop("--num-experts", *(row.flag for row in EXPERT_OPTIONS))
         return
-    balancing = draft.words("--moe-router-load-balancing-type", (*_AUXILIARY_LOSSES, "sinkhorn", "none"))
-    if "sinkhorn" in balancing:
-        draft.not_modelled("--moe-router-load-balancing-type sinkhorn", "routing is plain top-k")
+    flag = "--moe-router-load-balancing-type"
+    balancing = draft.words(flag, (*_AUXILIARY_LOSSES, "none"), is_open=True)
+    for kind in sorted({*balancing} - {*_AUXILIARY_LOSSES, "none"}):
+        draft.not_modelled(f"{flag} {kind}", "routing is plain top-k")
     has_loss = not balancing or any(kind in _AUXILIARY_LOSSES for kind in balancing)
     draft.settings["model.moe.aux_loss"] = has_loss and any(draft.numbers("--moe-aux-loss-coeff"))
     if not draft.get("model.moe.group_top_k"):
@@ -169,7 +194,7 @@ def _experts(draft: Draft) -> None:
     if any(factor < 0 for factor in draft.numbers("--moe-expert-capacity-factor")):
         del draft.settings["experts.capacity_factor"]
     if draft.settings["experts.dispatcher"] == "deepep":
-        for backend in draft.words("--moe-flex-dispatcher-backend", ("deepep", "hybridep", "ncclep")):
+        for backend in draft.words("--moe-flex-dispatcher-backend", ["deepep"], is_open=True):
             if backend != "deepep":
                 draft.not_modelled(f"--moe-flex-dispatcher-backend {backend}", "it is simulated as deepep")
     elif "--moe-enable-deepep" in draft.flags:
@@ -182,7 +207,7 @@ def _tensor_parallel(draft: Draft) -> None:
     if draft.whole("parallel.tensor", 1) == 1:
         draft.no_effect("--tensor-model-parallel-size above 1", "--sequence-parallel")
     if "--multi-latent-attention" in draft.flags and draft.settings.pop("overlap.tensor", False):
-        draft.warnings.append("--tp-comm-overlap has no effect: Megatron 0.14 turns it off with MLA")
+        draft.warnings.append("--tp-comm-overlap has no effect: Megatron turns it off with MLA")
 
 
 def _pipeline(draft: Draft) -> None:
@@ -222,7 +247,9 @@ def _sharding(draft: Draft) -> None:
         draft.no_effect("--use-megatron-fsdp", flag)
         strategy = "optim_grads_params" if "--use-torch-fsdp2" in draft.flags else "no_shard"
     elif strategy == "no_shard":
-        draft.no_effect(f"a {flag} other than no_shard, the default in 0.14", "--use-megatron-fsdp")
+        draft.no_effect(
+            f"a {flag} other than no_shard, the default before framework.version 0.18", "--use-megatron-fsdp"
+        )
         if not draft.whole("data_parallel.zero"):
             draft.drop("sharding", "--overlap-param-gather")
     if stage := _ZERO_STAGES[strategy]:
@@ -249,9 +276,10 @@ def _fp8(draft: Draft) -> None:
     if not draft.words("--fp8-format", ("e4m3", "hybrid")):
         draft.drop("--fp8-format", "--fp8-recipe")
     elif draft.get("precision.dtype") == "fp32":
-        draft.settings.pop("precision.fp8", None)
+        if "precision.dtype" not in draft.overrides:
+            raise InputError("--fp8-format", "is modelled only with 16-bit weights; add --bf16")
         draft.settings.pop("precision.fp8_params", None)
-        draft.not_modelled("--fp8-format without --bf16 or --fp16", "GEMMs run in fp32")
+        draft.drop("16-bit weights", "--fp8-format")
     else:
         draft.settings.setdefault("precision.fp8", "delayed")
     if "--first-last-layers-bf16" in draft.flags:
@@ -307,10 +335,10 @@ def _keep_modules_that_exist(draft: Draft) -> None:
 
 def _kernels(draft: Draft) -> None:
     for flag, activation in (("--no-bias-swiglu-fusion", "swiglu"), ("--no-bias-gelu-fusion", "gelu")):
-        if draft.get("model.activation") != activation:
-            draft.no_effect(f"the {activation} activation", flag)
-        elif flag in draft.flags:
+        if draft.get("model.activation") == activation and flag in draft.flags:
             draft.settings["fusion.activation"] = False
+        elif draft.get("model.activation") != "squared_relu":  # which Megatron runs only without that fusion
+            draft.no_effect(f"the {activation} activation", flag)
     if "--cross-entropy-loss-fusion" in draft.flags:
         draft.settings.setdefault("fusion.cross_entropy", "native")
     else:

@@ -1,4 +1,4 @@
-"""A workload as the arguments of Megatron-LM 0.14, from the tables that the reader uses."""
+"""A workload as the arguments of a release of Megatron-LM, from the tables that the reader uses."""
 
 import re
 import shlex
@@ -7,19 +7,40 @@ from typing import Any
 
 from clustersim.formats.megatron.flags import DEFAULTS, EXPERT_OPTIONS, MODELLED, Choice, Row, Switch, Value
 from clustersim.formats.megatron.reader import workload_from_args
+from clustersim.formats.megatron.releases import (
+    EXPERIMENTAL_FUSIONS_UNTIL,
+    GROUPED_BY_DEFAULT,
+    NULL_TOKENIZER_EXACT,
+    Release,
+    check_megatron_runs,
+    features_needing,
+    version_of,
+)
 from clustersim.formats.settings import Settings, value_at
-from clustersim.spec.errors import InputError, require
+from clustersim.spec.errors import InputError
 from clustersim.spec.fields import as_typed
 from clustersim.spec.stages import split_layers
 from clustersim.spec.workload import Workload
 
 _Flags = dict[str, tuple[object, ...]]
 
-_LABELS = ("version", "name", "description", "warnings", "cluster.topology", "cluster.gpus")
-_ALWAYS_WRITTEN = ("batch.micro", "model.mla.kv_rank", "model.moe.top_k")
+_LABELS = (
+    "version",
+    "name",
+    "description",
+    "warnings",
+    "cluster.topology",
+    "cluster.gpus",
+    "framework.version",
+    "framework.ignore_unknown",
+)
+_ALWAYS_WRITTEN = ("batch.micro", "model.mla.kv_rank", "model.moe.top_k", "experts.dispatcher")
 _SHARDING = {2: "optim_grads", 3: "optim_grads_params"}
-# Flags that are newer than 0.14, or that say again what another says.
+# Flags that only some releases have, or that say again what another says.
 _NEVER_WRITTEN = (
+    "--geglu",
+    "--glu-activation",
+    "--no-moe-grouped-gemm",
     "--no-pad-vocab-size",
     "--quick-geglu",
     "--use-rotary-position-embeddings",
@@ -30,17 +51,32 @@ _NEVER_WRITTEN = (
 
 def workload_to_args(workload: Workload) -> str:
     """The flags of this job, quoted for a shell. Data, learning rate and launcher are the user's to add."""
-    check_megatron_runs(workload)
+    release = check_megatron_runs(workload)
     settings = _in_effect(workload)
     text = shlex.join(
-        str(word) for flag, values in _flags(workload, settings).items() for word in (flag, *values)
+        str(word) for flag, values in _flags(workload, settings, release).items() for word in (flag, *values)
     )
     # Reading the flags back finds every setting that no flag carries.
     kept = _in_effect(workload_from_args(text))
     if lost := [key for key, value in settings.items() if kept[key] != value]:
         remedy = ", ".join(f"{key}={as_typed(kept[key])}" for key in lost)
-        raise InputError(", ".join(lost), f"Megatron-LM 0.14 cannot run this; write YAML, or set {remedy}")
+        raise InputError(
+            ", ".join(lost), f"Megatron-LM {version_of(release)} cannot run this; write YAML, or set {remedy}"
+        )
     return text
+
+
+def notes_on_args(workload: Workload) -> list[str]:
+    """What whoever launches the arguments of `workload_to_args` must know."""
+    release, notes = check_megatron_runs(workload), []
+    if workload.framework.version is None and (keys := features_needing(workload, release)):
+        notes.append(
+            f"the arguments are for Megatron-LM {version_of(release)}, the oldest release that runs this "
+            f"{' and '.join(keys)}; set framework.version to choose another"
+        )
+    if workload.fusion.bias_dropout and _has_grouped_biases(workload):
+        notes.append("the arguments turn fusion.bias_dropout off, as grouped experts with biases require")
+    return notes
 
 
 def changed_flags(before: Workload, after: Workload) -> tuple[str, str] | None:
@@ -52,6 +88,10 @@ def changed_flags(before: Workload, after: Workload) -> tuple[str, str] | None:
     kept = {flag.split()[0] for flag in new}
     to_remove = (flag for flag in old if flag.split()[0] not in kept)
     return " ".join(flag for flag in new if flag not in old), " ".join(to_remove)
+
+
+def _has_grouped_biases(workload: Workload) -> bool:
+    return bool(workload.model.moe and workload.model.bias and workload.experts.grouped_gemm)
 
 
 def _in_effect(workload: Workload) -> Settings:
@@ -70,6 +110,7 @@ def _in_effect(workload: Workload) -> Settings:
         "pipeline.schedule": "1f1b" if pipeline.schedule == "interleaved" else pipeline.schedule,
         "pipeline.chunks": None if chunks == 1 or pipeline.layout else chunks,
         "pipeline.overlap": None if overlaps_as_usual else pipeline.overlap,
+        "fusion.bias_dropout": workload.fusion.bias_dropout and not _has_grouped_biases(workload),
         "precision.gradients": workload.precision.gradient_dtype,
     }
     if workload.precision.dtype == "fp32":
@@ -81,10 +122,10 @@ def _in_effect(workload: Workload) -> Settings:
     return settings
 
 
-def _flags(workload: Workload, settings: Settings) -> _Flags:
+def _flags(workload: Workload, settings: Settings, release: Release) -> _Flags:
     """In the order of the tables, which keeps related flags together."""
     defaults = {key: field.default for key, field in Workload.keys_and_fields()} | DEFAULTS
-    joint = {flag: tuple(values) for flag, *values in _joint_flags(workload, settings)}
+    joint = {flag: tuple(values) for flag, *values in _joint_flags(workload, settings, release)}
     flags: _Flags = {}
     for flag, row in MODELLED.items():
         value = settings.get(row.key)
@@ -107,11 +148,23 @@ def _saying(row: Row, value: object) -> _Flags:
     return {}
 
 
-def _joint_flags(workload: Workload, settings: Settings) -> Iterator[tuple[Any, ...]]:
+def _joint_flags(workload: Workload, settings: Settings, release: Release) -> Iterator[tuple[Any, ...]]:
     """The flags that set a key together, and those that Megatron requires beside another."""
     model, precision, recompute = workload.model, workload.precision, workload.recompute
     yield "--tokenizer-type", "NullTokenizer"
-    yield "--vocab-size", model.vocab - 1  # that tokenizer adds an end-of-document token
+    if release < NULL_TOKENIZER_EXACT:
+        yield "--vocab-size", model.vocab - 1
+    else:
+        yield "--vocab-size", model.vocab
+        yield "--null-tokenizer-eod-id", model.vocab - 1  # the default, and it tells a reader the release
+    if model.sliding_window:
+        yield "--window-size", f"{model.sliding_window - 1},0"
+    fuses_mla_rope = model.mla and model.positions == "rope" and workload.fusion.rope
+    fuses_deepep = model.moe and workload.experts.dispatcher == "deepep" and workload.fusion.permute
+    if release < EXPERIMENTAL_FUSIONS_UNTIL and (fuses_mla_rope or fuses_deepep):
+        yield ("--enable-experimental",)
+    if workload.framework.layers == "local" and model.norm == "rmsnorm":
+        yield ("--no-persist-layer-norm",)
     if settings["model.kv_heads"]:
         yield ("--group-query-attention",)
     if model.mla:
@@ -138,16 +191,20 @@ def _joint_flags(workload: Workload, settings: Settings) -> Iterator[tuple[Any, 
     if recompute.mode == "full":
         yield "--recompute-method", recompute.method
         yield "--recompute-num-layers", recompute.layers
-    if not workload.fusion.activation and model.activation != "squared_relu":
+    if model.activation == "squared_relu":
+        yield from [("--no-bias-gelu-fusion",)] * model.bias
+    elif not workload.fusion.activation:
         yield (f"--no-bias-{model.activation}-fusion",)
     if workload.fusion.cross_entropy != "none":
         yield ("--cross-entropy-loss-fusion",)
-    yield from _expert_flags(workload)
+    yield from _expert_flags(workload, release)
 
 
-def _expert_flags(workload: Workload) -> Iterator[tuple[Any, ...]]:
+def _expert_flags(workload: Workload, release: Release) -> Iterator[tuple[Any, ...]]:
     if (moe := workload.model.moe) is None:
         return
+    if release >= GROUPED_BY_DEFAULT and not workload.experts.grouped_gemm:
+        yield ("--no-moe-grouped-gemm",)
     if moe.group_top_k:
         yield "--moe-router-num-groups", moe.groups
     if moe.aux_loss:
@@ -158,59 +215,3 @@ def _expert_flags(workload: Workload) -> Iterator[tuple[Any, ...]]:
         yield ("--moe-router-pre-softmax",)
     if workload.experts.dispatcher == "deepep":
         yield ("--moe-enable-deepep",)
-
-
-def check_megatron_runs(workload: Workload) -> None:
-    """Raises InputError for a job that can be simulated, but that Megatron-LM 0.14 would not start."""
-    model, precision, experts = workload.model, workload.precision, workload.experts
-    overlap, schedule = workload.overlap, workload.pipeline.schedule
-    modules = set(workload.recompute.modules)
-    for refused, key, problem, remedy in (
-        (schedule not in ("1f1b", "interleaved"), "pipeline.schedule", f"has no {schedule}", "use 1f1b"),
-        (model.sliding_window, "model.sliding_window", "has no flag for it", "set it to null"),
-        (workload.offload.activation_layers, "offload.activation_layers", "has no flag for it", "use 0"),
-        (
-            workload.offload.optimizer and not workload.optimizer.precision_aware,
-            "offload.optimizer",
-            "offloads only its precision-aware optimizer",
-            "set optimizer.precision_aware",
-        ),
-        ("experts" in modules, "recompute.modules", "cannot recompute experts alone", "use moe or moe_act"),
-        (
-            "moe_act" in modules and not experts.grouped_gemm,
-            "recompute.modules",
-            "recomputes moe_act only in grouped experts",
-            "set experts.grouped_gemm",
-        ),
-        (
-            modules & {"moe_act", "layernorm"} and precision.fp8 == "delayed",
-            "recompute.modules",
-            "cannot recompute moe_act or layernorm under delayed FP8",
-            "set precision.fp8 to tensorwise",
-        ),
-        (
-            workload.parallel.expert > 1 and precision.dtype == "fp16",
-            "precision.dtype",
-            "has no expert parallelism in fp16",
-            "use bf16",
-        ),
-        (
-            model.moe and experts.grouped_gemm and precision.dtype != "bf16",
-            "experts.grouped_gemm",
-            "groups experts only in bf16",
-            "set it to false",
-        ),
-        (
-            overlap.shared_experts and experts.dispatcher != "alltoall",
-            "overlap.shared_experts",
-            "has this only with the alltoall dispatcher",
-            "set it to false",
-        ),
-        (
-            overlap.experts and (precision.dtype == "fp32" or model.mtp_layers > 1),
-            "overlap.experts",
-            "has this only with 16-bit weights and at most one MTP layer",
-            "set it to false",
-        ),
-    ):
-        require(not refused, key, f"Megatron-LM 0.14 {problem}; write YAML, or {remedy}")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from heapq import heappop, heappush
 from typing import NamedTuple
 
-from clustersim.formats.megatron.writer import check_megatron_runs
+from clustersim.formats.megatron import check_megatron_runs
 from clustersim.spec.errors import InputError
 from clustersim.studies.search.findings import Refusal
 from clustersim.studies.search.layout import Layout, Template
