@@ -9,11 +9,13 @@ import pytest
 
 from clustersim import InputError, Workload, list_presets, load_workload, simulate
 from clustersim.formats import workload_from_args, workload_to_args, workload_to_yaml
+from clustersim.formats.megatron import check_megatron_runs
 from clustersim.formats.settings import without_key
 from tests.random_jobs import _draw
 
 ROOT = Path(__file__).parents[2]
 FLAGS = json.loads((ROOT / "tests/oracles/flags.json").read_text())["v0_14"]
+BY_RELEASE = json.loads((ROOT / "tests/oracles/flags-by-release.json").read_text())["flags"]
 RUNS = [json.loads(line) for line in (ROOT / "benchmarks/data/runs.jsonl").read_text().splitlines()]
 PRESETS = list(list_presets()["workloads"])
 LABELS = {"name", "description", "warnings", "cluster"}
@@ -33,11 +35,14 @@ def through_yaml(workload, folder):
 
 
 def through_args(workload):
-    """Also holds the words to what Megatron 0.14's own parser takes."""
-    text = workload_to_args(workload)
+    """Also holds the words to what the release's own parser takes."""
+    text, release = workload_to_args(workload), "0.{1}".format(*check_megatron_runs(workload))
+    groups = (group for releases, group in BY_RELEASE.items() if release.replace("0.15", "0.14") in releases)
+    known = {flag for group in groups for flags in group.values() for flag in flags.split()}
     words = shlex.split(text)
     for flag, value in zip(words, [*words[1:], "--"], strict=True):
-        if flag.startswith("--"):
+        assert flag in known or not flag.startswith("--")
+        if flag in FLAGS:
             assert ("sets" in FLAGS[flag]) == value.startswith("--")
             assert value in FLAGS[flag].get("choices", [value])
     return workload_from_args(text)
@@ -125,5 +130,5 @@ def test_arguments_give_back_the_same_result_on_random_jobs():
 )
 def test_a_setting_that_megatron_lacks_is_refused_by_name(setting):
     with pytest.raises(InputError, match=r"Megatron-LM 0\.14") as refusal:
-        workload_to_args(load_workload("llama3-8b", setting))
+        workload_to_args(load_workload("llama3-8b", setting | {"framework.version": "0.14"}))
     assert refusal.value.key == next(iter(setting))

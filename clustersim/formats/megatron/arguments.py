@@ -120,7 +120,7 @@ def may_change_the_model(flag: str) -> bool:
 
 
 def _doubt_about(flag: str) -> str:
-    """Why an unknown flag cannot safely be left out. Nothing for a misspelling of one that does not matter."""
+    """Why an unknown flag cannot safely be left out, if it cannot."""
     plain = flag[:100].lower().replace("_", "-")
     known = [*MODELLED, *RENAMED, *REPLACED, *other_flags()]
     for close in get_close_matches(plain, known, 1, _MISSPELLING_SIMILARITY):

@@ -26,7 +26,7 @@ def workload_from_file(
     if is_script(path):
         from clustersim.formats.megatron.script import workload_from_script
 
-        return workload_from_script(read_text(path), overrides, variables or {}, path.stem)
+        return workload_from_script(path, overrides, variables or {})
     if path.suffix.lower() in _LOG_SUFFIXES or is_log(path):
         from clustersim.formats.megatron.log import read_log
 

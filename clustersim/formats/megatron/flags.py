@@ -297,7 +297,7 @@ def key_for(flag: str) -> str | None:
 
 
 def first_release(flag: str) -> Release:
-    """The oldest release that has the flag. Those before 0.18 share their defaults, and are not told apart."""
+    """The oldest release that has the flag. Those before 0.18 share their defaults, and count as one."""
     other = other_flags().get(flag)
     return other.since if other else _SINCE.get(RENAMED.get(flag, flag), ())
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
+from clustersim.formats.megatron.arguments import may_change_the_model
 from clustersim.formats.megatron.flags import MODELLED, RENAMED, REPLACED, Arity, other_flags
 from clustersim.formats.megatron.reader import read_workload_overrides, workload_from_args
 from clustersim.formats.text import reading
@@ -26,9 +27,13 @@ _DUMP_END = re.compile(r"--- end of arguments ---")
 _ARGUMENT = re.compile(r"\b([a-z]\w*+)\s++\.++\s(.*)")
 _VOCABULARY = re.compile(r"padded vocab \(size: (\d{1,9})\) with \d+ dummy tokens \(new size: (\d{1,9})\)")
 _NUMBER = r"(\d{1,12}(?:\.\d+)?)"
-_ITERATION = re.compile(r"iteration\s++(\d{1,12})\s*/")
-_ELAPSED = re.compile(rf"elapsed time per iteration \(ms\):\s*{_NUMBER}\s*\|")
-_BATCH = re.compile(r"global batch size:\s*(\d{1,12})\s*\|")
+_ITERATION = re.compile(r"iteration[\s=:]++(\d{1,12})\s*/")
+_STEP_LINE = re.compile(r"elapsed[ _]time[ _]per[ _]iteration")
+# Forks give seconds, write name=value, or follow the time with a slash and its running mean.
+_ELAPSED = re.compile(
+    _STEP_LINE.pattern + rf"[ _]\(?(?P<unit>ms|s)\)?\s*[:=]\s*{_NUMBER}(?:\s*/\s*[\d.]++)?\s*\|"
+)
+_BATCH = re.compile(r"global[ _]batch[ _]size[:=]\s*(\d{1,12})\s*\|")
 _MEMORY = re.compile(
     rf"\[Rank (\d{{1,9}})\] \(after (\d{{1,12}}) iterations\) memory \(MB\)"
     rf"[^\[]{{,80}}?max allocated: {_NUMBER}\s*\|"
@@ -64,6 +69,13 @@ _DEFAULTS = {
     "moe_layer_freq": "1",
     "num_distributed_optimizer_instances": "1",
 }
+_FORKS_NAMES = {
+    "num_attention_heads_kv": "num_key_value_heads",
+    "num_kv_heads": "num_key_value_heads",
+    "use_bias": "add_bias_linear",
+}
+# Switches that Megatron sets itself, and whose names only sound like a change of model.
+_DERIVED = {"use_mamba_mem_eff_path", "fp4_param"}
 _DTYPES = {"torch.float32": "fp32", "torch.float16": "fp16", "torch.bfloat16": "bf16", "torch.uint8": "fp8"}
 
 
@@ -84,6 +96,7 @@ class Attempt:
     line: int
     dump: dict[str, str] = field(default_factory=dict)
     dump_is_whole: bool = False
+    unread_line: int = 0  # the first iteration line whose time was not understood
     vocabulary: tuple[int, int] | None = None  # before and after padding
     iterations: dict[int, Iteration] = field(default_factory=dict)
     peaks: dict[int, Peak] = field(default_factory=dict)  # by rank
@@ -96,7 +109,7 @@ def _read_attempts(path: Path) -> list[Attempt]:
             if not attempts or attempts[-1].dump_is_whole:  # or else several ranks are printing at once
                 attempts.append(Attempt(number))
         elif attempts and attempts[-1].dump_is_whole:
-            _read_progress(line, attempts[-1])
+            _read_progress(line, number, attempts[-1])
         elif attempts and _DUMP_END.search(line):
             attempts[-1].dump_is_whole = True
         elif attempts and (argument := _ARGUMENT.search(line)):
@@ -104,10 +117,13 @@ def _read_attempts(path: Path) -> list[Attempt]:
     return attempts
 
 
-def _read_progress(line: str, attempt: Attempt) -> None:
+def _read_progress(line: str, number: int, attempt: Attempt) -> None:
     if (elapsed := _ELAPSED.search(line)) and (iteration := _ITERATION.search(line)):
         batch = "".join(_BATCH.findall(line)[:1])
-        attempt.iterations[int(iteration[1])] = Iteration(float(elapsed[1]) / 1e3, batch)
+        seconds = float(elapsed[2]) / (1e3 if elapsed["unit"] == "ms" else 1)
+        attempt.iterations[int(iteration[1])] = Iteration(seconds, batch)
+    elif _STEP_LINE.search(line) or (_ITERATION.search(line) and "lm loss" in line):
+        attempt.unread_line = attempt.unread_line or number
     elif vocabulary := _VOCABULARY.search(line):
         attempt.vocabulary = int(vocabulary[1]), int(vocabulary[2])
     for rank, after, mebibytes in _MEMORY.findall(line):  # ranks print at once, often onto one line
@@ -132,6 +148,7 @@ class Log:
     name: str
     line: int  # of the arguments
     arguments: str
+    settings: Mapping[str, object]  # that no flag carries
     gpus: int
     step_times_s: tuple[float, ...]  # of each iteration line after warm-up
     peaks: Mapping[int, Peak]  # by rank
@@ -142,7 +159,7 @@ class Log:
         return median(self.step_times_s) if self.step_times_s else None
 
     def workload(self, overrides: Mapping[str, object] | None = None) -> Workload:
-        changes = {"cluster.gpus": self.gpus} | read_workload_overrides(overrides)
+        changes = {"cluster.gpus": self.gpus, **self.settings} | read_workload_overrides(overrides)
         workload = workload_from_args("\n" * (self.line - 1) + self.arguments, changes, self.name)
         # A dump lists every argument, used or not, so "no effect" warnings would be noise.
         warnings = [warning for warning in workload.warnings if " no effect" not in warning]
@@ -151,8 +168,11 @@ class Log:
     def ran(self, workload: Workload, gpus: int) -> bool:
         """Whether this is the job that was measured."""
         has_vocabulary = "-vocab-size " in self.arguments.replace("--make-vocab-size", "")
+        given = {
+            f"framework.{key}": getattr(workload.framework, key) for key in ("version", "ignore_unknown")
+        }
         try:
-            own = self.workload(None if has_vocabulary else {"model.vocab": workload.model.vocab})
+            own = self.workload(given if has_vocabulary else given | {"model.vocab": workload.model.vocab})
         except InputError:  # the log is a valid workload only with overrides
             return False
         one, two = (each.model_dump(exclude=_NOT_OF_THE_JOB) for each in (own, workload))
@@ -186,9 +206,19 @@ def _read(path: Path, _version: object) -> Log:
     warnings = [f"the log holds different jobs; the one from line {last.line} is used"] * (alike != whole)
     if last.dump.get("deepspeed") == "True":
         warnings.append("DeepSpeed's engine is not modelled; the job is simulated as Megatron-LM's")
+    if last.unread_line and not last.iterations:
+        warnings.append(f"line {last.unread_line} gives the step time in an unknown form, so none is read")
     arguments = shlex.join(_flags_from_dump(last.dump | _vocabulary(last)))
     times = tuple(seconds for attempt in alike for seconds in _steady_times(attempt))
-    return Log(path.stem, last.line, arguments, _world_size(last), times, peaks, tuple(warnings))
+    settings = {"fusion.attention": "flash"} if _has_legacy_flash_attention(last.dump) else {}
+    return Log(path.stem, last.line, arguments, settings, _world_size(last), times, peaks, tuple(warnings))
+
+
+def _has_legacy_flash_attention(dump: Mapping[str, str]) -> bool:
+    """The models from before Megatron Core used FlashAttention on request, even with their own layers."""
+    is_core = dump.get("use_mcore_models") == "True" or dump.get("use_legacy_models") == "False"
+    is_requested = any(name.startswith("use_flash_attn") and text == "True" for name, text in dump.items())
+    return is_requested and not is_core and dump.get("transformer_impl") == "local"
 
 
 def _job(attempt: Attempt) -> tuple[str | None, ...]:
@@ -213,7 +243,13 @@ def _whole(attempt: Attempt, name: str, default: int) -> int:
 def _vocabulary(attempt: Attempt) -> dict[str, str]:
     """The dump comes before the tokenizer is read. The unpadded size is best, as it follows a `--set`."""
     if attempt.vocabulary is None:
-        return {}
+        if not attempt.dump.get("tokenizer_type", "").startswith("Null"):
+            return {}
+        adds_a_token = (
+            "null_tokenizer_eod_id" not in attempt.dump
+        )  # that argument came as it stopped adding one
+        size = _whole(attempt, "vocab_size", 0)
+        return {"tokenizer_type": "", "vocab_size": str(size + adds_a_token) if size else ""}
     size, padded = attempt.vocabulary
     divisor = _whole(attempt, "make_vocab_size_divisible_by", 128)
     multiple = divisor * _whole(attempt, "tensor_model_parallel_size", 1)
@@ -235,11 +271,12 @@ def name_in_dump(flag: str) -> str:
 
 
 def _flags_from_dump(dump: Mapping[str, str]) -> Iterator[str]:
-    """The words of a command line. Names that Megatron-LM has no flag for are passed over."""
-    values = _as_given({name: text for name, text in dump.items() if text not in ("None", "[]", "")})
+    """The words of a command line. A fork's names are passed over, unless they may change the model."""
+    values = {name: text for name, text in dump.items() if text not in ("None", "[]", "")}
+    values = _as_given(_in_megatrons_names(values))
     for flag, arity in _flags_that_matter(values):
         name = name_in_dump(flag)
-        if (text := values.pop(name, None)) is None:
+        if (text := values.pop(name, None)) is None or (text == "False" and arity != "none"):
             continue
         if arity == "none":
             is_negative = _NEGATION.search(flag) and not name.startswith("disable_")
@@ -248,6 +285,12 @@ def _flags_from_dump(dump: Mapping[str, str]) -> Iterator[str]:
         words = [_plain(word) for word in (re.findall(r"[^\s,'\[\]]+", text) if arity == "many" else [text])]
         if words != [_DEFAULTS.get(name)]:
             yield from (flag, *words)
+    if dump.get("moe_grouped_gemm") == "False" and "moe_token_dispatcher_type" in dump:
+        yield "--no-moe-grouped-gemm"  # whichever default the release has
+    known = {name_in_dump(flag) for flag in (*MODELLED, *RENAMED, *other_flags())} | _DERIVED
+    for name, text in values.items():
+        if text == "True" and name not in known and may_change_the_model(flag := name.replace("_", "-")):
+            yield f"--{flag}"
 
 
 def _flags_that_matter(values: Mapping[str, str]) -> list[tuple[str, Arity]]:
@@ -268,12 +311,34 @@ def _as_given(values: dict[str, str]) -> dict[str, str]:
     if not chunks:
         values.pop("overlap_p2p_comm", None)
         values.pop("align_param_gather", None)
-    if values.get("expert_tensor_parallel_size") == values.get("tensor_model_parallel_size"):
-        values.pop("expert_tensor_parallel_size", None)
+    tensor = values.get("tensor_model_parallel_size")
+    for name, implied in (
+        ("expert_tensor_parallel_num_weight_shards", values.get("expert_tensor_parallel_size")),
+        ("expert_tensor_parallel_size", tensor),
+        ("tensor_parallel_num_weight_shards", tensor),
+        ("tensor_parallel_num_sequence_shards", tensor if values.get("sequence_parallel") == "True" else "1"),
+    ):
+        if values.get(name) == implied:
+            values.pop(name, None)
     if values.get("multi_latent_attention") == "True":
         values.pop("kv_channels", None)
     if values.get("position_embedding_type", "rope") != "rope":
         values.pop("apply_rope_fusion", None)
+    return values
+
+
+def _in_megatrons_names(values: dict[str, str]) -> dict[str, str]:
+    """What forks and old releases call otherwise."""
+    if values.get("num_experts", "").startswith("["):  # Megatron-DeepSpeed's list, in which 1 is dense
+        values["num_experts"] = "0" if values["num_experts"] == "[1]" else values["num_experts"].strip("[]")
+    if values.get("attention_head_type") == "multiquery":
+        values["num_key_value_heads"] = "1"
+    for name, usual in _FORKS_NAMES.items():
+        values |= {usual: values.pop(name)} if name in values else {}
+    if values.get("use_rms_norm") == "True":
+        values["normalization"] = "RMSNorm"
+    if values.get("tie_embed_logits") == "False":
+        values["untie_embeddings_and_output_weights"] = "True"
     if method := values.get("activations_checkpoint_method"):  # the spelling of late 2021
         layers = values.get("activations_checkpoint_num_layers", "1")
         values |= {"recompute_granularity": "full", "recompute_method": method}

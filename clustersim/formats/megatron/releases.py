@@ -109,6 +109,8 @@ _RULES = (
           lambda job: job.offload.activation_layers >= job.model.layers),
     _Rule("offload.optimizer", "offloads only its precision-aware optimizer", "set optimizer.precision_aware",
           lambda job: job.offload.optimizer and not job.optimizer.precision_aware),
+    _Rule("offload.optimizer", "offloads FP8 weights' state only under delayed scaling", "use 0",
+          lambda job: job.offload.optimizer and job.precision.fp8_params and job.precision.fp8 != "delayed"),
     _Rule("data_parallel.zero", "has no FSDP with expert parallelism", "use 1",
           lambda job: job.data_parallel.zero > 1 and job.parallel.expert > 1, until=(0, 16)),
     _Rule("data_parallel.zero", "has no FSDP with overlap.experts", "use 1",

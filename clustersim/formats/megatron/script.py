@@ -6,18 +6,20 @@ import shlex
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import takewhile
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
+from clustersim.formats.megatron.arguments import GO_ON, Draft, parse_arguments, reading_settings
 from clustersim.formats.megatron.flags import MODELLED, RENAMED, REPLACED, Arity, key_for, other_flags
-from clustersim.formats.megatron.reader import read_workload_overrides, workload_from_args
+from clustersim.formats.megatron.reader import read_workload_overrides, refusals_of, workload_from_args
+from clustersim.formats.settings import Settings
 from clustersim.formats.shell.script import Command, Script
-from clustersim.formats.shell.variables import MARK, Scope, Unknown, marks
+from clustersim.formats.shell.variables import MARK, Scope, Unknown, Variables, marks
 from clustersim.spec import limits
 from clustersim.spec.errors import InputError, require
 from clustersim.spec.workload import Workload
 
 _VARIABLE = re.compile("[A-Za-z_][A-Za-z0-9_]*|[1-9][0-9]?")
-_SETS_UP_SOFTWARE = re.compile(r"activate|conda|bashrc|profile|modules?\b")
+_OTHER_MODEL = re.compile(r"\bpretrain_(bert|t5|mamba|hybrid|retro|ict|vision\w*|vlm|mimo)\.py$")
 GPUS = "cluster.gpus"
 
 _HOLDS_FLAGS = re.compile("ARGS|OPTS|OPTIONS|FLAGS|EXTRA", re.IGNORECASE)
@@ -40,14 +42,17 @@ class Launch:
     def __init__(self, command: Command, scope: Scope, given: Collection[str]) -> None:
         self._scope = scope
         self._given = given
+        self._variables = command.variables
         self.line = scope.line = command.line
         self.needs: list[tuple[str, str]] = []  # text with marks in it, and the flag or key that it feeds
         start = _start_of_arguments(command.words)
+        self.program = command.words[start - 1] if start else ""
         self.gpus = None if GPUS in given else self._gpus(command.words[:start])
         self.arguments = [MARK.sub("?", word) for word in self._known(command.words[start:])]
+        self.text = "\n" * (self.line - 1) + shlex.join(self.arguments)  # so that errors name this line
 
     def _gpus(self, launcher: Sequence[str]) -> int | None:
-        factors = _gpu_factors(launcher, self._scope)
+        factors = _gpu_factors(launcher, self._variables, self._scope)
         hidden = [word for word in launcher if self._may_hide_size(word, launcher)]
         if unknown := marks(*factors, *hidden):
             self.needs.append((unknown, GPUS))
@@ -81,6 +86,8 @@ class Launch:
             key = key_for(flag)
             if marks(flag):
                 self.needs.append((flag, ""))
+            elif flag in other_flags() and other_flags()[flag].is_refused and marks(*values):
+                self.needs.append((marks(*values), flag))
             elif key and (unknown := marks(*values)):
                 self.needs += [(unknown, flag)] * (key not in self._given)
             else:
@@ -149,22 +156,26 @@ def _arity(flag: str) -> Arity:
 
 
 def workload_from_script(
-    text: str, overrides: Mapping[str, object] | None, variables: Mapping[str, object], name: str
+    path: Path, overrides: Mapping[str, object] | None, variables: Mapping[str, object]
 ) -> Workload:
     for variable in variables:
         require(_VARIABLE.fullmatch(variable), "--var", f"{variable!r} is not a name such as TP, or 1 for $1")
     changes = read_workload_overrides(overrides)
-    text = re.sub(r"\r\n?", "\n", text)
-    script = Script(text, _slurm_environment(text), {key: str(value) for key, value in variables.items()})
+    supplied = {key: str(value) for key, value in variables.items()}
+    script = Script(path, supplied, _slurm_environment, reading_settings(changes).ignore_unknown)
     launches = _launches(script, changes)
-    _refuse_unknowns(script, launches)
-    workload = _only_workload(launches, changes, name)
+    _refuse_unknowns(script, launches, changes)
+    workload = _only_workload(launches, changes, path.stem)
     for variable in sorted(variables.keys() - script.scope.used):
         raise InputError(
             f"--var {variable}",
             "changes nothing: the script sets it itself, or never reads it; use --set on a workload key",
         )
-    return workload.model_copy(update={"warnings": (*workload.warnings, *_files_not_read(script))})
+    unread = [
+        f"line {line}: {problem}; it is taken to set nothing of the job"
+        for problem, line in script.scope.not_followed.items()
+    ]
+    return workload.model_copy(update={"warnings": (*workload.warnings, *unread)})
 
 
 def _launches(script: Script, changes: Mapping[str, object]) -> list[Launch]:
@@ -174,25 +185,56 @@ def _launches(script: Script, changes: Mapping[str, object]) -> list[Launch]:
     require(
         commands,
         "",
-        "launches no training: no command has Megatron's --num-layers. Other scripts are not followed, so "
-        "give the one that holds the arguments, or the job's log",
+        "launches no training: no command has Megatron's --num-layers. Scripts that it runs are not "
+        "followed, so give the one that holds the arguments, or the job's log",
     )
     require(
         len(commands) <= limits.SCRIPT_LAUNCHES,
         "",
         f"is ambiguous: it launches over {limits.SCRIPT_LAUNCHES} trainings; keep one",
     )
-    return [Launch(command, script.scope, changes) for command in commands]
+    launches = [Launch(command, script.scope, changes) for command in commands]
+    for launch in launches:
+        if other := _OTHER_MODEL.search(launch.program):
+            raise InputError(f"line {launch.line}", f"{other[0]} trains a kind of model that is not modelled")
+    return launches
 
 
-def _refuse_unknowns(script: Script, launches: list[Launch]) -> None:
+def _refuse_unknowns(script: Script, launches: list[Launch], changes: Settings) -> None:
+    """With whatever else is wrong in the arguments, so that one message says all that is needed."""
     feeds: dict[tuple[str, str], tuple[Unknown, list[str]]] = {}
+    unread: dict[tuple[int, str], dict[str, None]] = {}
     for text, target in (need for launch in launches for need in launch.needs):
         for unknown in script.scope.roots(text):
+            if unknown.is_from_unread_code:
+                unread.setdefault((unknown.line, unknown.problem), {})[unknown.variable] = None
+                continue
             _, targets = feeds.setdefault((unknown.problem, unknown.variable), (unknown, []))
             targets += [target] * (target not in targets)
     lines = [_request(*each) for each in sorted(feeds.values(), key=lambda each: each[0].line)]
-    require(not lines, "", "\n  ".join(["needs values that cannot be known without running it:", *lines]))
+    lines += (
+        f"line {line}: {MARK.sub('?', problem)}, and may set {', '.join(names)}; give each with "
+        f"--var NAME=VALUE, or if it sets none of them, {GO_ON}"
+        for (line, problem), names in unread.items()
+    )
+    if lines:
+        lines += dict.fromkeys(problem for launch in launches for problem in _other_problems(launch, changes))
+        raise InputError("", "\n  ".join(["needs values that cannot be known without running it:", *lines]))
+
+
+def _other_problems(launch: Launch, changes: Settings) -> list[str]:
+    try:
+        refusals = refusals_of(Draft(parse_arguments(launch.text), changes))
+    except InputError as error:
+        refusals = [error] if launch.arguments else []
+    fed = {key_for(target) for _, target in launch.needs}
+    may_be_hidden = any(not target for _, target in launch.needs)
+    # A missing key may be among the flags that are not known. A vocabulary seldom is.
+    return [
+        str(each)
+        for each in refusals
+        if each.key not in fed and not (may_be_hidden and "is required" in each.problem)
+    ]
 
 
 def _request(unknown: Unknown, targets: list[str]) -> str:
@@ -212,9 +254,8 @@ def _only_workload(launches: list[Launch], changes: Mapping[str, object], name: 
     """Launches that differ only in what does not matter, such as a retry that loads a checkpoint, are one."""
     workloads = []
     for launch in launches:
-        text = "\n" * (launch.line - 1) + shlex.join(launch.arguments)  # errors name the launch's line
         size = {GPUS: launch.gpus} if launch.gpus else {}
-        workloads.append(workload_from_args(text, {**size, **changes}, name))
+        workloads.append(workload_from_args(launch.text, {**size, **changes}, name))
     count = len({workload.model_dump_json(exclude={"warnings"}) for workload in workloads})
     lines = list(dict.fromkeys(str(launch.line) for launch in launches))
     require(
@@ -225,20 +266,14 @@ def _only_workload(launches: list[Launch], changes: Mapping[str, object], name: 
     return workloads[0]
 
 
-def _files_not_read(script: Script) -> Iterator[str]:
-    for words, line in dict.fromkeys(script.commands):
-        if words[0] in ("source", ".") and words[1:] and not _SETS_UP_SOFTWARE.search(words[1]):
-            file = MARK.sub("?", words[1])
-            yield f"line {line} sources {file}, which is not read; give what it sets with --var"
-
-
-def _slurm_environment(script: str) -> dict[str, str]:
+def _slurm_environment(script: str, options: list[str]) -> dict[str, str]:
     """The variables that sbatch would set. It stops reading directives at the first command."""
     words: list[str] = []
     for line in takewhile(lambda line: line.strip()[:1] in ("", "#"), script.split("\n")):
         if line.startswith("#SBATCH"):
             with suppress(ValueError):  # an odd quote, as in a job's name
                 words += shlex.split(line.removeprefix("#SBATCH"), comments=True)
+    words += options  # which overrule the directives
     nodes = _count(_option(words, "--nodes", "-N"))
     tasks, tasks_per_node = (
         _count(_option(words, "--ntasks", "-n")),
@@ -266,18 +301,19 @@ def _slurm_environment(script: str) -> dict[str, str]:
     return {name: str(count) for name, count in counts.items() if count}
 
 
-def _gpu_factors(words: Sequence[str], scope: Scope) -> list[str]:
+def _gpu_factors(words: Sequence[str], variables: Variables, scope: Scope) -> list[str]:
     """Texts whose product is the GPU count, one process to each. Empty if no launcher is named."""
 
     def after(*launchers: str) -> Sequence[str] | None:
         found = [at for at, word in enumerate(words) if PurePosixPath(word).name in launchers]
         return words[found[0] + 1 :] if found else None
 
-    def slurm(name: str) -> str:
-        return (scope.read(name) or {}).get("0", "")
+    def variable(name: str) -> str:
+        scope.used.add(name)
+        return variables.get(name, {}).get("0", "")
 
     def allocated(name: str, what: str) -> str:
-        return slurm(name) or scope.unknown(f"neither the launcher nor #SBATCH gives the {what}", name)
+        return variable(name) or scope.unknown(f"neither the launcher nor #SBATCH gives the {what}", name)
 
     def nodes() -> str:
         return allocated("SLURM_NNODES", "nodes")
@@ -286,8 +322,8 @@ def _gpu_factors(words: Sequence[str], scope: Scope) -> list[str]:
         return allocated("SLURM_GPUS_ON_NODE", "GPUs on a node")
 
     if (options := after(*_TORCH)) is not None:
-        processes = _option(options, "--nproc-per-node") or "1"
-        most_nodes = _option(options, "--nnodes").rpartition(":")[2] or "1"
+        processes = _option(options, "--nproc-per-node") or variable("PET_NPROC_PER_NODE") or "1"
+        most_nodes = (_option(options, "--nnodes") or variable("PET_NNODES")).rpartition(":")[2] or "1"
         return [most_nodes, gpus_per_node() if processes in ("gpu", "auto") else processes]
     if (options := after("deepspeed")) is not None:
         if listed := re.findall(r"[:,]\d+", _option(options, "--include", "-i")):
@@ -300,7 +336,7 @@ def _gpu_factors(words: Sequence[str], scope: Scope) -> list[str]:
         if tasks := _option(options, "--ntasks", "-n"):
             return [tasks]
         hosts, per_node = _option(options, "--nodes", "-N"), _option(options, "--ntasks-per-node")
-        if not (hosts or per_node) and (tasks := slurm("SLURM_NTASKS")):
+        if not (hosts or per_node) and (tasks := variable("SLURM_NTASKS")):
             return [tasks]
         return [hosts or nodes(), per_node or allocated("SLURM_NTASKS_PER_NODE", "tasks on a node")]
     return []

@@ -1,1 +1,1 @@
-"""The commands that a Bash script would run, worked out from its text. Nothing is executed or sourced."""
+"""The commands that a Bash script would run, worked out from its text. Nothing is executed."""

@@ -1,6 +1,7 @@
 """Tests, branches and jumps. An unknown test takes both branches, and where they differ is unknown."""
 
 import operator
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -29,14 +30,11 @@ def both(*truths: Truth) -> Truth:
     return negated(either(*map(negated, truths)))
 
 
-def matches(text: str, pattern: str) -> Truth:
-    return (pattern != "*" and marks(text, pattern)) or fnmatchcase(text, pattern)
-
-
 @dataclass
 class Conditions:
     _scope: Scope
     _expander: Expander
+    _is_readable: Callable[[str], bool]
 
     def of_brackets(self, node: Node) -> Truth:
         return self.of_words(self._words(node, has_patterns=node.children[0].type == "[["))
@@ -45,6 +43,11 @@ class Conditions:
         """As the command `test` takes them, but with a pattern to the right of an equals sign."""
         alternatives = (_split(each, ("&&", "-a")) for each in _split(words, ("||", "-o")))
         return either(*(both(*map(self._simple, tests)) for tests in alternatives))
+
+    def matches(self, text: str, pattern: str) -> Truth:
+        if re.search(r"[@+?!*]\(", pattern):
+            return self._scope.unknown("an extended pattern is beyond the Bash that clustersim reads")
+        return (pattern != "*" and marks(text, pattern)) or fnmatchcase(text, pattern)
 
     def _words(self, node: Node, has_patterns: bool) -> list[str]:
         """The grammar gets the precedence of tests wrong, so their trees are flattened."""
@@ -58,6 +61,10 @@ class Conditions:
                 with self._scope.nested():
                     truth = self.of_words(self._words(leaf, has_patterns))
                 words.append(self._scope.following(truth) if isinstance(truth, str) else "true" * truth)
+            elif leaf.type == "regex" and words[-1:] == ["=~"]:
+                self._scope.split_marks.add(mark := self._scope.unknown("a match with =~ is not followed"))
+                self._scope.variables["BASH_REMATCH"] = {"0": mark}
+                words.append("")
             elif not leaf.is_named:
                 words.append(text_of(leaf))
             elif words and words[-1] in _EQUALITIES:
@@ -78,11 +85,17 @@ class Conditions:
                     self._scope.guesses += 1
                     return False
                 return marks(text) if text and text == marks(text) else bool(text)
+            case ["-e" | "-f" | "-r", file] if self._is_readable(file):  # the check before a `source`
+                return True
             case ["-v", name]:
                 self._scope.guesses += 1
-                return self._scope.read(name) is not None
+                return (
+                    self._simple([self._scope.text(name)])
+                    if marks(self._scope.text(name))
+                    else bool(self._scope.read(name))
+                )
             case [left, sign, right] if sign in _EQUALITIES:
-                truth = negated(self._simple([left])) if right == "" else matches(left, right)
+                truth = negated(self._simple([left])) if right == "" else self.matches(left, right)
                 return negated(truth) if sign == "!=" else truth
             case [left, sign, right] if sign in _COMPARISONS:
                 one, two = map(self._expander.number, (left, right))
@@ -105,6 +118,7 @@ class Jump(Exception):
     kind: str  # exit, return, break or continue
     line: int
     status: Truth
+    then: "Jump | None" = None  # in the next loop out, as for `break 2`
 
 
 class Branching:
@@ -136,6 +150,8 @@ class Branching:
         except Jump as jump:
             if jump.kind != kind:
                 raise
+            if jump.then:
+                raise jump.then from None
             statuses.append(jump.status)
         jumps, self._possible_jumps[earlier:] = self._possible_jumps[earlier:], []
         for jumped, condition, variables in jumps:
@@ -145,8 +161,9 @@ class Branching:
             else:
                 self._possible_jumps.append((jumped, condition, variables))
 
-    def may_have_left_loop(self) -> bool:
-        return any(kind == "break" for kind, _, _ in self._possible_jumps)
+    def condition_of_break(self) -> str:
+        """The marks that decide whether a loop has been left already."""
+        return marks(*(condition for kind, condition, _ in self._possible_jumps if kind == "break"))
 
     def _follow_both(self, condition: str, *ways: Way) -> Truth:
         before = self._scope.variables

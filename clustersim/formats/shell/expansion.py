@@ -3,10 +3,10 @@
 import glob
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from itertools import pairwise
-from textwrap import shorten
 from typing import Literal
 
 import tree_sitter_bash
@@ -22,7 +22,7 @@ _OPAQUE = ("command_substitution", "expansion", "heredoc_body")
 # A `# comment` in backticks, among continued lines. The grammar misses its closing backtick.
 _INLINE_COMMENT = re.compile(r"(?<=\s)`[ ]?#[^`\n]*+`")
 # The grammar splits a word such as ${A}_b-$C.log at its last variable, unless that has braces too.
-_BARE_VARIABLE = re.compile(r"(?<!\$)\$([A-Za-z_][A-Za-z0-9_]*|[0-9])")
+_BARE_VARIABLE = re.compile(r"(?<![$\\])\$([A-Za-z_][A-Za-z0-9_]*|[0-9])")
 Number = int | str  # or the mark of an unknown
 _Use = Literal["words", "text", "pattern"]
 _BITS = 64
@@ -71,9 +71,10 @@ def field(node: Node, name: str) -> str:
 
 
 class Expander:
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: Scope, output_of: Callable[[Node], str | None]) -> None:
         self._scope = scope
-        self.follows_lines = True  # not inside `eval`, whose lines are not the file's
+        self._output_of = output_of  # a command substitution
+        self.follows_lines = True
 
     def words(self, nodes: list[Node]) -> list[str]:
         words = (word for node in nodes for word in self._expand(node, "words").split(_BREAK))
@@ -86,11 +87,46 @@ class Expander:
         """For fnmatch: what was in quotes matches only itself."""
         return self._expand(node, "pattern")
 
+    def here_text(self, redirect: Node) -> str:
+        """The text of a here-string or a here-document."""
+        if redirect.type == "herestring_redirect":
+            return self.text(parts(redirect)[-1])
+        start, body = (
+            "".join(text_of(each) for each in redirect.children if each.type == kind)
+            for kind in ("heredoc_start", "heredoc_body")
+        )
+        if re.search(r"""['"\\]""", start):
+            return body
+        # It expands as a string in double quotes does, and the grammar reads those better.
+        escaped = re.sub(r'\\.|"', lambda found: {'"': '\\"', '\\"': '\\\\\\"'}.get(found[0], found[0]), body)
+        with self.off_script():
+            return self.text(parts(parts(parse(f': "{escaped}"', self._scope.line))[0])[-1])
+
+    @contextmanager
+    def off_script(self, is_so: bool = True) -> Iterator[None]:
+        """Within an `eval` or a sourced file, errors name the script's line that led there."""
+        outer, self.follows_lines = self.follows_lines, not is_so
+        try:
+            yield
+        finally:
+            self.follows_lines = outer
+
     def index(self, name: str, text: str) -> str:
         """A subscript is a key, or else arithmetic."""
-        if text.isidentifier() and text not in self._scope.variables.get(name, {}) and self._scope.read(text):
+        array = self._scope.read(name) or {}
+        if text.isidentifier() and text not in array and self._scope.read(text):
             return str(self.number(text))
+        if array and all(map(str.isdigit, array)) and re.fullmatch(r"[\w ]*([-+*/%][\w ]+)+", text):
+            index = self.arithmetic(text)
+            return str(index + len(array) if isinstance(index, int) and index < 0 else index)
         return text
+
+    def arithmetic(self, text: str) -> Number:
+        if marks(text):
+            return self._scope.following(text)
+        with suppress(InputError), self.off_script():
+            return self.calculate(parts(parse(f"(({text}))"))[0])
+        return self._scope.unknown(f"{text[:40]} cannot be computed")
 
     def move_to(self, node: Node) -> None:
         if self.follows_lines:
@@ -110,12 +146,14 @@ class Expander:
                 return self._joined(node.children, use)
             case "string" | "raw_string" | "ansi_c_string":
                 text = self._quoted(node) if node.type == "string" else written.removeprefix("$")[1:-1]
+                if node.type == "ansi_c_string":
+                    text = text.replace("\\n", "\n").replace("\\t", "\t")
                 if use == "words" and (text or "@" not in written):
                     return _BREAK.join(_QUOTES + word for word in text.split(_BREAK))
                 return glob.escape(text) if use == "pattern" else text
             case "simple_expansion" | "expansion" if not node.has_error:
                 text = self._parameter(node)
-                return re.sub(r"[ \t\n]+", _BREAK, text) if use == "words" else text
+                return self._split(text) if use == "words" else text
             case "arithmetic_expansion":
                 return str(self.calculate(node))
             case "brace_expression" if ends := re.fullmatch(r"\{(\d{1,9})\.\.(\d{1,9})\}", written):
@@ -124,10 +162,16 @@ class Expander:
                 step = 1 if first <= last else -1
                 return _BREAK.join(map(str, range(first, last + step, step)))
             case "command_substitution":
-                return self._scope.unknown(f"{shorten(written, 60)} is a command's output")
+                if node.has_error or (output := self._output_of(node)) is None:
+                    output = self._scope.unknown(f"{_shortened(written)} is a command's output")
+                return self._split(output) if use == "words" else output.rstrip("\n")
         if node.type in _LITERALS or not node.is_named:
             return _unescaped(written, ".")
         return self._not_understood(node)
+
+    def _split(self, text: str) -> str:
+        self._scope.split_marks |= {*marks(text)} - self._scope.unset_marks
+        return self._scope.separators().sub(_BREAK, text)
 
     def _joined(self, nodes: list[Node], use: _Use) -> str:
         """The grammar drops some of the spaces in `${X:+--flag value}`."""
@@ -151,9 +195,13 @@ class Expander:
             return self._not_understood(node)
         name, values = self._look_up(inside[0])
         if prefix == "!":
-            if values is None or inside[1:] or inside[0].type == "subscript" or marks(*values):
+            if values is None or marks(*values[:1]):
                 return self._not_understood(node)
+            if text_of(inside[0]).endswith(("[@]", "[*]")):
+                return _BREAK.join(self._scope.read(name) or ())
             name = "".join(values)
+            if not name.isidentifier() and not name.isdigit():
+                return self._not_understood(node)
             values = [*array.values()][:1] if (array := self._scope.read(name)) else None
         sign = inside[1].type if inside[1:] else ""
         if sign.removeprefix(":") in ("-", "=", "+", "?"):
@@ -161,12 +209,15 @@ class Expander:
         is_list = name in ("@", "*") or text_of(inside[0]).endswith(("[@]", "[*]"))
         if values is None:
             return "0" if prefix == "#" and is_list else self._scope.unset(name)
-        joint = " " if text_of(inside[0]).endswith(("*", "[*]")) else _BREAK
+        separator = self._scope.text("IFS")[:1] or " "
+        joint = separator if text_of(inside[0]).endswith(("*", "[*]")) else _BREAK
         if not sign and prefix != "#":
             return joint.join(values)
         if not sign and is_list:
-            return str(len(values))
+            return self._count(values)
         operands = [self.pattern(each) for each in inside[2:] if each.is_named]
+        if sign == ":" and is_list and re.fullmatch(r"[1-9]\d?", "".join(operands[:1])) and not operands[1:]:
+            return joint.join(values[int(operands[0]) - (name in ("@", "*")) :])  # as in "${@:2}"
         if marks(*values, *operands):
             return self._scope.following(*values, *operands)
         if not sign:
@@ -182,8 +233,10 @@ class Expander:
         if name in ("@", "*", "#"):
             arguments = self._scope.read(ARGUMENTS) or {}
             self._scope.guesses += 1
-            return name, [str(len(arguments))] if name == "#" else [*arguments.values()]
-        if name in ("?", "$", "!", "0"):
+            return name, [self._count([*arguments.values()])] if name == "#" else [*arguments.values()]
+        if name == "0":
+            return name, [self._scope.text("BASH_SOURCE")]
+        if name in ("?", "$", "!"):
             return name, [self._scope.unknown(f"${name} is known only as the script runs")]
         if node.type == "subscript":
             name = field(node, "name")
@@ -194,13 +247,22 @@ class Expander:
             return name, [*array.values()]
         if index in array:
             return name, [array[index]]
-        return name, [self._scope.following(index)] if marks(index) else None
+        if unknown := marks(index, self._scope.word_lists(array.values())):
+            return name, [self._scope.following(unknown)]
+        return name, None
+
+    def _count(self, values: list[str]) -> str:
+        unknown = self._scope.word_lists(values)
+        return self._scope.following(unknown) if unknown else str(len(values))
 
     def _defaulted(self, name: str, values: list[str] | None, sign: str, operand: list[Node]) -> str:
         text = _BREAK.join(values or ())
         is_set = values is not None and text not in self._scope.unset_marks and bool(text or sign[0] != ":")
         if sign[-1] == "?":
             return text if is_set else self._scope.unset(name)
+        if is_set and sign[-1] == "+" and text == marks(text) != "":
+            problem, options = f"${name} may be empty", ("", self._joined(operand, "text"))
+            return self._scope.unknown(problem, name, text, options)
         if is_set != (sign[-1] == "+"):
             return text if is_set else ""
         text = self._joined(operand, "text")
@@ -226,8 +288,8 @@ class Expander:
     def _calculated(self, node: Node) -> Number:
         signs = [child.type for child in node.children if not child.is_named]
         match node.type, signs, parts(node):
-            case "parenthesized_expression" | "arithmetic_expansion" | "compound_statement", _, [inner]:
-                return self.calculate(inner)
+            case "parenthesized_expression" | "arithmetic_expansion" | "compound_statement", _, terms:
+                return [0, *map(self.calculate, terms)][-1]
             case "ternary_expression", _, [condition, then, otherwise]:
                 test = self.calculate(condition)
                 return test if isinstance(test, str) else self.calculate(then if test else otherwise)
@@ -265,11 +327,16 @@ class Expander:
         return value
 
     def _not_understood(self, node: Node) -> str:
-        return self._scope.unknown(f"{shorten(text_of(node), 60)} is beyond the Bash that clustersim reads")
+        return self._scope.unknown(f"{_shortened(text_of(node))} is beyond the Bash that clustersim reads")
 
 
 def _unescaped(text: str, escapable: str = r'[$`"\\]') -> str:
     return re.sub(rf"\\(?:\n|({escapable}))", r"\1", text)
+
+
+def _shortened(text: str) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= 50 else f"{text[:47]}..."
 
 
 def _edited(text: str, sign: str, operands: list[str]) -> str | None:

@@ -1,50 +1,108 @@
-"""Follows a script's statements in order. Builtins take effect, and other commands are only listed."""
+"""A script's commands. Functions, sourced files and child shells are followed; programs are listed."""
 
+import posixpath
 import re
-from collections.abc import Mapping
-from functools import partial
-from pathlib import PurePosixPath
-from typing import NamedTuple
+import shlex
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from dataclasses import field as dataclass_field
+from os.path import isfile
+from pathlib import Path, PurePosixPath
 
 from tree_sitter import Node
 
-from clustersim.formats.shell.control import Branching, Conditions, Jump, Way, either, matches, negated
-from clustersim.formats.shell.expansion import Expander, field, parse, parts, text_of
-from clustersim.formats.shell.variables import ARGUMENTS, MARK, Scope, Truth, array_of, marks
+from clustersim.formats.shell import builtins
+from clustersim.formats.shell.control import Jump
+from clustersim.formats.shell.expansion import parse
+from clustersim.formats.shell.statements import Statements
+from clustersim.formats.shell.variables import (
+    ANY_OTHER,
+    ARGUMENTS,
+    MARK,
+    Scope,
+    Truth,
+    Variables,
+    array_of,
+    marks,
+)
+from clustersim.formats.text import read_text
 from clustersim.spec.errors import InputError
 
 _SHELLS = ("bash", "sh", "zsh")
 _HARMLESS = ("true", ":", "echo", "printf")
+# Code that is sourced or evaluated to make programs available, and that sets nothing of a job.
+_SETS_UP_SOFTWARE = re.compile(
+    r"\bactivate\b|conda(?![a-z])|micromamba|bashrc|zshrc|[._]profile\b|/etc/|\bmodule(s|cmd)?\b|lmod|spack"
+    r"|pyenv|ssh-agent|setvars",
+    re.IGNORECASE,
+)
+_PASSED_VARIABLE = re.compile(r"(?:^|[,=])([A-Za-z_]\w*=(?:(?!,\w+=).)*)")  # as in -e A=1 or --export=ALL,A=1
 
 
-class Command(NamedTuple):
+@dataclass(frozen=True)
+class Command:
     words: tuple[str, ...]
     line: int
+    variables: Variables = dataclass_field(compare=False)  # as it started
 
 
-class Script:
-    """`supplied` variables are in the environment, and replace any value of theirs that is unknown."""
+class Script(Statements):
+    """`supplied` variables are in the environment, and replace any value of theirs that is unknown.
 
-    def __init__(self, text: str, environment: Mapping[str, str], supplied: Mapping[str, str]) -> None:
+    `batch_variables` gives what sbatch sets, from a script's text and sbatch's own options.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        supplied: Mapping[str, str],
+        batch_variables: Callable[[str, list[str]], Mapping[str, str]],
+        ignores_unread_code: bool,
+    ) -> None:
         self.commands: list[Command] = []
         self.exit_line: int | None = None
-        self.scope = Scope(text, environment, {name: _plain(value) for name, value in supplied.items()})
-        self._expander = Expander(self.scope)
-        self._conditions = Conditions(self.scope, self._expander)
-        self._branching = Branching(self.scope)
-        self._functions: dict[str, Node] = {}
-        self._locals: set[str] = set()
+        super().__init__(
+            Scope({name: _plain(value) for name, value in supplied.items()}, ignores_unread_code)
+        )
+        self._folder = path.absolute().parent
+        self._batch_variables = batch_variables
+        self._exports_all = False
+        self._evaluating = ""  # the `eval` that is being followed, as it is written
         self._wrapper: tuple[str, ...] = ()  # the srun of `srun bash -c "..."`
+        text = _plain(read_text(path))
+        # Paths are relative to the script's folder, which is taken to be where it is started.
+        environment = {
+            "PWD": ".",
+            "SLURM_SUBMIT_DIR": ".",
+            "BASH_SOURCE": "./script",
+            **batch_variables(text, []),
+        }
+        self.scope.variables = {
+            name: {"0": value} for name, value in environment.items()
+        } | self.scope.variables
+        self._attributes |= dict.fromkeys(self.scope.variables, "x")
         try:
-            self._run(parse(_plain(text)))
+            self._run(self._parsed(text))
         except Jump as jump:
             self.exit_line = jump.line
 
-    def _call(self, words: list[str]) -> Truth:
+    def _call(self, words: list[str], stdin: str | None) -> Truth:
         scope = self.scope
         match words:
             case [name, *arguments] if name in self._functions:
                 return self._function(name, arguments)
+            case ["builtin" | "command" | "time", name, *_] if not name.startswith("-"):
+                return self._call(words[1:], stdin)
+            case [name, *_] if re.fullmatch(
+                r"export|declare|unset|[A-Za-z_]\w*=.*", name
+            ):  # after such a prefix
+                return self._evaluate(shlex.join(words))
+            case ["printf", option, *rest] if re.fullmatch("-v.+", option):
+                return self._call(["printf", "-v", option[2:], *rest], stdin)
+            case ["printf", "-v", name, *rest] if rest := [each for each in rest if each != "--"]:
+                builtins.printf_into(name, rest[0], rest[1:], scope)
+                return True
             case [name, *_] if name in _HARMLESS or name == "false":
                 return name != "false"
             case [name, *_] if name.startswith("--"):
@@ -53,235 +111,148 @@ class Script:
                     f"{name[:60]} starts a new command; end the line before it with a backslash, and put no "
                     "space, comment or empty line after that",
                 )
+            case ["break" | "continue" as kind, "2"]:
+                raise Jump("break", scope.line, True, Jump(kind, scope.line, True))
             case ["exit" | "return" | "break" | "continue" as kind, *status]:
                 raise Jump(kind, scope.line, marks(*status) or status in ([], ["0"]))
             case ["test", *test]:
                 return self._conditions.of_words(test)
             case ["eval", *text]:
-                return self._evaluate(" ".join(text))
+                outer, self._evaluating = self._evaluating, self._written
+                try:
+                    return self._evaluate(" ".join(text))
+                finally:
+                    self._evaluating = outer
+            case [name, *rest] if self._evaluating and marks(name) and (not rest or "=" in name):
+                self._not_followed(self._evaluating, "evaluates text that is not known", name)
+            case ["source" | ".", name, *arguments]:
+                return self._source(name, arguments)
             case ["let", *expressions]:
                 return self._evaluate("\n".join(f"(({each}))" for each in expressions))
-            case ["shift", *count] if re.fullmatch("[0-9]{0,9}", "".join(count)):
+            case ["shift", *count]:
                 arguments = [*(scope.read(ARGUMENTS) or {}).values()]
-                scope.write(ARGUMENTS, array_of(arguments[int("".join(count) or 1) :], first=1))
-                return True
-            case ["set", "--", *arguments]:
+                if re.fullmatch("[0-9]{0,9}", "".join(count)):
+                    shifted = int("".join(count) or 1)
+                    arguments = [*scope.word_lists(arguments[:shifted]), *arguments[shifted:]]
+                elif arguments:
+                    arguments = [scope.following(*count)]
                 scope.write(ARGUMENTS, array_of(arguments, first=1))
                 return True
-            case ["read" | "mapfile" | "readarray" | "getopts" as reader, *names]:
-                for name in filter(str.isidentifier, names):
-                    scope.write(name, {"0": scope.unknown(f"${name} comes from {reader}", name)})
-            case _ if (start := _shell_text_at(words)) is not None:
-                outer, self._wrapper = self._wrapper, (*self._wrapper, *words[:start])
-                succeeds = self._evaluate(words[start], subshell=True)
-                self._wrapper = outer
-                return succeeds
+            case ["set", *options]:
+                self._exports_all |= any(re.fullmatch("-[a-z]*a[a-z]*|allexport", each) for each in options)
+                if "--" in options or (options and options[0][:1] not in "-+"):
+                    start = options.index("--") + 1 if "--" in options else 0
+                    scope.write(ARGUMENTS, array_of(options[start:], first=1))
+                return True
+            case ["cd", *_, folder]:
+                scope.write("PWD", {"0": posixpath.join(scope.text("PWD"), folder)})
+            case ["read" | "mapfile" | "readarray" as command, *rest]:
+                return builtins.read_into(command, rest, stdin, scope)
+            case ["getopts", letters, name]:
+                return builtins.getopts(letters, name, scope)
+            case _ if child := _child_shell(words, stdin):
+                return self._in_child_shell(*child)
             case _:
-                self.commands.append(Command((*self._wrapper, *words), scope.line))
+                scope.spend(len(scope.variables))
+                self.commands.append(Command((*self._wrapper, *words), scope.line, dict(scope.variables)))
         return scope.unknown("a command's success is known only as the script runs")
 
     def _function(self, name: str, arguments: list[str]) -> Truth:
+        body, is_in_script = self._functions[name]
         outer = dict(self.scope.variables)
         outer_locals, self._locals = self._locals, {ARGUMENTS}
         self.scope.variables[ARGUMENTS] = array_of(arguments, first=1)
         try:
-            with self._branching.catching("return") as statuses:
-                statuses.append(self._run(self._functions[name]))
+            with (
+                self._branching.catching("return") as statuses,
+                self._expander.off_script(not is_in_script),
+            ):
+                statuses.append(self._run(body))
         finally:
             for local in self._locals:
                 self.scope.restore(local, outer.get(local))
             self._locals = outer_locals
         return marks(*map(str, statuses)) or statuses[0]
 
-    def _evaluate(self, text: str, *, subshell: bool = False) -> Truth:
-        expander = self._expander
+    def _parsed(self, text: str, line: int | None = None) -> Node:
+        self.scope.assigned.update(re.findall(r"\b(\w+)\+?=", text))
+        return parse(text, line)
+
+    def _evaluate(self, text: str) -> Truth:
         self.scope.spend(len(text) * 16)  # parsing costs more than copying
-        follows_lines, expander.follows_lines = expander.follows_lines, False
-        try:
-            return (self._subshell if subshell else self._run)(parse(text, self.scope.line))
-        finally:
-            expander.follows_lines = follows_lines
+        with self._expander.off_script():
+            return self._run(self._parsed(text, self.scope.line))
 
-    def _run(self, *nodes: Node) -> Truth:
-        status: Truth = True
-        for node in nodes:
-            self._expander.move_to(node)
-            with self.scope.nested():
-                status = self._statement(node)
-        return status
+    def _not_followed(self, written: str, what: str, cause: str) -> None:
+        if not _SETS_UP_SOFTWARE.search(f"{written} {cause}"):
+            self.scope.lose_track(f"`{' '.join(written.split())[:80]}` {what}", posixpath.basename(cause))
 
-    def _subshell(self, *nodes: Node) -> Truth:
-        """A subshell neither changes the script's variables nor ends it."""
-        variables = dict(self.scope.variables)
+    def _file(self, name: str) -> Path | None:
+        """A file that the script names from its own folder. Other paths are those of another machine."""
+        path = self._folder / self.scope.text("PWD") / name
+        return path if not marks(str(path)) and path.is_relative_to(self._folder) and isfile(path) else None  # noqa: PTH113 (pathlib may raise)
+
+    def _source(self, name: str, arguments: list[str]) -> Truth:
+        scope, program = self.scope, None
+        if not _SETS_UP_SOFTWARE.search(name) and (path := self._file(name)):
+            with suppress(InputError):
+                program = self._parsed(text := _plain(read_text(path)), scope.line)
+        if program is None:
+            self._not_followed(
+                self._written, "reads a file that is not found beside the script, or is not Bash", name
+            )
+            return scope.unknown("a sourced file's success is known only as the script runs")
+        scope.spend(len(text) * 16)
+        own = {"BASH_SOURCE": {"0": name}, **({ARGUMENTS: array_of(arguments, first=1)} if arguments else {})}
+        outer = {each: scope.variables.get(each) for each in own}
+        scope.variables |= own
+        with self._branching.catching("return"), self._expander.off_script(), scope.preferring_supplied():
+            self._run(program)
+        for each, value in outer.items():
+            scope.restore(each, value)
+        return True
+
+    def _in_child_shell(self, wrapper: list[str], text: str, arguments: list[str]) -> Truth:
+        """It has the exported variables, or in a Docker container only those that are named."""
+        scope, variables, outer_wrapper = self.scope, self.scope.variables, self._wrapper
+        programs = {PurePosixPath(word).name for word in wrapper}
+        passed = {name for name in variables if self._exports_all or "x" in self._attributes.get(name, "")}
+        if programs & {"docker", "podman"}:
+            passed = {name for name in variables if name.startswith("SLURM_")}
+        scope.variables = {
+            name: variables[name] for name in variables.keys() & {*passed, *wrapper, ANY_OTHER}
+        }
+        scope.variables[ARGUMENTS] = array_of(arguments, first=1)
+        self._wrapper = (*outer_wrapper, *wrapper)
+        if any(word.startswith("--env-file") for word in wrapper):
+            scope.lose_track("--env-file names a file that is not read")
+        for pair in (found for word in wrapper for found in _PASSED_VARIABLE.findall(word)):
+            self._attributes[builtins.assign(pair, scope)] = "x"
+        if "sbatch" in programs:
+            self._wrapper = outer_wrapper
+            for name, value in self._batch_variables(text, wrapper).items():
+                self._attributes[builtins.assign(f"{name}={value}", scope)] = "x"
         try:
-            return self._run(*nodes)
+            return self._evaluate(text)
         except Jump as jump:
             return jump.status
         finally:
-            self.scope.variables = variables
-
-    def _statement(self, node: Node) -> Truth:
-        match node.type:
-            case "compound_statement" | "test_command" if node.children[0].type == "((":
-                return self._is_not_zero(*parts(node))
-            case "program" | "compound_statement" | "do_group" | "else_clause" | "variable_assignments":
-                return self._run(*parts(node))
-            case "subshell":
-                return self._subshell(*parts(node))
-            case "pipeline":
-                return [self._subshell(each) for each in parts(node)][-1]
-            case "command":
-                return self._command(node)
-            case "redirected_statement" if body := node.child_by_field_name("body"):
-                return self._run(body)
-            case "negated_command":
-                return negated(self._run(*parts(node)))
-            case "test_command":
-                return self._conditions.of_brackets(node)
-            case "list":
-                first, second = (partial(self._run, each) for each in parts(node))
-                if any(child.type == "&&" for child in node.children):
-                    return self._branching.choose(first, second, lambda: False)
-                return self._branching.choose(first, lambda: True, second)
-            case "if_statement":
-                others = [each for each in parts(node) if each.type in ("elif_clause", "else_clause")]
-                return self._if([node, *others])
-            case "case_statement":
-                subject, *items = parts(node)
-                return self._case(self._expander.text(subject), items)
-            case "for_statement":
-                self._for(node)
-            case "while_statement" | "c_style_for_statement":
-                self._while(node)
-            case "variable_assignment":
-                self._assign(node)
-            case "declaration_command":
-                self._declare(node)
-            case "unset_command":
-                for each in parts(node):
-                    self.scope.variables.pop(text_of(each), None)
-            case "function_definition":
-                self._functions[field(node, "name")] = node.children_by_field_name("body")[0]
-        return True
-
-    def _command(self, node: Node) -> Truth:
-        written = [*node.children_by_field_name("name"), *node.children_by_field_name("argument")]
-        words = self._expander.words(written + _after_redirects(node))
-        own = [each for each in parts(node) if each.type == "variable_assignment"]  # as in A=1 command
-        before = {field(each, "name"): self.scope.variables.get(field(each, "name")) for each in own}
-        self._run(*own)
-        self._expander.move_to(node)
-        status = self._call(words) if words else True
-        for name, value in before.items():
-            self.scope.restore(name, value)
-        return status
-
-    def _assign(self, node: Node) -> None:
-        target, value = parts(node)[0], node.child_by_field_name("value")
-        name = field(target, "name") or text_of(target)
-        appends = any(child.type == "+=" for child in node.children)
-        if value is not None and value.type == "array":
-            array = dict(self.scope.read(name) or {}) if appends else {}
-            for element in parts(value):
-                keyed = text_of(element).startswith("[") and self._expander.text(element)
-                if pair := re.fullmatch(r"\[(.*?)\]=(.*)", keyed or "", re.DOTALL):
-                    array[pair[1]] = pair[2]
-                    continue
-                for word in self._expander.words([element]):
-                    array[str(len(array))] = word
-        else:
-            text = self._expander.text(value) if value else ""
-            index = "0"
-            if target.type == "subscript":
-                index = self._expander.index(name, self._expander.text(parts(target)[-1]))
-            array = dict((self.scope.read(name) if appends else self.scope.variables.get(name)) or {})
-            array[index] = array.get(index, "") + text if appends else text
-        self.scope.write(name, array)
-
-    def _declare(self, node: Node) -> None:
-        for each in parts(node):
-            if node.children[0].type in ("local", "declare"):
-                self._locals.add(field(each, "name") or text_of(each))
-            if each.type == "variable_assignment":
-                self._assign(each)
-
-    def _if(self, clauses: list[Node]) -> Truth:
-        if not clauses or clauses[0].type == "else_clause":
-            return self._run(*clauses)
-        clause = clauses[0]
-        then = next((child.start_byte for child in clause.children if child.type == "then"), 0)
-        test = [each for each in parts(clause) if each.start_byte < then]
-        body = [each for each in parts(clause) if each.start_byte > then and each not in clauses]
-        with self.scope.nested():
-            otherwise = partial(self._if, clauses[1:])
-            return self._branching.choose(partial(self._run, *test), partial(self._run, *body), otherwise)
-
-    def _case(self, subject: str, items: list[Node]) -> Truth:
-        for number, item in enumerate(items):
-            patterns = item.children_by_field_name("value")
-            truth = either(*(matches(subject, self._expander.pattern(p)) for p in patterns))
-            if truth:
-                body = partial(self._run, *(each for each in parts(item) if each not in patterns))
-                with self.scope.nested():
-                    otherwise = partial(self._case, subject, items[number + 1 :])
-                    return self._branching.choose(partial(either, truth), body, otherwise)
-        return True
-
-    def _for(self, node: Node) -> None:
-        if any(child.type == "in" for child in node.children):
-            values = self._expander.words(node.children_by_field_name("value"))
-        else:
-            values = [*(self.scope.read(ARGUMENTS) or {}).values()]
-        with self._branching.catching("break"):
-            for value in values:
-                self.scope.write(field(node, "variable"), {"0": value})
-                self._iterate(node, marks(value) or True)
-
-    def _while(self, node: Node) -> None:
-        conditions = [each for each in node.children_by_field_name("condition") if each.is_named]
-        test: Way = partial(self._is_not_zero if node.children[0].type == "for" else self._run, *conditions)
-        self._is_not_zero(*node.children_by_field_name("initializer"))
-        with self._branching.catching("break"):
-            while truth := negated(test()) if node.children[0].type == "until" else test():
-                before = dict(self.scope.variables)
-                self._iterate(node, truth)
-                self._is_not_zero(*node.children_by_field_name("update"))
-                # One iteration is enough for a loop that only retries a launch.
-                is_stuck = before == self.scope.variables
-                if truth is not True or is_stuck or self._branching.may_have_left_loop():
-                    break
-
-    def _iterate(self, loop: Node, happens: Truth) -> None:
-        body = partial(self._run, *loop.children_by_field_name("body"))
-        with self._branching.catching("continue"):
-            self._branching.choose(lambda: happens, body, lambda: True)
-
-    def _is_not_zero(self, *expressions: Node) -> Truth:
-        values = [1, *(self._expander.calculate(each) for each in expressions if each.is_named)]
-        return values[-1] if isinstance(values[-1], str) else values[-1] != 0
+            scope.variables, self._wrapper = variables, outer_wrapper
 
 
-def _after_redirects(command: Node) -> list[Node]:
-    """In `a > log --flag`, the grammar takes the flag for a second destination."""
-    node = command
-    while node.parent is not None and node.parent.end_byte == command.end_byte:
-        node = node.parent
-    if node.parent is None or node.parent.type != "redirected_statement":
-        return []
-    redirects = node.parent.children_by_field_name("redirect")
-    return [word for each in redirects for word in each.children_by_field_name("destination")[1:]]
-
-
-def _shell_text_at(words: list[str]) -> int | None:
-    """Where the text of `bash -c TEXT` is, whatever launches the shell."""
+def _child_shell(words: list[str], stdin: str | None) -> tuple[list[str], str, list[str]] | None:
+    """The words before a shell's code, the code and its arguments: `srun bash -c CODE` or `sbatch <<END`."""
     in_shell = False
     for number, word in enumerate(words[:-1]):
-        if in_shell and re.fullmatch("-[a-z]*c[a-z]*", word):
-            return number + 1
+        if (in_shell and re.fullmatch("-[a-z]*c[a-z]*", word)) or word == "--wrap":
+            return words[: number + 1], words[number + 1], words[number + 3 :] if in_shell else []
         in_shell = PurePosixPath(word).name in _SHELLS or (in_shell and word.startswith("-"))
+    program = [word for word in words if not word.startswith("-")][-1:]
+    if stdin is not None and (words[0] == "sbatch" or PurePosixPath(*program).name in _SHELLS):
+        return words, stdin, []
     return None
 
 
 def _plain(text: str) -> str:
-    """Without the characters that serve as marks and word separators."""
-    return MARK.sub("\ufffd", re.sub("[\0\1]", "\ufffd", text))
+    """With Unix line ends, and without the characters that serve as marks and word separators."""
+    return MARK.sub("\ufffd", re.sub("[\0\1]", "\ufffd", re.sub(r"\r\n?", "\n", text)))

@@ -5,7 +5,7 @@ along like any letter, so it is found wherever the value ends up.
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import takewhile
@@ -20,6 +20,9 @@ Truth = bool | str  # or the marks of the unknowns that would decide it
 Array = Mapping[str, str]  # by index. As in Bash, a plain variable is an array with the one index 0
 Variables = dict[str, Array]
 ARGUMENTS = "@"  # $1, $2 and so on are this array
+ANY_OTHER = "*"  # is set once code that was not followed may have set any variable
+REFERS_TO = "->"  # the one index of a name reference
+_NOT_A_SETTING = ("SLURM_", "PET_", "IFS", "PWD", "OPTIND", "BASH_SOURCE", ARGUMENTS, ANY_OTHER)
 _CHARACTERS_PER_STEP = 64
 
 
@@ -33,6 +36,7 @@ class Unknown:
     problem: str
     variable: str  # which the user may supply
     causes: str  # the marks of the unknowns that it follows from
+    is_from_unread_code: bool
     options: tuple[str, ...]  # the texts that it may stand for, if there are only a few
 
 
@@ -45,17 +49,22 @@ def _common_start(one: list[str], two: list[str]) -> list[str]:
 
 
 class Scope:
-    def __init__(self, text: str, environment: Mapping[str, str], supplied: Mapping[str, str]) -> None:
+    def __init__(self, supplied: Mapping[str, str], ignores_unread_code: bool) -> None:
+        self.not_followed: dict[str, int] = {}  # what was not, and its line
+        self.assigned: set[str] = set()  # anywhere in the script's text
+        self._ignores_unread_code = ignores_unread_code
+        self._prefers_supplied = False
         self.unknowns: dict[str, Unknown] = {}  # by mark
         self.line = 1
         self.guesses = 0  # how often a test assumed that nothing is passed beyond the supplied variables
         self.used: set[str] = set()  # of the supplied variables
         self._supplied: Variables = {name: {"0": value} for name, value in supplied.items()}
-        self.variables: Variables = {name: {"0": value} for name, value in environment.items()}
-        self.variables |= {name: value for name, value in self._supplied.items() if not name.isdigit()}
+        self.variables: Variables = {
+            name: value for name, value in self._supplied.items() if not name.isdigit()
+        }
         numbered = {name: value for name, value in supplied.items() if name.isdigit()}
         self.variables[ARGUMENTS] = {name: numbered[name] for name in sorted(numbered, key=int)}
-        self._own = set(re.findall(r"\b(\w+)\+?=", text))
+        self.split_marks: set[str] = set()  # of unknowns that may be any number of words
         self.unset_marks: set[str] = set()
         self._steps = self._depth = 0
 
@@ -63,7 +72,12 @@ class Scope:
         if name.isdigit():
             self.used.add(name)
             arguments = self.variables.get(ARGUMENTS, {})
+            if unknown := self.word_lists(arguments.values()):
+                return {"0": self.following(unknown)}
             return {"0": arguments[name]} if name in arguments else None
+        name = self.referent(name)
+        if name not in self.variables and ANY_OTHER in self.variables and not name.startswith(_NOT_A_SETTING):
+            self._forget(name)
         value = self.variables.get(name)
         if name == ARGUMENTS:
             self.used.update(value or ())
@@ -71,16 +85,66 @@ class Scope:
             self.used.add(name)
         return value
 
-    def write(self, name: str, value: Array) -> None:
-        text = " ".join(value.values())
+    def referent(self, name: str) -> str:
+        """The variable that a name reference stands for, or else the name itself."""
+        return self.variables.get(name, {}).get(REFERS_TO, name)
+
+    def word_lists(self, values: Iterable[str]) -> str:
+        """The marks among the values that stand for an unknown number of words."""
+        return marks(*(value for value in values if value in self.split_marks))
+
+    def text(self, name: str) -> str:
+        return (self.read(name) or {}).get("0", "")
+
+    def separators(self) -> re.Pattern[str]:
+        """What splits words: the characters of $IFS."""
+        characters = self.text("IFS") if self.variables.get("IFS") else " \t\n"
+        spaces, others = (re.escape(re.sub(each, "", characters)) for each in (r"\S", r"\s"))
+        return re.compile(
+            "|".join([f"[{spaces}]+"] * bool(spaces) + [f"[{others}]"] * bool(others)) or "(?!)"
+        )
+
+    def write(self, name: str, value: Array, is_list: bool = False) -> None:
+        name, text = self.referent(name), " ".join(value.values())
         self.spend(len(text))
-        if marks(text) and name in self._supplied:
-            value = self._supplied[name]
-        elif " " not in text:
+        if (marks(text) or self._prefers_supplied) and name in self._supplied:
+            value = array_of(self._supplied[name]["0"].split()) if is_list else self._supplied[name]
+            self.used |= {name} if is_list else set()
+        elif " " not in text and name != ARGUMENTS:
             for mark in marks(text):  # the user may now supply it under this name
                 unknown = self.unknowns[mark]
-                self.unknowns[mark] = replace(unknown, variable=unknown.variable or name)
+                if not unknown.variable:
+                    problem = unknown.problem + ", a list of words" * is_list
+                    self.unknowns[mark] = replace(unknown, variable=name, problem=problem)
         self.variables[name] = value
+
+    @contextmanager
+    def preferring_supplied(self, is_wanted: bool = True) -> Iterator[None]:
+        """A supplied variable replaces what a command or another file gives, even where that is known."""
+        outer, self._prefers_supplied = self._prefers_supplied, self._prefers_supplied or is_wanted
+        try:
+            yield
+        finally:
+            self._prefers_supplied = outer
+
+    def restore_supplied(self) -> None:
+        self.variables |= {name: value for name, value in self._supplied.items() if not name.isdigit()}
+
+    def lose_track(self, problem: str, *causes: str) -> None:
+        """Code that cannot be followed may set any variable, so each is unknown until it is next assigned."""
+        self.not_followed.setdefault(MARK.sub("?", problem), self.line)
+        if not self._ignores_unread_code:
+            named = [unknown.variable for unknown in self.roots("".join(causes)) if unknown.variable]
+            hint = f" (it depends on ${', $'.join(named)}, which --var can give)" if named else ""
+            self.variables[ANY_OTHER] = {"0": self.unknown(problem + hint, ANY_OTHER)}
+            for name in [name for name in self.variables if not name.startswith(_NOT_A_SETTING)]:
+                self._forget(name)
+
+    def _forget(self, name: str) -> None:
+        cause = self.unknowns[marks(*self.variables[ANY_OTHER].values())[0]]
+        mark = self.unknown(cause.problem, name, line=cause.line)
+        self.unknowns[mark] = replace(self.unknowns[mark], is_from_unread_code=True)
+        self.write(name, {"0": mark})
 
     def restore(self, name: str, value: Array | None) -> None:
         self.variables.pop(name, None)
@@ -94,7 +158,7 @@ class Scope:
         require(code <= _LAST_MARK, f"line {self.line}", "makes too many values that cannot be known")
         known = self.unknowns
         causes = marks(*(each if known[each].variable else known[each].causes or each for each in causes))
-        known[chr(code)] = Unknown(line or self.line, problem, variable, causes, options)
+        known[chr(code)] = Unknown(line or self.line, problem, variable, causes, False, options)
         return chr(code)
 
     def roots(self, text: str) -> list[Unknown]:
@@ -117,7 +181,7 @@ class Scope:
     def unset(self, name: str) -> str:
         """An unset variable's mark. One that another branch of the script sets may stand for no words."""
         problem = f"${name} is an argument of the script" if name.isdigit() else f"${name} is not set"
-        self.unset_marks.add(mark := self.unknown(problem, name, options=("",) * (name in self._own)))
+        self.unset_marks.add(mark := self.unknown(problem, name, options=("",) * (name in self.assigned)))
         return mark
 
     def merge(self, other: Variables, condition: str) -> None:
@@ -127,12 +191,21 @@ class Scope:
             one, two = self.variables.get(name, {}), other.get(name, {})
             if one == two:
                 continue
-            if one.keys() | two.keys() == {"0"}:
+            if unread := [each for each in (one, two) if self._is_forgotten(each)]:
+                self.variables[name] = unread[0]
+                continue
+            if name == ANY_OTHER:
+                self.variables[name] = one or two
+            elif one.keys() | two.keys() == {"0"}:
                 ours, theirs = (re.findall(r"\s+|\S+", each.get("0", "")) for each in (one, two))
                 self.write(name, {"0": "".join(self._either(name, condition, ours, theirs, joint=""))})
             else:
                 values = self._either(name, condition, [*one.values()], [*two.values()], joint=" ")
                 self.write(name, array_of(values, first=int(name == ARGUMENTS)))
+
+    def _is_forgotten(self, value: Array) -> bool:
+        unknown = self.unknowns.get(value.get("0", ""))
+        return unknown is not None and unknown.is_from_unread_code
 
     def _either(self, name: str, condition: str, one: list[str], two: list[str], joint: str) -> list[str]:
         start = _common_start(one, two)
@@ -140,6 +213,7 @@ class Scope:
         options = tuple(joint.join(each[len(start) : len(each) - len(end)]) for each in (one, two))
         problem = f"${name} depends on a condition that only running the script would decide"
         mark = self.unknown(problem, name, condition, options, self.unknowns[condition[0]].line)
+        self.split_marks |= {mark} if joint else set()
         is_among_words = not joint and any(len(each) > 1 for each in (one, two))
         return [*start, f" {mark} " if is_among_words else mark, *end]
 

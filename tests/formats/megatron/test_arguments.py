@@ -19,7 +19,8 @@ from clustersim.spec.errors import InputError
     ],
 )
 def test_a_command_line_may_be_laid_out_in_any_way(text):
-    assert parse_arguments(text) == ({"--num-layers": ("4",), "--bf16": ()}, [])
+    parsed = parse_arguments(text)
+    assert (parsed.modelled, parsed.warnings) == ({"--num-layers": ("4",), "--bf16": ()}, {})
 
 
 def test_quotes_and_escapes_are_removed_as_in_a_shell():
@@ -28,9 +29,9 @@ def test_quotes_and_escapes_are_removed_as_in_a_shell():
 
 
 def test_the_last_of_a_repeated_flag_wins_with_a_warning():
-    modelled, (warning,) = parse_arguments("--num-layers 4 --num-layers 8")
-    assert modelled == {"--num-layers": ("8",)}
-    assert "--num-layers is repeated" in warning
+    parsed = parse_arguments("--num-layers 4 --num-layers 8")
+    assert parsed.modelled == {"--num-layers": ("8",)}
+    assert "--num-layers is repeated" in parsed.warnings["--num-layers"]
 
 
 @pytest.mark.parametrize(

@@ -69,6 +69,13 @@ def test_names_in_the_dump_are_megatrons():
         ),
         ({"checkpoint_activations": True, "checkpoint_num_layers": 1}, "--checkpoint-activations"),
         ({"micro_batch_size": None, "batch_size": 4}, "--batch-size 4"),
+        ({"num_experts": [1], "num_key_value_heads": 2}, "--group-query-attention --num-query-groups 2"),
+        (
+            {"attention_head_type": "multiquery", "glu_activation": "geglu"},
+            "--group-query-attention --swiglu",
+        ),
+        ({"position_embedding_type": "PositionEmbeddingType.rotary"}, "--position-embedding-type rope"),
+        ({"tokenizer_type": "NullTokenizer", "null_tokenizer_eod_id": None}, ""),
         ({"enable_cuda_graph": True}, "--enable-cuda-graph"),
     ],
 )
@@ -78,6 +85,44 @@ def test_a_dump_with_every_default_is_the_job_of_its_flags(write, values, flags)
     expected = from_flags(flags)
     assert logged.warnings == tuple(each for each in expected.warnings if "repeated" not in each)
     assert settings(logged) | {"warnings": ()} == settings(expected) | {"warnings": ()}
+
+
+@pytest.mark.parametrize(
+    ("values", "named"),
+    [
+        ({"hybrid_override_pattern": "M-M*"}, "--hybrid-override-pattern"),
+        ({"fp4": "e2m1"}, "--fp4-format"),
+        ({"xielu": True}, "--xielu"),
+        ({"normalization": "DyT"}, "--normalization"),
+    ],
+)
+def test_the_log_of_another_model_is_refused_by_name(write, values, named):
+    with pytest.raises(InputError, match=named):
+        load_workload(write("job.log", dump(**SMALL | {"world_size": 8} | values)))
+
+
+def test_models_from_before_megatron_core_use_flash_attention_with_their_own_layers(write):
+    old = SMALL | {"world_size": 8, "bf16": True, "transformer_impl": "local", "use_flash_attn_v2": True}
+    assert load_workload(write("old.log", dump(**old))).fusion.attention == "flash"
+    assert (
+        load_workload(write("core.log", dump(**old, use_legacy_models=False))).fusion.attention == "unfused"
+    )
+
+
+@pytest.mark.parametrize(
+    ("line", "seconds"),
+    [
+        (" iteration {}/ 9 | elapsed time per iteration (ms): 502.0/583.0 | lm loss: 9 |", 0.502),
+        (" iteration {}/ 9 | elapsed time per iteration (s): 104.5 | lm loss: 9 |", 104.5),
+        (" iteration= {}/ 9 | elapsed_time_per_iteration_ms=502.0 | lm_loss=9 |", 0.502),
+        (" iteration {}/ 9 | elapsed time per iteration (ms): 1.502,5 | lm loss: 9 |", None),
+        (" iteration {}/ 9 | step time: 0.5 | lm loss: 9 |", None),
+    ],
+)
+def test_a_forks_step_time_is_read_or_its_line_is_named(write, line, seconds):
+    log = read_log(write("job.log", dump(**SMALL, world_size=8) + "\n".join(map(line.format, range(1, 9)))))
+    assert log.step_time_s == pytest.approx(seconds)
+    assert any("line 10 gives the step time" in warning for warning in log.warnings) == (seconds is None)
 
 
 def test_the_job_and_its_measurements_are_shown_together():

@@ -189,7 +189,12 @@ def test_a_flag_that_does_nothing_in_megatron_only_adds_a_warning(job, idle):
     [
         "--optimizer muon",
         "--position-embedding-type mrope",
-        "--fp8-format hybrid",
+        "--optimizer ademamix",
+        "--attention-backend aiter",
+        "--cross-entropy-fusion-impl liger --cross-entropy-loss-fusion",
+        f"--moe-token-dispatcher-type alltoall_seq {MOE}",
+        f"--moe-router-load-balancing-type quantile_balancing {MOE}",
+        f"--moe-flex-dispatcher-backend deepepv2 --moe-token-dispatcher-type flex {MOE}",
         "--window-size 64,64",
         "--cp-comm-type a2a+p2p --bf16 --context-parallel-size 2",
         "--cp-comm-type a2a p2p --bf16 --context-parallel-size 2",
@@ -215,6 +220,9 @@ def test_a_value_that_is_not_modelled_is_named(flags):
         ("--recompute-granularity full", "recompute.method: is required.*--recompute-method"),
         (f"{PP4} --num-layers-per-virtual-pipeline-stage 3", "pipeline-stage: 3 must divide .* try 2 or 4"),
         ("--normalization RMS", "--normalization: cannot be 'RMS'.*RMSNorm"),
+        ("--optimizer adan2 --attention-backend flsh", "--attention-backend: cannot be 'flsh'.*flash"),
+        ("--fp8-format hybrid", "--fp8-format: is modelled only with 16-bit weights"),
+        ("--bf16 --fp8-format hybrid --fp8-recipe custom", "--fp8-recipe: cannot be 'custom'"),
         ("--bf16 --fp16", "--bf16: cannot be combined with --fp16"),
         (f"{MOE} --moe-enable-deepep", "needs --moe-token-dispatcher-type flex"),
     ],
@@ -224,9 +232,35 @@ def test_what_megatron_refuses_is_refused_by_flag(flags, problem):
         read(flags)
 
 
-def test_a_missing_flag_is_named_with_the_file(write):
-    with pytest.raises(InputError, match=r"job.txt: model.hidden: is required.*--hidden-size"):
+def test_every_missing_flag_is_named_with_the_file(write):
+    with pytest.raises(InputError, match=r"(?s)job.txt: .*--hidden-size.*--seq-length.*--vocab-size"):
         load_workload(write("job.txt", "--num-layers 4"))
+
+
+@pytest.mark.parametrize(
+    ("flags", "version", "key", "value"),
+    [
+        ("--use-megatron-fsdp", "0.17", "data_parallel.zero", 0),
+        ("--use-megatron-fsdp", "0.18", "data_parallel.zero", 3),
+        (f"{FSDP} optim", "0.18", "data_parallel.zero", 1),
+        ("--use-megatron-fsdp --no-pad-vocab-size", None, "data_parallel.zero", 3),
+        ("--tokenizer-type NullTokenizer", "0.17.1", "model.vocab", 32001),
+        ("--tokenizer-type NullTokenizer", 0.18, "model.vocab", 32000),
+        (MOE, 0.20, "experts.dispatcher", "allgather"),
+        (MOE, "0.21", "experts.dispatcher", "alltoall"),
+        (MOE, "0.21", "experts.grouped_gemm", True),
+        (f"{MOE} --mtp-loss-early-backward", None, "experts.grouped_gemm", True),
+        (f"{MOE} --disable-moe-grouped-gemm", None, "experts.grouped_gemm", False),
+    ],
+)
+def test_defaults_are_those_of_the_release_that_is_named_or_that_the_flags_need(flags, version, key, value):
+    assert value_at(read(flags, {"framework.version": version}).model_dump(), key) == value
+
+
+@pytest.mark.parametrize("version", ["0.13", "0.22", "latest", 19, True, "0.19.x"])
+def test_a_release_that_is_not_known_is_refused(version):
+    with pytest.raises(InputError, match=r"framework.version: must be a release .* 0.14 to 0.21"):
+        read("", {"framework.version": version})
 
 
 def test_derived_settings_follow_overrides():

@@ -1,12 +1,15 @@
 """Launch scripts as workloads."""
 
+import re
 from pathlib import Path
 
 import pytest
 
 from clustersim.formats import load_workload
+from clustersim.formats.settings import value_at
 from clustersim.spec.errors import InputError
 
+SCRIPTS = Path(__file__).with_name("launch_scripts")
 SAMPLES = Path(__file__).with_name("samples")
 JOB = (
     "pretrain_gpt.py --num-layers 4 --hidden-size 1024 --num-attention-heads 8 --seq-length 2048 "
@@ -74,6 +77,26 @@ def test_sbatch_lines_size_a_job_launched_through_a_shell():
         "if [ $# -lt 2 ]; then exit 1; fi; X=6",
         "set -- --x 6; while [[ $# -gt 0 ]]; do case $1 in --x) X=$2; shift 2;; *) shift;; esac; done",
         "N=X; eval $N=6",
+        'N=X; export "$N"=6',
+        'P="A=1 X=6"; export $P',
+        'N=X; f() { declare -g "$N=6"; }; f',
+        "X=2; N=X; unset $N; X=${X:-6}",
+        "A=2; f() { local A; X=${A:-6}; }; f",
+        "f() { local -n r=$1; r=6; }; f X",
+        "declare -i X=5; X+=1",
+        "printf -v X %d 6",
+        "IFS=, read -r A B X <<< 1,,6",
+        "A=2 X=$((A*3))",
+        "X=6; X=3 & wait",
+        "A=(1 2); i=0; A[i+1]=6; X=${A[1]}",
+        "A=($(seq 6)); X=${#A[@]}",
+        "X=$(expr 2 \\* 3)",
+        "K=7; V_7=6; eval X=\\$V_$K",
+        "case a in a) X=2;& b) X=6;; esac",
+        "case a in a) X=2;;& b) X=3;; *) X=6;; esac",
+        "for i in 1 2; do for j in 6 7; do X=$j; break 2; done; X=3; done",
+        "set -- -v -t6; while getopts :t:v o; do case $o in t) X=$OPTARG;; esac; done",
+        'eval "$(conda shell.bash hook)"; source venv/bin/activate; X=${X:-6}',
         "A=1; B=(a/${A}_x-$A.b $A/$A-$A.c); X=$((3*${#B[@]}))",
     ],
 )
@@ -88,6 +111,7 @@ def test_values_are_those_that_bash_gives(load, code):
         ("python -m torch.distributed.launch --nproc_per_node=4 JOB", 4),
         ("deepspeed --num_nodes 2 --num_gpus 8 JOB", 16),
         ("deepspeed --include localhost:0,1 JOB", 2),
+        ("export PET_NNODES=4; torchrun --nproc_per_node 8 JOB", 32),
         ("mpirun -np 32 -x PATH python JOB", 32),
         ("srun -N2 --ntasks-per-node=8 python JOB", 16),
         ('#SBATCH --nodes=4 --ntasks-per-node=8\ncmd="python JOB"\nsrun -l --output=$D/%x sh -c "$cmd"', 32),
@@ -102,6 +126,54 @@ def test_values_are_those_that_bash_gives(load, code):
 )
 def test_the_launcher_gives_the_gpus(load, launch, gpus):
     assert load(launch).cluster.gpus == gpus
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "source missing.sh",
+        "X=2; source $CONFIG",
+        "[ -f missing.sh ] && . missing.sh",
+        "source <(python settings.py)",
+        'X=2; eval "$(python settings.py)"',
+        "export $(xargs < job.env)",
+        'while IFS== read k v; do declare "$k=$v"; done < job.env',
+        "printf -v X %02d 6",
+        "A=($(scontrol show hostnames)); X=${#A[@]}",
+        "set -- $(cat sizes); shift; X=${2:-}",
+        "A=$(cat a); X=${A:+3}",
+        "[[ tp6 =~ tp([0-9]) ]]; X=${BASH_REMATCH[1]:-}",
+        "[[ a == @(a|b) ]] && X=6",
+        "X=0; while true; do X=$((X+1)); grep -q $X a && break; done",
+    ],
+)
+def test_what_is_not_followed_is_unknown_and_never_the_default(load, code):
+    script = f"{code}\npython JOB --global-batch-size ${{X:-1}}"
+    with pytest.raises(InputError, match=r"needs values that cannot be known.*\n  line 1: "):
+        load(script)
+    assert load(script, {"batch.total": 6}).batch.total == 6
+
+
+@pytest.mark.parametrize(
+    ("start", "total"),
+    [
+        ("export X=6; srun", 6),
+        ("X=6; srun", 1),
+        ("X=6 srun", 6),
+        ("srun --export=ALL,X=6", 6),
+        ("env X=6", 6),
+        ("set -a; X=6;", 6),
+        ("export X=6; docker run image", 1),
+    ],
+)
+def test_a_child_shell_has_only_the_variables_passed_to_it(load, start, total):
+    script = f"{start} bash -c 'torchrun JOB --global-batch-size ${{X:-1}}'"
+    assert load(script).batch.total == total
+
+
+def test_a_supplied_list_has_as_many_elements_as_words(load):
+    script = "A=($(scontrol show hostnames)); torchrun --nnodes ${#A[@]} JOB"
+    assert load(script, A="n1 n2 n3").cluster.gpus == 3
 
 
 def test_flags_may_follow_a_redirection(load):
@@ -135,6 +207,9 @@ def test_each_unknown_that_matters_is_named_and_can_be_supplied(load, monkeypatc
         ("for t in 1 2; do python JOB --tensor-model-parallel-size $t; done", "2 different trainings"),
         ("python JOB \\\n# --fp16 \\\n--bf16", "line 3: --bf16 starts a new command"),
         ("\npython JOB 'open", "line 2: cannot be read as Bash"),
+        ("python pretrain_bert.py --num-layers 4", "pretrain_bert.py trains a kind of model that is not"),
+        ("python JOB --fp4-format $(cat a)", "decides --fp4-format"),
+        ("source job.sh", "past the limit"),
         ("bash other.sh", "launches no training"),
         ("f() { f; }; f", "nested past the limit"),
         ("A=xx; while true; do A=$A$A; done", "expands past the limit"),
@@ -152,8 +227,51 @@ def test_a_variable_that_changes_nothing_is_refused(load):
         load("X=2; python JOB --global-batch-size $X", X=4)
 
 
-def test_nothing_is_run_or_sourced(load, write, tmp_path):
-    other = write("other.sh", "X=4")
-    job = load(f"source {other}; A=$(touch {tmp_path}/ran); python JOB --global-batch-size ${{X:-2}}")
-    assert job.batch.total == 2 and "other.sh, which is not read" in job.warnings[0]
+def test_a_sourced_file_is_read_and_nothing_is_run(load, write, tmp_path):
+    write("other.sh", f"X=4; touch {tmp_path}/ran")
+    script = f"source other.sh; A=$(touch {tmp_path}/ran); python JOB --global-batch-size ${{X:-2}}"
+    assert (load(script).batch.total, load(script, X=8).batch.total) == (4, 8)
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "variables", "gpus", "layers", "tensor", "pipeline", "total", "also"),
+    [
+        ("pyxis.sbatch", {}, 128, 40, 2, 1, 256, {"model.vocab": 32000}),
+        ("arrays.sh", {}, 32, 24, 1, 2, 256, {"parallel.expert": 8, "experts.dispatcher": "alltoall"}),
+        ("sourced.sh", {}, 16, 32, 4, 1, 128, {"model.kv_heads": 8}),
+        ("functions.sh", {}, 8, 24, 1, 1, 64, {"data_parallel.zero": 1}),
+        ("functions.sh", {"GPUS": 4, "SHAPE": "12x768x12"}, 4, 12, 1, 1, 32, {"data_parallel.zero": 0}),
+        ("heredoc.sh", {}, 64, 32, 1, 1, 32, {"batch.sequence": 32768, "parallel.context": 4}),
+        ("getopts.sh", {}, 16, 24, 2, 2, 128, {"precision.fp8": "none"}),
+        ("getopts.sh", {"1": "-t", "2": 4, "3": "-8"}, 16, 24, 4, 2, 64, {"precision.fp8": "delayed"}),
+        ("getopts.sh", {"nodes": 4}, 32, 24, 2, 2, 256, {}),
+        ("docker.sh", {}, 8, 28, 4, 1, 48, {"data_parallel.zero": 3}),
+        ("deepspeed.sh", {}, 16, 22, 1, 1, 128, {"model.kv_heads": 4}),
+    ],
+)
+def test_launch_scripts_of_many_styles_run_at_once(
+    name, variables, gpus, layers, tensor, pipeline, total, also
+):
+    job = load_workload(SCRIPTS / name, variables=variables)
+    assert (job.cluster.gpus, job.model.layers, job.batch.total) == (gpus, layers, total)
+    assert (job.parallel.tensor, job.parallel.pipeline) == (tensor, pipeline)
+    assert {key: value_at(job.model_dump(), key) for key in also} == also
+
+
+@pytest.mark.parametrize(
+    ("name", "variables", "overrides", "tensor"),
+    [
+        ("positional.sh", {"1": "13b", "2": 2}, {"model.vocab": 32000}, 2),
+        ("mpirun.pbs", {}, {}, 4),
+    ],
+)
+def test_one_message_says_all_that_a_launch_script_needs(name, variables, overrides, tensor):
+    overrides = overrides | {"cluster.gpus": 32, "framework.ignore_unknown": True}
+    with pytest.raises(InputError) as error:
+        load_workload(SCRIPTS / name)
+    assert all(f"--var {each}=" in str(error.value) for each in variables)
+    assert all(f"--set {key}=" in str(error.value) for key in overrides)
+    job = load_workload(SCRIPTS / name, overrides, variables=variables)
+    assert job.parallel.tensor == tensor
+    assert re.search("left out by|taken to set nothing", " ".join(job.warnings))
