@@ -4,8 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from clustersim.spec.costs import Costs
-from clustersim.spec.fabric import Fabric, Graph, Link, Names, Placement, ScaleUp
+from clustersim.spec.fabric import Costs, Fabric, Graph, Link, Names, Placement, ScaleUp
 from clustersim.spec.fields import (
     AnyCase,
     Bandwidth,
@@ -15,6 +14,7 @@ from clustersim.spec.fields import (
     FlopRate,
     Fraction,
     Number,
+    OneOrMore,
     Seconds,
     Spec,
 )
@@ -76,6 +76,9 @@ class Device(Spec):
     name: str = Field("GPU", description="Shown in reports")
     bf16: FlopRate = Field(description="Dense 16-bit peak, such as 989 TFLOP/s")
     fp8: FlopRate | None = Field(None, description="Dense FP8 peak. Unset: no FP8")
+    formats: Annotated[tuple[Annotated[Literal["mxfp8"], AnyCase], ...], OneOrMore] = Field(
+        (), description="Formats whose block scales the tensor cores apply themselves, as Blackwell's do"
+    )
     fp32: FlopRate | None = Field(None, description="Peak of fp32 GEMMs. Unset: a sixteenth of bf16")
     sms: Count = Field(description="Streaming multiprocessors, such as 132")
     memory: Bytes = Field(gt=0, description="Memory that the driver shows, such as 79.1 GiB")

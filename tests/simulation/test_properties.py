@@ -1,7 +1,7 @@
 import pytest
 
 from clustersim import simulate
-from clustersim.plan.memory import MemoryReplay
+from clustersim.plan.memory import Allocator
 from clustersim.plan.plan import make_plan
 from clustersim.spec.job import Job
 from tests.random_jobs import random_case
@@ -23,15 +23,15 @@ def test_random_job_keeps_every_invariant(seed):
 
     assert sum(share.time_s for share in folded.find_critical_path()) == pytest.approx(folded.step_time_s)
 
-    # Replayed stretches expand to the very kernels that ran one by one.
+    # Memoised stretches expand to the very kernels that ran one by one.
     ours, theirs = (
         [i for i in each.rank(0).intervals() if i.state == "compute"] for each in (folded, reference)
     )
     assert [each.op for each in ours] == [each.op for each in theirs]
     assert max(abs(a.end_s - b.end_s) for a, b in zip(ours, theirs, strict=True)) <= tolerance
 
-    for variant in make_plan(Job(case["workload"], case["gpus"]), seed=case["seed"]).variants:
-        memory = MemoryReplay().profile(variant.resident, variant.program)
+    for variant in make_plan(Job(case["workload"], case["gpus"]), seed=case["seed"]).programs.distinct:
+        memory = Allocator().profile(variant)
         assert memory.end == memory.start < memory.peak
     for stage in folded.stages:
         assert min(stage.memory_gib.values()) >= 0

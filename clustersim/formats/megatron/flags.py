@@ -5,9 +5,9 @@ from functools import cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from clustersim.formats.documents import parse_yaml
 from clustersim.formats.megatron.releases import Release, release_of
 from clustersim.formats.text import read_text
-from clustersim.formats.yaml_reader import parse_yaml
 
 Arity = Literal["none", "one", "many"]
 
