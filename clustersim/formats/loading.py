@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal, TypeVar
 from clustersim.formats.documents import parse_document, parse_yaml
 from clustersim.formats.foreign import translated
 from clustersim.formats.graphs import with_networkx_read, without_wiring
-from clustersim.formats.megatron import read_workload_overrides
+from clustersim.formats.megatron import READING_KEYS, read_workload_overrides
 from clustersim.formats.megatron.files import is_megatron_file, is_script, workload_from_file
 from clustersim.formats.settings import (
     Settings,
@@ -101,7 +101,8 @@ def load_workload(
         with blaming(str(source)):
             return workload_from_file(path, overrides, variables)
     changes = read_workload_overrides(overrides)
-    return _validated(Workload, {"name": path.stem} | _read_settings(path, "workloads"), str(source), changes)
+    settings = _read_settings(path, "workloads", (), changes)
+    return _validated(Workload, {"name": path.stem} | settings, str(source), changes)
 
 
 def load_topology(source: str | Path, overrides: Mapping[str, object] | None = None) -> Topology:
@@ -188,7 +189,9 @@ def _wrong_kind(kind: Kind) -> str:
     return f"is a {_NOUN[_OTHER[kind]]}, but a {_NOUN[kind]} is needed here, such as one of {presets}"
 
 
-def _read_settings(path: Path, kind: Kind, derived: tuple[Path, ...] = ()) -> Settings:
+def _read_settings(
+    path: Path, kind: Kind, derived: tuple[Path, ...] = (), over: Settings | None = None
+) -> Settings:
     """A file's settings over those of its base. `derived` are the files that have it as their base."""
     with blaming(str(path)):
         if is_megatron_file(path):
@@ -200,7 +203,15 @@ def _read_settings(path: Path, kind: Kind, derived: tuple[Path, ...] = ()) -> Se
         settings = _with_devices_read(settings, path.parent, chain)
         if (base := settings.pop("base", None)) is None:
             return settings
-        inherited = _read_settings(_linked_file("base", base, kind, path.parent, chain), kind, chain)
+        base = _linked_file("base", base, kind, path.parent, chain)
+        # These two keys decide how a Megatron file is read, so they cannot wait until it has been.
+        reading = {key: (over or {}).get(key) or value_at(settings, key) for key in READING_KEYS}
+        reading = {key: value for key, value in reading.items() if value}
+        if kind == "workloads" and reading and is_megatron_file(base):
+            with blaming(str(base)):
+                inherited = workload_from_file(base, reading).model_dump(exclude_unset=True)
+        else:
+            inherited = _read_settings(base, kind, chain, reading)
         return _laid_over({key: inherited[key] for key in inherited if key not in _NOT_INHERITED}, settings)
 
 

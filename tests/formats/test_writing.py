@@ -9,6 +9,7 @@ import pytest
 
 from clustersim import InputError, Workload, list_presets, load_workload, simulate
 from clustersim.formats import workload_from_args, workload_to_args, workload_to_yaml
+from clustersim.formats.loading import overridden_workload
 from clustersim.formats.megatron import check_megatron_runs
 from clustersim.formats.settings import without_key
 from tests.random_jobs import _draw
@@ -49,6 +50,8 @@ def through_args(workload):
 
 
 def without_what_megatron_lacks(workload):
+    if workload.model.moe and workload.model.bias:
+        workload = overridden_workload(workload, {"fusion.bias_dropout": False})
     for _ in range(8):
         try:
             workload_to_args(workload)

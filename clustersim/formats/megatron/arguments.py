@@ -45,6 +45,7 @@ _OF_THE_IMPLEMENTATION = re.compile(
     r"\b(fus|recomput|checkpoint|offload|log|loss|stage|zero|comm|profil|cp\b)"
 )
 _GPT_SPEC = re.compile(r"local|\S*gpt_layer_specs .*")
+READING_KEYS = ("framework.version", "framework.ignore_unknown")
 GO_ON = "--set framework.ignore_unknown=true"
 _BROKEN_FLAG = re.compile(r"(?:-|-?[\u2010-\u2015\u2212]+-?)[a-zA-Z]")
 
@@ -173,11 +174,7 @@ def reading_settings(overrides: Settings) -> Framework:
     """The overrides that decide how flags are read, checked before the rest."""
     try:
         return Framework.from_dict(
-            {
-                key: overrides[f"framework.{key}"]
-                for key in ("version", "ignore_unknown")
-                if f"framework.{key}" in overrides
-            }
+            {key.partition(".")[2]: overrides[key] for key in READING_KEYS if key in overrides}
         )
     except InputError as error:
         raise InputError(f"framework.{error.key}", error.problem) from None

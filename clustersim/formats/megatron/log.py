@@ -5,11 +5,12 @@ import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
+from operator import attrgetter
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from clustersim.formats.megatron.arguments import may_change_the_model
+from clustersim.formats.megatron.arguments import READING_KEYS, may_change_the_model
 from clustersim.formats.megatron.flags import MODELLED, RENAMED, REPLACED, Arity, other_flags
 from clustersim.formats.megatron.reader import read_workload_overrides, workload_from_args
 from clustersim.formats.text import reading
@@ -168,9 +169,7 @@ class Log:
     def ran(self, workload: Workload, gpus: int) -> bool:
         """Whether this is the job that was measured."""
         has_vocabulary = "-vocab-size " in self.arguments.replace("--make-vocab-size", "")
-        given = {
-            f"framework.{key}": getattr(workload.framework, key) for key in ("version", "ignore_unknown")
-        }
+        given = {key: attrgetter(key)(workload) for key in READING_KEYS}
         try:
             own = self.workload(given if has_vocabulary else given | {"model.vocab": workload.model.vocab})
         except InputError:  # the log is a valid workload only with overrides

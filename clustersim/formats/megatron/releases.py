@@ -90,8 +90,6 @@ _RULES = (
           lambda job: job.model.kv_head_count % job.parallel.tensor, until=(0, 16)),
     _Rule("model.bias", "has no biases in experts", "set it to false",
           _has_expert_biases, until=(0, 15)),
-    _Rule("parallel.expert_tensor", "does not split experts that have biases", "set it to 1",
-          lambda job: _has_expert_biases(job) and job.expert_tensor > 1),
     _Rule("model.bias", "has no biases in shared experts", "set it to false",
           lambda job: job.model.bias and job.model.moe and job.model.moe.shared_ffn_hidden),
     _Rule("experts.grouped_gemm", "has no biases in its own grouped experts", "set it to false",

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
+from clustersim.formats.megatron.arguments import READING_KEYS
 from clustersim.formats.megatron.flags import DEFAULTS, EXPERT_OPTIONS, MODELLED, Choice, Row, Switch, Value
 from clustersim.formats.megatron.reader import workload_from_args
 from clustersim.formats.megatron.releases import (
@@ -31,8 +32,7 @@ _LABELS = (
     "warnings",
     "cluster.topology",
     "cluster.gpus",
-    "framework.version",
-    "framework.ignore_unknown",
+    *READING_KEYS,
 )
 _ALWAYS_WRITTEN = ("batch.micro", "model.mla.kv_rank", "model.moe.top_k", "experts.dispatcher")
 _SHARDING = {2: "optim_grads", 3: "optim_grads_params"}
@@ -71,8 +71,8 @@ def notes_on_args(workload: Workload) -> list[str]:
     release, notes = check_megatron_runs(workload), []
     if workload.framework.version is None and (keys := features_needing(workload, release)):
         notes.append(
-            f"the arguments are for Megatron-LM {version_of(release)}, the oldest release that runs this "
-            f"{' and '.join(keys)}; set framework.version to choose another"
+            f"arguments with this {' and '.join(keys)} are written for Megatron-LM {version_of(release)}, "
+            "the oldest release that runs them; set framework.version to choose another"
         )
     if workload.fusion.bias_dropout and _has_grouped_biases(workload):
         notes.append("the arguments turn fusion.bias_dropout off, as grouped experts with biases require")

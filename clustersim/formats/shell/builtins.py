@@ -35,7 +35,8 @@ def output_of(words: list[str], stdin: str | None, scope: Scope) -> str | None:
 def assign(word: str, scope: Scope) -> str:
     """NAME or NAME=VALUE, as `export` takes it after expansion. Returns the name, if it is known."""
     if not (assignment := _ASSIGNMENT.fullmatch(word)) or (assignment[3] or "").startswith("("):
-        scope.lose_track("a variable is assigned by a name that is not known", word)
+        if assignment or marks(word.partition("=")[0]):  # Bash passes over a name that is merely invalid
+            scope.lose_track("a variable is assigned in a way that is not followed", word.partition("=")[0])
         return ""
     name, appends, value = assignment.groups()
     if value is not None:

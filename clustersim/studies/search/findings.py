@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from clustersim.formats import workload_to_args, workload_to_yaml
+from clustersim.formats.megatron import notes_on_args
 from clustersim.result.result import SCHEMA_VERSION
 from clustersim.spec.errors import InputError
 from clustersim.spec.workload import Workload
@@ -41,6 +42,10 @@ class Found:
     def megatron_obstacle(self) -> str | None:
         """Why Megatron cannot run it, if it cannot."""
         return self._as_megatron()[1]
+
+    @property
+    def warnings(self) -> list[str]:
+        return [*self.run["warnings"], *(notes_on_args(self.workload) if self.megatron_args else ())]
 
     def as_text(self) -> dict[str, str | None]:
         args, obstacle = self._as_megatron()

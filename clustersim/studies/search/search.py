@@ -92,9 +92,7 @@ def search(
             complete=complete,
             closest=closest,
             on_more_gpus=on_more_gpus,
-            warnings=tuple(
-                dict.fromkeys([*warnings, *(each for one in best for each in one.run["warnings"])])
-            ),
+            warnings=tuple(dict.fromkeys([*warnings, *(each for one in best for each in one.warnings)])),
         )
 
     try:

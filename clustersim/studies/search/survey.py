@@ -15,7 +15,12 @@ from clustersim.studies.search.space import Space
 from clustersim.studies.workers import Progress
 
 # Megatron's refusals that a choice of the search can cause, and the key by which the user overrules each.
-_OVERRULED_BY = {"recompute.modules": "recompute.modules", "precision.dtype": "parallel.expert"}
+_OVERRULED_BY = {
+    "recompute.modules": "recompute.modules",
+    "precision.dtype": "parallel.expert",
+    "parallel.tensor": "parallel.tensor",
+    "data_parallel.zero": "data_parallel.zero",
+}
 
 
 class Candidate(NamedTuple):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from clustersim import InputError, Workload
+from clustersim import InputError, Workload, load_workload
 from clustersim.formats import workload_from_args, workload_to_args
 from clustersim.formats.conversion import convert
 from clustersim.formats.settings import with_keys
@@ -37,6 +37,9 @@ def releases_that_run(settings):
     ("settings", "minors"),
     [
         (MOE | FSDP, range(16, 22)),
+        ({"model.kv_heads": 4, "parallel.tensor": 8}, range(16, 22)),
+        (MOE | {"model.bias": True}, range(15, 22)),
+        (MOE | {"model.bias": True, "model.moe.shared_ffn_hidden": 512}, []),
         ({"data_parallel.zero": 2}, []),
         ({"fusion.cross_entropy": "te"}, [14, 15, 16, 17, 20, 21]),
         ({"model.sliding_window": 128}, range(16, 22)),
@@ -88,4 +91,17 @@ def test_flags_are_written_for_the_releases_that_need_them(settings, flags, mino
 def test_without_a_version_the_oldest_that_runs_the_job_is_used_and_named():
     assert convert(job({}), "megatron").warnings == ()
     (note,) = convert(job(MOE | FSDP), "megatron").warnings
-    assert "Megatron-LM 0.16, the oldest release that runs this data_parallel.zero" in note
+    assert "this data_parallel.zero are written for Megatron-LM 0.16, the oldest" in note
+
+
+def test_grouped_experts_with_biases_are_written_without_the_fusion_that_they_refuse():
+    text, (release, fusion) = convert(job(MOE | {"model.bias": True}), "megatron")
+    assert "--no-bias-dropout-fusion" in text and "--disable-bias-linear" not in text
+    assert "0.15" in release and "fusion.bias_dropout" in fusion
+
+
+def test_a_workload_file_says_how_its_base_is_read(write):
+    write("job.args", f"{workload_to_args(job({}))} --use-megatron-fsdp --use-mamba-tools")
+    derived = write("job.yaml", "base: job.args\nframework: {version: 0.20}")
+    workload = load_workload(derived, {"framework.ignore_unknown": True})
+    assert (workload.framework.version, workload.data_parallel.zero) == ("0.20", 3)

@@ -84,6 +84,7 @@ def test_sbatch_lines_size_a_job_launched_through_a_shell():
         "A=2; f() { local A; X=${A:-6}; }; f",
         "f() { local -n r=$1; r=6; }; f X",
         "declare -i X=5; X+=1",
+        "export A = 1; X=${X:-6}",
         "printf -v X %d 6",
         "IFS=, read -r A B X <<< 1,,6",
         "A=2 X=$((A*3))",
