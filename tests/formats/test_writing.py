@@ -50,6 +50,8 @@ def through_args(workload):
 
 
 def without_what_megatron_lacks(workload):
+    if workload.data_parallel.zero == 2:
+        workload = overridden_workload(workload, {"data_parallel.overlap_grad_reduce": True})
     if workload.model.moe and workload.model.bias:
         workload = overridden_workload(workload, {"fusion.bias_dropout": False})
     for _ in range(8):

@@ -74,8 +74,8 @@ def notes_on_args(workload: Workload) -> list[str]:
             f"arguments with this {' and '.join(keys)} are written for Megatron-LM {version_of(release)}, "
             "the oldest release that runs them; set framework.version to choose another"
         )
-    if workload.fusion.bias_dropout and _has_grouped_biases(workload):
-        notes.append("the arguments turn fusion.bias_dropout off, as grouped experts with biases require")
+    for key, (value, reason) in _required_by_megatron(workload).items():
+        notes.append(f"the arguments set {key}={as_typed(value)}, {reason}; set it too, to simulate that job")
     return notes
 
 
@@ -90,8 +90,14 @@ def changed_flags(before: Workload, after: Workload) -> tuple[str, str] | None:
     return " ".join(flag for flag in new if flag not in old), " ".join(to_remove)
 
 
-def _has_grouped_biases(workload: Workload) -> bool:
-    return bool(workload.model.moe and workload.model.bias and workload.experts.grouped_gemm)
+def _required_by_megatron(workload: Workload) -> dict[str, tuple[bool, str]]:
+    """Switches that Megatron asserts. They are written its way, with a note, rather than refused."""
+    model, data, required = workload.model, workload.data_parallel, {}
+    if model.moe and model.bias and workload.experts.grouped_gemm and workload.fusion.bias_dropout:
+        required["fusion.bias_dropout"] = False, "as grouped experts with biases require"
+    if data.zero == 2 and not data.overlap_grad_reduce:
+        required["data_parallel.overlap_grad_reduce"] = True, "as FSDP's sharded gradients require"
+    return required
 
 
 def _in_effect(workload: Workload) -> Settings:
@@ -110,9 +116,9 @@ def _in_effect(workload: Workload) -> Settings:
         "pipeline.schedule": "1f1b" if pipeline.schedule == "interleaved" else pipeline.schedule,
         "pipeline.chunks": None if chunks == 1 or pipeline.layout else chunks,
         "pipeline.overlap": None if overlaps_as_usual else pipeline.overlap,
-        "fusion.bias_dropout": workload.fusion.bias_dropout and not _has_grouped_biases(workload),
         "precision.gradients": workload.precision.gradient_dtype,
     }
+    settings |= {key: value for key, (value, _) in _required_by_megatron(workload).items()}
     if workload.precision.dtype == "fp32":
         settings["fusion.attention"] = "unfused"
     if model.moe is None:

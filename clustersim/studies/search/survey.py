@@ -55,7 +55,8 @@ class Survey:
                 layout = Layout(shape, split, recompute, zero)
                 try:
                     required, seconds = self._screen.estimate(layout, self._room_gib)
-                    stock.of((shape.expert > 1, recompute.modules), self._check_is_offered, layout)
+                    choices = (shape.expert > 1, shape.tensor, zero > 1, recompute.modules)
+                    stock.of(choices, self._check_is_offered, layout)
                 except InputError as error:
                     self._illegal[error.key] += 1
                     self._examples.setdefault(error.key, error.problem.partition(";")[0])

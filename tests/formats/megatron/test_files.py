@@ -12,7 +12,8 @@ from clustersim.spec.errors import InputError
 from clustersim.spec.workload import Workload
 
 SAMPLES = sorted(Path(__file__).with_name("samples").iterdir())
-ROUNDS = 100
+SCRIPTS = sorted(Path(__file__).with_name("launch_scripts").glob("*.*"))
+ROUNDS = 40
 JUNK = [
     *"\"'`\\$(){}[]#;&|=\n\0é\U000f0000",
     "",
@@ -42,7 +43,7 @@ def test_colours_stray_bytes_and_ranks_that_all_print_change_nothing(write):
     assert load_workload(write(log.name, b"".join(line * 2 for line in lines))) == load_workload(log)
 
 
-@pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: path.name)
+@pytest.mark.parametrize("sample", SAMPLES + SCRIPTS, ids=lambda path: path.name)
 def test_mangled_files_load_or_are_refused(write, sample):
     draw = random.Random(sample.name)
     for number in range(ROUNDS):

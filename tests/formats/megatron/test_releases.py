@@ -40,7 +40,6 @@ def releases_that_run(settings):
         ({"model.kv_heads": 4, "parallel.tensor": 8}, range(16, 22)),
         (MOE | {"model.bias": True}, range(15, 22)),
         (MOE | {"model.bias": True, "model.moe.shared_ffn_hidden": 512}, []),
-        ({"data_parallel.zero": 2}, []),
         ({"fusion.cross_entropy": "te"}, [14, 15, 16, 17, 20, 21]),
         ({"model.sliding_window": 128}, range(16, 22)),
         ({"offload.activation_layers": 2}, range(16, 22)),
@@ -98,6 +97,11 @@ def test_grouped_experts_with_biases_are_written_without_the_fusion_that_they_re
     text, (release, fusion) = convert(job(MOE | {"model.bias": True}), "megatron")
     assert "--no-bias-dropout-fusion" in text and "--disable-bias-linear" not in text
     assert "0.15" in release and "fusion.bias_dropout" in fusion
+
+
+def test_sharded_gradients_are_written_with_the_overlap_that_they_need():
+    text, (note,) = convert(job({"data_parallel.zero": 2}), "megatron")
+    assert "--overlap-grad-reduce" in text and "data_parallel.overlap_grad_reduce=true" in note
 
 
 def test_a_workload_file_says_how_its_base_is_read(write):
