@@ -40,11 +40,13 @@ _MISSPELT_WORD_SIMILARITY = 0.87  # alltoal and flsh, but not adamax or deepepv2
 _OF_THE_MODEL = re.compile(
     r"mamba|\bssm|delta-?net|linear-att|fp[46]|nf4|int[48]|quantiz|\blora\b|glu\b|elu\b|window|parallel-attn"
     r"|(kv|key-value|attention)-heads?\b|(hidden|intermediate)-size|num-(\w+-)*(layers|experts)"
+    r"|^-*(use-|enable-)?(fp8|bf16|fp16|b?float16|precision|params-dtype)$"
 )
 _OF_THE_IMPLEMENTATION = re.compile(
     r"\b(fus|recomput|checkpoint|offload|log|loss|stage|zero|comm|profil|cp\b)"
 )
 _GPT_SPEC = re.compile(r"local|\S*gpt_layer_specs .*")
+HOLDS_FLAGS = re.compile("ARGS|OPTS|OPTIONS|FLAGS|EXTRA", re.IGNORECASE)  # in the name of a variable
 READING_KEYS = ("framework.version", "framework.ignore_unknown")
 GO_ON = "--set framework.ignore_unknown=true"
 _BROKEN_FLAG = re.compile(r"(?:-|-?[\u2010-\u2015\u2212]+-?)[a-zA-Z]")
@@ -88,6 +90,9 @@ def parse_arguments(text: str) -> Arguments:
     for written, words in _flags_with_words(text):
         flag = RENAMED.get(written, written)
         parsed.newest = max(parsed.newest, flag, key=first_release)
+        for word in words[flag in other_flags() :]:
+            if flag not in MODELLED and word.text.startswith("$") and HOLDS_FLAGS.search(word.text):
+                raise _stray(word, "")
         if flag in MODELLED:
             _refuse_variables(written, words)
             values = _values(written, MODELLED[flag].arity, words)

@@ -71,6 +71,7 @@ _DEFAULTS = {
     "num_distributed_optimizer_instances": "1",
 }
 _FORKS_NAMES = {
+    "sliding_window_size": "sliding_window",
     "num_attention_heads_kv": "num_key_value_heads",
     "num_kv_heads": "num_key_value_heads",
     "use_bias": "add_bias_linear",
@@ -334,6 +335,9 @@ def _in_megatrons_names(values: dict[str, str]) -> dict[str, str]:
         values["num_key_value_heads"] = "1"
     for name, usual in _FORKS_NAMES.items():
         values |= {usual: values.pop(name)} if name in values else {}
+    window, sequence = values.get("sliding_window", ""), values.get("seq_length", "")
+    if re.fullmatch("[1-9][0-9]{0,8} [0-9]{1,9}", f"{window} {sequence}") and int(window) < int(sequence):
+        values.setdefault("window_size", f"{int(window) - 1},0")
     if values.get("use_rms_norm") == "True":
         values["normalization"] = "RMSNorm"
     if values.get("tie_embed_logits") == "False":

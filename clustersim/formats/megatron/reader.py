@@ -7,7 +7,7 @@ from pathlib import Path
 
 from clustersim.formats.megatron.arguments import Draft, parse_arguments
 from clustersim.formats.megatron.flags import EXPERT_OPTIONS, MODELLED, flag_for, key_for
-from clustersim.formats.megatron.releases import NULL_TOKENIZER_EXACT
+from clustersim.formats.megatron.releases import NULL_TOKENIZER_EXACT, ONLY_LEARNED_POSITIONS_LIMITED
 from clustersim.formats.settings import Settings, read_overrides, with_keys
 from clustersim.formats.tables import with_tables_read
 from clustersim.spec.arithmetic import require_divides
@@ -161,6 +161,11 @@ def _attention(draft: Draft) -> None:
         draft.drop("--multi-latent-attention", *latent)
     if "--no-position-embedding" in draft.flags and draft.settings["model.positions"] == "learned":
         draft.settings["model.positions"] = "none"
+    is_unlimited = (
+        draft.release >= ONLY_LEARNED_POSITIONS_LIMITED and draft.get("model.positions") != "learned"
+    )
+    if is_unlimited and draft.whole("model.max_positions") < draft.whole("batch.sequence"):
+        draft.settings.pop("model.max_positions", None)
     if draft.whole("parallel.context", 1) == 1:
         draft.no_effect("--context-parallel-size above 1", "--cp-comm-type")
 

@@ -18,6 +18,7 @@ Release = tuple[int, ...]  # (0, 19), or (0, 18, 2)
 NULL_TOKENIZER_EXACT = (0, 18)  # earlier, it adds an end-of-document token to --vocab-size
 EXPERIMENTAL_FUSIONS_UNTIL = (0, 16)  # earlier, MLA's RoPE and DeepEP's permutation need a switch
 GROUPED_BY_DEFAULT = (0, 21)
+ONLY_LEARNED_POSITIONS_LIMITED = (0, 21)  # earlier, no sequence may exceed --max-position-embeddings
 
 # Flags that are as good as given, from a release on, in a job that has the flag before them.
 NEW_DEFAULTS = (

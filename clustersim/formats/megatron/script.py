@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
-from clustersim.formats.megatron.arguments import GO_ON, Draft, parse_arguments, reading_settings
+from clustersim.formats.megatron.arguments import GO_ON, HOLDS_FLAGS, Draft, parse_arguments, reading_settings
 from clustersim.formats.megatron.flags import MODELLED, RENAMED, REPLACED, Arity, key_for, other_flags
 from clustersim.formats.megatron.reader import read_workload_overrides, refusals_of, workload_from_args
 from clustersim.formats.settings import Settings
@@ -22,7 +22,6 @@ _VARIABLE = re.compile("[A-Za-z_][A-Za-z0-9_]*|[1-9][0-9]?")
 _OTHER_MODEL = re.compile(r"\bpretrain_(bert|t5|mamba|hybrid|retro|ict|vision\w*|vlm|mimo)\.py$")
 GPUS = "cluster.gpus"
 
-_HOLDS_FLAGS = re.compile("ARGS|OPTS|OPTIONS|FLAGS|EXTRA", re.IGNORECASE)
 _TORCH = ("torchrun", "torch.distributed.launch", "torch.distributed.run", "ft_launcher")
 _MPI = ("mpirun", "mpiexec")
 
@@ -104,7 +103,7 @@ class Launch:
         return arity == "none" or bool(values)
 
     def _holds_flags(self, word: str) -> bool:
-        return bool(MARK.fullmatch(word) and _HOLDS_FLAGS.search(self._scope.unknowns[word].variable))
+        return bool(MARK.fullmatch(word) and HOLDS_FLAGS.search(self._scope.unknowns[word].variable))
 
     def _matters(self, mark: str) -> bool:
         """Whether any flag that this unknown may stand for would change the result."""

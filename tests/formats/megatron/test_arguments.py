@@ -47,6 +47,7 @@ def test_the_last_of_a_repeated_flag_wins_with_a_warning():
         ("--global-batch-size $(( 8 * 4 ))", "--global-batch-size: .* is not expanded"),
         ("--lr 1e-4 ${MOE_ARGS[@]}", "shell variables are not expanded"),
         ("--data-path a \u2014bf16", "two plain hyphens"),
+        ("--data-path a $MOE_ARGS", "shell variables are not expanded"),
         ("--data-path a -bf16", "two plain hyphens"),
         ("--bf16\n\n--save 'runs", "line 3: has a ' that is never closed"),
     ],

@@ -111,6 +111,7 @@ def test_megatrons_defaults_need_no_warning():
         "--mxfp4-gemm",
         "--lora-rank 16",
         "--xielu",
+        "--fp8 hybrid",
     ],
 )
 def test_a_flag_that_changes_the_model_or_its_number_format_is_refused(flags):

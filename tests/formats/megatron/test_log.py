@@ -76,6 +76,7 @@ def test_names_in_the_dump_are_megatrons():
         ),
         ({"position_embedding_type": "PositionEmbeddingType.rotary"}, "--position-embedding-type rope"),
         ({"tokenizer_type": "NullTokenizer", "null_tokenizer_eod_id": None}, ""),
+        ({"sliding_window_size": 128}, "--window-size 127,0"),
         ({"enable_cuda_graph": True}, "--enable-cuda-graph"),
     ],
 )

@@ -249,6 +249,7 @@ def test_every_missing_flag_is_named_with_the_file(write):
         ("--use-megatron-fsdp --no-pad-vocab-size", None, "data_parallel.zero", 3),
         ("--tokenizer-type NullTokenizer", "0.17.1", "model.vocab", 32001),
         ("--tokenizer-type NullTokenizer", 0.18, "model.vocab", 32000),
+        ("--position-embedding-type rope --max-position-embeddings 8", "0.21", "batch.sequence", 2048),
         (MOE, 0.20, "experts.dispatcher", "allgather"),
         (MOE, "0.21", "experts.dispatcher", "alltoall"),
         (MOE, "0.21", "experts.grouped_gemm", True),
