@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from heapq import heappop, heappush
 from typing import NamedTuple
 
-from clustersim.formats.megatron.writer import check_megatron_runs
+from clustersim.formats.megatron import check_megatron_runs
 from clustersim.spec.errors import InputError
 from clustersim.studies.search.findings import Refusal
 from clustersim.studies.search.layout import Layout, Template
@@ -15,7 +15,12 @@ from clustersim.studies.search.space import Space
 from clustersim.studies.workers import Progress
 
 # Megatron's refusals that a choice of the search can cause, and the key by which the user overrules each.
-_OVERRULED_BY = {"recompute.modules": "recompute.modules", "precision.dtype": "parallel.expert"}
+_OVERRULED_BY = {
+    "recompute.modules": "recompute.modules",
+    "precision.dtype": "parallel.expert",
+    "parallel.tensor": "parallel.tensor",
+    "data_parallel.zero": "data_parallel.zero",
+}
 
 
 class Candidate(NamedTuple):
@@ -50,7 +55,8 @@ class Survey:
                 layout = Layout(shape, split, recompute, zero)
                 try:
                     required, seconds = self._screen.estimate(layout, self._room_gib)
-                    stock.of((shape.expert > 1, recompute.modules), self._check_is_offered, layout)
+                    choices = (shape.expert > 1, shape.tensor, zero > 1, recompute.modules)
+                    stock.of(choices, self._check_is_offered, layout)
                 except InputError as error:
                     self._illegal[error.key] += 1
                     self._examples.setdefault(error.key, error.problem.partition(";")[0])
