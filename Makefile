@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST_TESTS ?= -n 2 --dist loadfile
 
-.PHONY: demo test lint scenarios gallery examples
+.PHONY: demo test lint scenarios gallery examples lowest
 
 demo: .venv/installed
 	mkdir -p out
@@ -18,6 +19,13 @@ gallery: scenarios
 
 examples: .venv/installed
 	$(BIN)/python docs/run_examples.py
+
+# The tests, with each dependency and Dask at the lowest version that pyproject.toml allows.
+lowest:
+	$(PYTHON) -m venv --clear .venv-lowest
+	grep -oE '"[A-Za-z0-9_-]+>=[0-9.]+' pyproject.toml | sed 's/"//; s/>=/==/' > .venv-lowest/pins.txt
+	.venv-lowest/bin/pip install --quiet --constraint .venv-lowest/pins.txt --editable ".[dask]" pytest pytest-xdist
+	.venv-lowest/bin/pytest -q $(LOWEST_TESTS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

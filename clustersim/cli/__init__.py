@@ -5,11 +5,41 @@ import io
 import os
 import signal
 import sys
+from contextlib import suppress
+
+FAILED = 1  # the exit status when the input is not to blame
+CLOSED = "warning: standard output was closed before the whole answer was written"
+_NO_MEMORY = b"error: out of memory; try a smaller job, fewer --jobs, or no --no-fold\n"
 
 
 def main() -> None:
     # Unwinding, rather than dying on the spot, removes half-written files.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    for name in ("SIGTERM", "SIGHUP"):
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
+            signal.signal(getattr(signal, name), lambda number, _: sys.exit(128 + number))
+    sys.unraisablehook = lambda error: error.exc_type is MemoryError or sys.__unraisablehook__(error)
+    try:
+        _run()
+    except MemoryError:
+        # Neither printing nor an orderly exit can count on having memory.
+        with suppress(OSError):
+            os.write(2, _NO_MEMORY)
+        os._exit(FAILED)
+
+
+def say(message: str) -> None:
+    """On standard error, if that can be written."""
+    with suppress(OSError):
+        print(message, file=sys.stderr, flush=True)
+
+
+def _run() -> None:
+    is_closed = sys.stdout is None
+    for stream in ("stdout", "stderr"):
+        if getattr(sys, stream) is None:  # Python's sign of a descriptor that was closed at the start
+            setattr(sys, stream, open(os.devnull, "w"))  # noqa: PTH123, SIM115 (it stays open)
+    if is_closed:
+        say(CLOSED)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name need not suit the terminal's encoding
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads would only spin: no matrix here is large

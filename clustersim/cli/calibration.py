@@ -54,12 +54,7 @@ def measure(
     """
     from clustersim.report.measurement import print_measurement, progress_bar
 
-    check_output(
-        "--output",
-        output,
-        check_file,
-        [source, *(extra_files or ()), topology_source, *parse_settings(settings).values()],
-    )
+    check_output("--output", output, check_file)
     workload, topology = load_inputs(source, extra_files, topology_source, gpus, settings, variables)
     try:
         with in_users_terms(source), progress_bar() as progress:
@@ -136,7 +131,7 @@ def calibrate(
     from clustersim.report.calibration import check_topology_path, print_calibration, write_topology
     from clustersim.studies.calibration.calibrate import calibrate as study
 
-    check_output("--output", output, check_topology_path, [start, *files])
+    check_output("--output", output, check_topology_path)
     overrides = topology_overrides(parse_settings(settings))
     picked = parse_pairs(only, "--only", "KEY=VALUE, as in topology=dgx-h100")
     try:

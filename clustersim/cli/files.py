@@ -44,7 +44,7 @@ def convert(
       clustersim convert system.json --to yaml -o cluster.yaml
     """
     overrides = parse_settings(settings)
-    check_output("-o", output, check_file, [*files, *overrides.values()])
+    check_output("-o", output, check_file)
     converted = conversion.convert(files, to, overrides, variables=parse_variables(variables))
     if output is not None:
         with whole_file(output) as file:

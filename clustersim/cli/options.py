@@ -1,9 +1,8 @@
 """What several commands share: their options, the specs that those name, and how an answer is put out."""
 
 import json
-import os.path
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -14,6 +13,7 @@ from typer import Argument, Option
 from clustersim.formats import flag_for, load_topology
 from clustersim.formats.loading import overridden_workload, split_overrides
 from clustersim.formats.megatron.files import is_megatron_file
+from clustersim.formats.text import note_output
 from clustersim.result.result import SCHEMA_VERSION
 from clustersim.spec.errors import InputError, blaming, require
 from clustersim.spec.topology import Topology
@@ -157,17 +157,13 @@ def load_inputs(
     return workload, load_topology(topology_source, of_topology)
 
 
-def check_output(
-    option: str, path: str | None, check: Callable[[str], object], inputs: Iterable[str | None]
-) -> None:
-    """Refuse a path that cannot be written, or that names one of the command's own input files."""
-    if path is None:
-        return
-    with blaming(option):
-        require(path, "", "is empty; give it a file name")
-        check(path)
-        read = {os.path.realpath(name) for name in inputs if name and Path(name).suffix}
-        require(os.path.realpath(path) not in read, path, "is also an input; choose another name")
+def check_output(option: str, path: str | None, check: Callable[[str], object]) -> None:
+    """Refuse a path that cannot be written before any work is done. From here on, it may not be read."""
+    if path is not None:
+        with blaming(option):
+            require(path, "", "is empty; give it a file name")
+            note_output(path, option)
+            check(path)
 
 
 def print_json(answer: Mapping[str, object]) -> None:
@@ -185,7 +181,8 @@ def in_users_terms(workload: str) -> Iterator[None]:
         if error.key in _OWN_OPTIONS:
             error.key = f"--{error.key}"
             raise
-        error.source = error.source or workload
+        is_topologys = error.key.partition(".")[0] in Topology.model_fields.keys() - Workload.model_fields
+        error.source = error.source or ("the topology" if is_topologys else workload)
         if option := _OPTION_FOR_KEY.get(error.key):
             error.problem += f" ({option})"
         elif (flag := flag_for(error.key)) and is_megatron_file(Path(workload)):

@@ -13,7 +13,6 @@ from clustersim.cli.options import (
     check_output,
     in_users_terms,
     load_inputs,
-    parse_settings,
     print_json,
     record_once,
 )
@@ -21,7 +20,6 @@ from clustersim.formats import load_faults
 from clustersim.formats.loading import preset_files
 from clustersim.formats.megatron.files import is_log
 from clustersim.formats.text import user_path
-from clustersim.report.files import check_file
 from clustersim.report.html import Answer, check_report_path, write_report
 from clustersim.report.measured import Measured, MeasuredRun, measured_beside
 from clustersim.report.plot import check_plot_path, plot_result, plot_topology
@@ -146,16 +144,11 @@ def run(
     require(ranks is None or trace is not None, "--trace-ranks", "needs a trace; add --trace step.json")
     with_advice = with_advice or report is not None
     require(jobs is None or with_advice, "--jobs", "counts the simulations of --advice or --report; add one")
-    inputs = [source, *(extra_files or ()), topology_source, faults_file, *parse_settings(settings).values()]
-    check_output("--report", report, check_report_path, inputs)
-    check_output("--plot", plot, check_plot_path, inputs)
-    check_output("--plot-topology", drawing, check_plot_path, inputs)
-    if plot and drawing:
-        require(
-            check_file(plot) != check_file(drawing), "--plot-topology", "is --plot's file; choose another"
-        )
-    check_output("--trace", trace, check_trace_path, inputs)
-    check_output("--save-schedule", schedule, check_schedule_path, inputs)
+    check_output("--report", report, check_report_path)
+    check_output("--plot", plot, check_plot_path)
+    check_output("--plot-topology", drawing, check_plot_path)
+    check_output("--trace", trace, check_trace_path)
+    check_output("--save-schedule", schedule, check_schedule_path)
     workload, topology = load_inputs(
         source, extra_files, topology_source, gpus, settings, variables, expert_imbalance
     )

@@ -1,8 +1,8 @@
 """The studies: `compare`, `search`, `sensitivity`, `campaign` and `diagnose`."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from itertools import chain
 from typing import Annotated
 
 from typer import Argument, Exit, Option
@@ -20,12 +20,13 @@ from clustersim.cli.options import (
     record_once,
 )
 from clustersim.formats.loading import load_campaign, overridden_workload, split_overrides
+from clustersim.formats.text import user_path
 from clustersim.report.files import check_file
 from clustersim.report.html import check_report_path, write_report
 from clustersim.report.plot import check_plot_path
 from clustersim.report.progress import progress_bar
 from clustersim.spec import units
-from clustersim.spec.errors import InputError, blaming
+from clustersim.spec.errors import InputError, blaming, require
 
 Workloads = Annotated[
     list[str], Argument(metavar="WORKLOAD...", help="Presets' names, YAML files or Megatron-LM .args files.")
@@ -74,16 +75,9 @@ def compare(
     from clustersim.studies.comparison import compare as study
 
     overrides, vary = parse_settings(settings), parse_varied(varied)
-    inputs = [
-        *workloads,
-        *(extra_files or ()),
-        *(topologies or ()),
-        *overrides.values(),
-        *map(str, chain(*vary.values())),
-    ]
-    check_output("--csv", csv, check_csv_path, inputs)
-    check_output("--plot", plot, check_plot_path, inputs)
-    check_output("--report", report, check_report_path, inputs)
+    check_output("--csv", csv, check_csv_path)
+    check_output("--plot", plot, check_plot_path)
+    check_output("--report", report, check_report_path)
 
     of_workload, values = split_overrides(overrides)[0], parse_variables(variables)
     sources = [
@@ -169,14 +163,15 @@ def search(
     from clustersim.studies.search import search as study
     from clustersim.studies.search.space import read_limits
 
-    inputs = [workload_source, *(extra_files or ()), topology_source]
-    check_output("--plot", plot, check_plot_path, [*inputs, resume])
-    check_output("--report", report, check_report_path, [*inputs, resume])
-    check_output("--resume", resume, check_file, inputs)
+    check_output("--plot", plot, check_plot_path)
+    check_output("--report", report, check_report_path)
+    check_output("--resume", resume, check_file)
     limits, margin_gib = (
         parse_varied(only, "--only", "parallel.tensor=4,8"),
         parse_size(margin or "0", "--memory-margin") / units.GIB,
     )
+    is_bare = margin is not None and re.fullmatch(r"[\d.]+", margin.strip())
+    require(not (is_bare and 0 < margin_gib < 1e-4), "--memory-margin", f"{margin} needs a unit, as in 4GiB")
     with blaming("--only"):
         read_limits(limits)
     workload, topology = load_inputs(workload_source, extra_files, topology_source, gpus, settings, variables)
@@ -194,7 +189,7 @@ def search(
                 seed=seed,
                 jobs=jobs,
                 scheduler=scheduler,
-                resume=resume,
+                resume=resume and user_path(resume),
                 progress=progress,
             )
     except study.SearchInterrupted as interruption:
@@ -328,9 +323,8 @@ def campaign(
     for key, (option, value) in flags.items():
         if value is not None:
             record_once(own, key, value, f"{_PREFIX}{key} ({option})")
-    inputs = [source, *(extra_files or ()), topology_source, file, *given.values()]
-    check_output("--plot", plot, check_plot_path, inputs)
-    check_output("--report", report, check_report_path, inputs)
+    check_output("--plot", plot, check_plot_path)
+    check_output("--report", report, check_report_path)
 
     with _naming({key: option for key, (option, _) in flags.items()} | {"jobs": "--jobs"}):
         settings = load_campaign(file, own)

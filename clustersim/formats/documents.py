@@ -7,7 +7,7 @@ read, so YAML 1.1 cannot turn 010 into 8, 1:30 into 90, or a name into a date.
 
 import json
 import re
-from collections import Counter
+from collections import ChainMap
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -25,27 +25,37 @@ _CONSTANTS = {"": None, "~": None, "null": None, "true": True, "false": False}
 
 
 def parse_document(text: str, expected: str, is_json: bool = False) -> dict[str, Any]:
-    """A file's settings, without its format version. `expected` says what the mapping should hold."""
+    """A file's mapping, which `expected` describes. One with nothing but comments sets nothing."""
+    require(text.strip(), "", f"is empty; it must be a {_kind(is_json)}, with {expected}")
     document = parse_json(text) if is_json else parse_yaml(text)
+    if document is None and not is_json:
+        return {}
     if not isinstance(document, dict):
-        raise InputError("", f"must be a {'JSON object' if is_json else 'YAML mapping'}, with {expected}")
-    version = document.pop("version", VERSION)
+        raise InputError("", f"must be a {_kind(is_json)}, with {expected}")
+    return document
+
+
+def _kind(is_json: bool) -> str:
+    return "JSON object" if is_json else "YAML mapping"
+
+
+def without_version(document: dict[str, Any]) -> dict[str, Any]:
+    """One of our own files, whose format version must be one that we read."""
+    version = document.get("version", VERSION)
     require(
-        str(version) == str(VERSION),
+        str(version) in (str(VERSION), f"{VERSION}.0"),
         "version",
         f"this clustersim reads version {VERSION}, not {version!r}; upgrade it if the file is newer",
     )
-    return document
+    return {key: value for key, value in document.items() if key != "version"}
 
 
 def parse_json(text: str) -> Any:
     try:
-        document = json.loads(text, object_pairs_hook=_mapping)
+        document = json.loads(text, object_pairs_hook=distinct_keys)
     except json.JSONDecodeError as failure:
         raise InputError(
-            f"line {failure.lineno}",
-            f"is not valid JSON ({failure.msg}); close every bracket and quote, and remove comments and "
-            "commas that nothing follows",
+            f"line {failure.lineno}", f"is not valid JSON: {_json_cause(text, failure.pos)}"
         ) from None
     except ValueError:
         raise InputError("", "has a number with thousands of digits; shorten it") from None
@@ -60,25 +70,51 @@ def parse_json(text: str) -> Any:
     return document
 
 
-def _mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(mapping := dict(pairs)) < len(pairs):
-        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
-        raise InputError(key, "is given twice; keep one")
+def distinct_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A JSON object. Left alone, the last of two values for a key would silently win."""
+    mapping = dict(pairs)
+    for key, value in pairs if len(mapping) < len(pairs) else ():
+        require(value == mapping[key], key, "is given twice; keep one")
     return mapping
+
+
+def _json_cause(text: str, position: int) -> str:
+    before, rest = text[:position].rstrip(), text[position:].lstrip()
+    if rest.startswith(("//", "/*", "#")):
+        return "it has a comment; remove it"
+    if re.match(r",\s*[]}]", ("," if before.endswith(",") else "") + rest):
+        return "it has a comma that nothing follows; remove it"
+    if not rest:
+        return "it stops before every bracket is closed; is it cut off?"
+    found = rest.splitlines()[0][:30]
+    return (
+        f"cannot read {found!r}; put text in double quotes and commas between items, and close every bracket"
+    )
 
 
 def parse_yaml(text: str) -> Any:
     try:
         return _Builder(yaml.parse(text, _PARSER)).document()
     except yaml.MarkedYAMLError as failure:
+        require("nesting depth" not in str(failure.problem), "", _TOO_DEEP)  # libyaml's own limit
         lines = sorted({mark.line + 1 for mark in (failure.context_mark, failure.problem_mark) if mark})
-        raise InputError(
-            f"line {' to '.join(map(str, lines))}",
-            f"is not valid YAML ({failure.problem}); indent with spaces, close every bracket and quote, "
-            "and put text that has : [ or * in quotes",
-        ) from None
+        where = f"line {' to '.join(map(str, lines))}"
+        raise InputError(where, f"is not valid YAML: {_yaml_cause(text, lines)}") from None
     except (yaml.YAMLError, UnicodeError):
         raise InputError("", "has characters that YAML forbids; save it as plain UTF-8 text") from None
+
+
+def _yaml_cause(text: str, lines: list[int]) -> str:
+    """The parser may notice a fault only on the next line."""
+    near = "\n".join(text.splitlines()[max(lines[-1] - 2, 0) : lines[-1]])
+    if re.search(r"^ *\t", near, re.MULTILINE):
+        return "it is indented with a tab; indent with spaces"
+    if "\u00a0" in near:
+        return "it has a no-break space, as text copied from a web page may; type a plain one"
+    return (
+        "indent a section's keys alike, put a space after each colon, close every bracket and quote, "
+        "and put text that has : [ or * in quotes"
+    )
 
 
 def plain_scalar(text: str) -> object:
@@ -143,8 +179,10 @@ class _Builder:
             if key in mapping:
                 raise _error(event, (*path, key), "is given twice; keep one")
             mapping[key] = self._value(next(self._events), (*path, key))
-        if isinstance(mapping.get("<<"), dict):
-            return dict(mapping.pop("<<"), **mapping)
+        merges = mapping["<<"] if isinstance(mapping.get("<<"), list) else [mapping.get("<<")]
+        if all(isinstance(each, dict) for each in merges):
+            del mapping["<<"]
+            return dict(ChainMap(mapping, *merges))
         return mapping
 
     def _children(self) -> Iterator[Any]:

@@ -3,15 +3,17 @@
 import os.path
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeVar
 
-from clustersim.formats.documents import parse_document, parse_yaml
+from clustersim.formats.documents import parse_document, parse_yaml, without_version
 from clustersim.formats.foreign import translated
 from clustersim.formats.graphs import with_networkx_read, without_wiring
 from clustersim.formats.megatron import read_workload_overrides
-from clustersim.formats.megatron.files import is_megatron_file, is_script, workload_from_file
+from clustersim.formats.megatron.files import is_log, is_megatron_file, is_script, workload_from_file
 from clustersim.formats.settings import (
+    LAYOUT,
     Settings,
     also_to_set,
     followed_by,
@@ -21,13 +23,15 @@ from clustersim.formats.settings import (
     resolved,
     value_at,
     whole_model,
+    with_doubts,
     with_keys,
 )
-from clustersim.formats.tables import with_tables_read
-from clustersim.formats.text import read_text, user_path
+from clustersim.formats.tables import with_tables_located, with_tables_read
+from clustersim.formats.text import has_outputs, read_text, user_path
 from clustersim.spec import limits
 from clustersim.spec.errors import InputError, blaming, did_you_mean, require
 from clustersim.spec.faults import Faults
+from clustersim.spec.fields import Spec, section_of
 from clustersim.spec.topology import Topology
 from clustersim.spec.workload import Workload
 
@@ -45,7 +49,12 @@ _Spec = TypeVar("_Spec", Workload, Topology)
 _NOT_INHERITED = ("name", "description")
 _NOUN: dict[Kind, str] = {"workloads": "workload", "topologies": "topology"}
 _OTHER: dict[Kind, Kind] = {"workloads": "topologies", "topologies": "workloads"}
-_SECTIONS: dict[Kind, tuple[str, ...]] = {"workloads": ("model", "batch"), "topologies": ("device", "node")}
+_SPEC: dict[Kind, type[Spec]] = {"workloads": Workload, "topologies": Topology}
+_NEEDS: dict[Kind, str] = {
+    "workloads": "the sections model: and batch: or a base:",
+    "topologies": "the sections device: and node: or a base:",
+}
+_MEGATRON_FLAG = re.compile(r"^[^#:\n]*--(num-layers|hidden-size|tensor-model-parallel-size)\b", re.MULTILINE)
 
 
 def preset_files(kind: Kind) -> dict[str, Path]:
@@ -91,10 +100,18 @@ def load_workload(
     `overrides` replaces settings by dotted key before they are checked, as in `{"parallel.tensor": 4}`.
     `variables` are values that a launch script takes from outside, as in `{"NNODES": 4, "1": "70b"}`.
     """
-    if not isinstance(source, str | Path):
-        if len(source) != 1:
-            return _combine(source, overrides or {}, variables)
-        (source,) = source
+    sources = [source] if isinstance(source, str | Path) else source
+    if len(sources) == 1:
+        workload = _one_workload(sources[0], overrides, variables)
+    else:
+        workload = _combine(sources, overrides or {}, variables)
+    _protect_topology(workload.cluster.topology)
+    return workload
+
+
+def _one_workload(
+    source: str | Path, overrides: Mapping[str, object] | None, variables: Mapping[str, object] | None
+) -> Workload:
     path = _locate(source, "workloads")
     require(not variables or is_script(path), "--var", f"is for launch scripts, and {source} is not one")
     if is_megatron_file(path):
@@ -102,6 +119,14 @@ def load_workload(
             return workload_from_file(path, overrides, variables)
     changes = read_workload_overrides(overrides)
     return _validated(Workload, {"name": path.stem} | _read_settings(path, "workloads"), str(source), changes)
+
+
+def _protect_topology(name: str | None) -> None:
+    """A workload's own topology and its bases are inputs even to a command that does not need them."""
+    if name and has_outputs():
+        with suppress(InputError):
+            if (path := _locate(name, "topologies")).is_file():  # a pipe could not be read again
+                _read_settings(path, "topologies")
 
 
 def load_topology(source: str | Path, overrides: Mapping[str, object] | None = None) -> Topology:
@@ -119,7 +144,7 @@ def load_topology(source: str | Path, overrides: Mapping[str, object] | None = N
 def load_faults(path: str | Path) -> Faults:
     """Faults from a YAML file."""
     with blaming(str(path)):
-        return Faults.from_dict(_read_plain(path, "keys such as slow_gpus: or windows:"))
+        return Faults.from_dict(_read_plain(path, Faults, "keys such as slow_gpus: or windows:"))
 
 
 def is_topology(source: str) -> bool:
@@ -160,7 +185,7 @@ def _validated(spec: type[_Spec], settings: Settings, label: str, overrides: Set
 
     def build(resets: Settings) -> _Spec:
         whole = with_keys(_laid_over(settings, changes), resets)
-        return spec.from_dict(resolved(with_tables_read(whole, Path())))
+        return with_doubts(spec.from_dict(resolved(with_tables_read(whole, Path()))), whole)
 
     try:
         return build({})
@@ -191,11 +216,11 @@ def _wrong_kind(kind: Kind) -> str:
 def _read_settings(path: Path, kind: Kind, derived: tuple[Path, ...] = ()) -> Settings:
     """A file's settings over those of its base. `derived` are the files that have it as their base."""
     with blaming(str(path)):
-        if is_megatron_file(path):
-            require(kind == "workloads", "", _wrong_kind(kind))
+        if kind == "workloads" and is_megatron_file(path):
             return workload_from_file(path).model_dump(exclude_unset=True)
         settings = _checked_document(path, kind)
-        settings = _with_topology_located(with_tables_read(settings, path.parent), path.parent)
+        if kind == "workloads":
+            settings = _with_topology_located(with_tables_located(settings, path.parent), path.parent)
         chain = (*derived, path)
         settings = _with_devices_read(settings, path.parent, chain)
         if (base := settings.pop("base", None)) is None:
@@ -222,15 +247,33 @@ def _with_devices_read(settings: Settings, folder: Path, chain: tuple[Path, ...]
 
 
 def _checked_document(path: Path, kind: Kind) -> Settings:
-    text = read_text(path)
+    """A file is called the other kind only for what it holds, never for its name."""
+    text = "" if (is_job := kind == "topologies" and is_log(path)) else read_text(path)
+    if kind == "topologies" and (is_job or _MEGATRON_FLAG.search(text)):
+        raise _WrongKindError("", _wrong_kind(kind))
     if kind == "workloads" and re.match(r"\s*--[a-z]", text):
         raise InputError("", "holds Megatron arguments; give it a name that ends in .args")
-    sections = " and ".join(f"{section}:" for section in _SECTIONS[kind])
-    document = parse_document(text, f"the sections {sections} or a base:", path.suffix.lower() == ".json")
-    document = translated(document, str(path))
-    if document.keys() & _SECTIONS[_OTHER[kind]] and not document.keys() & _SECTIONS[kind]:
-        raise _WrongKindError("", _wrong_kind(kind))
-    return document
+    document = parse_document(text, _NEEDS[kind], path.suffix.lower() == ".json")
+    settings = translated(document, str(path)) or _SPEC[kind].without_blanks(without_version(document))
+    if not _has_sections(settings, kind):
+        if _has_sections(settings, _OTHER[kind]) or (kind == "topologies" and LAYOUT in settings):
+            raise _WrongKindError("", _wrong_kind(kind))
+        unknown = settings.keys() - {*_SPEC[kind].model_fields, "base"}
+        if kind == "topologies" and "base" not in settings and len(unknown) > 1:
+            raise InputError("", f"is not a topology, which has {_NEEDS[kind]}; see clustersim show dgx-h100")
+    return settings
+
+
+def _has_sections(settings: Settings, kind: Kind) -> bool:
+    """Whether one of the kind's sections is there, with one of its own keys."""
+    sections = (name for name, value in settings.items() if isinstance(value, dict))
+    known = _SPEC[kind].model_fields
+    return any(
+        (section := section_of(known[name].annotation))
+        and settings[name].keys() & section.model_fields.keys()
+        for name in sections
+        if name in known
+    )
 
 
 def _linked_file(key: str, name: object, kind: Kind, folder: Path, chain: tuple[Path, ...]) -> Path:
@@ -251,6 +294,7 @@ def _with_topology_located(settings: Settings, folder: Path) -> Settings:
     name = value_at(settings, "cluster.topology")
     if not isinstance(name, str) or name in preset_files("topologies") or name.startswith("~"):
         return settings
+    _protect_topology(str(folder / name))  # here too, as an override may replace it
     return with_keys(settings, {"cluster.topology": str(folder.absolute() / name)})
 
 
@@ -261,18 +305,20 @@ def load_campaign(
     from clustersim.spec.campaign import CampaignSettings  # no other command needs it
 
     changes = read_overrides(overrides, CampaignSettings)
-    written = {} if source is None else _read_plain(source, "keys such as days: and checkpoint:")
+    written = (
+        {} if source is None else _read_plain(source, CampaignSettings, "keys such as days: and checkpoint:")
+    )
     try:
-        return CampaignSettings.from_dict(with_keys(written, changes))
+        return with_doubts(CampaignSettings.from_dict(whole := with_keys(written, changes)), whole)
     except InputError as error:
         if source is not None and not any(f"{error.key}.".startswith(f"{key}.") for key in changes):
             error.source = str(source)
         raise
 
 
-def _read_plain(source: str | Path, expected: str) -> Settings:
+def _read_plain(source: str | Path, spec: type[Spec], expected: str) -> Settings:
     with blaming(str(source)):
-        return parse_document(read_text(user_path(source)), expected)
+        return spec.without_blanks(without_version(parse_document(read_text(user_path(source)), expected)))
 
 
 def topology_overrides(settings: Mapping[str, _Value]) -> dict[str, _Value]:
@@ -314,5 +360,6 @@ def overridden_workload(
 def overridden_topology(source: Topology | str | Path, overrides: Mapping[str, object]) -> Topology:
     if not isinstance(source, Topology):
         return load_topology(source, overrides)
-    settings = with_keys(source.model_dump(exclude_unset=True), read_overrides(overrides, Topology))
-    return Topology.from_dict(with_tables_read(settings, Path())) if overrides else source
+    changes = read_overrides(overrides, Topology)
+    settings = with_keys(source.model_dump(exclude_unset=True), changes)
+    return with_doubts(Topology.from_dict(settings), changes) if overrides else source

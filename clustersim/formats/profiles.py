@@ -5,10 +5,14 @@ import json
 import math
 import os
 import zlib
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from clustersim.formats.cells import title_of
+from clustersim.formats.text import note_input, reason_for, user_path
 from clustersim.spec.errors import InputError, blaming, require
+from clustersim.spec.fields import whole_number
 
 # Real profiles of a few steps are tens of megabytes a rank. Sizes count after decompression.
 FILE_BYTES = 2**30
@@ -53,13 +57,15 @@ def find_profiles(folder: str | Path) -> tuple[list[Path], list[Path]]:
     require(str(folder), "folder", "is empty; name a folder of traces")
     with blaming(str(folder)):
         try:
-            files = sorted(each for each in Path(folder).iterdir() if each.is_file() and each.name[0] != ".")
+            files = sorted(
+                each for each in user_path(folder).iterdir() if each.is_file() and each.name[0] != "."
+            )
             require(len(files) <= FILES, "", f"holds more than the limit of {FILES:,} files")
             sizes = {file: _unpacked_size(file) for file in files if _may_be_trace(file)}
         except NotADirectoryError:
             raise InputError("", "is not a folder; name one that holds a trace for each rank") from None
         except OSError as failure:
-            raise InputError("", f"cannot be read: {failure.strerror}", str(failure.filename)) from None
+            raise InputError("", f"cannot be read: {reason_for(failure)}", str(failure.filename)) from None
         require(sizes, "", "holds no traces; it needs a .json or .json.gz file for each rank")
         for file, size in sizes.items():
             # The last bytes of a cut-off gzip file are no size, so either may be the cause.
@@ -71,6 +77,7 @@ def find_profiles(folder: str | Path) -> tuple[list[Path], list[Path]]:
 
 
 def read_profile(file: Path) -> Profile:
+    note_input(file)
     with blaming(str(file)):
         try:
             with gzip.open(file) if _is_zipped(file) else file.open("rb") as stream:
@@ -83,16 +90,9 @@ def read_profile(file: Path) -> Profile:
         except json.JSONDecodeError as failure:
             problem = f"is cut off or is not JSON (line {failure.lineno:,}); {_EXPORT_AGAIN}"
         except OSError as failure:
-            problem = f"cannot be read: {failure.strerror}"
-        except (
-            ArithmeticError,
-            AttributeError,
-            LookupError,
-            RecursionError,
-            TypeError,
-            ValueError,
-        ) as failure:
-            problem = f"is not laid out as a profiler's trace ({failure!s:.80}); {_EXPORT_AGAIN}"
+            problem = f"cannot be read: {reason_for(failure)}"
+        except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError):
+            problem = f"is not laid out as a profiler's trace; {_EXPORT_AGAIN}"
         raise InputError("", problem)
 
 
@@ -124,13 +124,25 @@ def _kernel_or_nothing(item: dict[str, Any]) -> Any:
     """Most events are the host's. Dropping them as they are parsed keeps memory near the size of the file."""
     if "ph" not in item:
         return item
-    if item["ph"] != "X" or item.get("cat") not in ("kernel", "Kernel"):
+    if item["ph"] != "X" or not _is_kernel(item.get("cat")):
         return None
     start, seconds, arguments = float(item["ts"]) * 1e-6, float(item["dur"]) * 1e-6, item.get("args", {})
     require(math.isfinite(start + seconds) and seconds >= 0, "dur", f"is not a time; {_EXPORT_AGAIN}")
-    grid, stream = str(arguments.get("grid")), str(arguments.get("stream", item.get("tid")))
+    grid, stream = _label(arguments.get("grid")), _label(arguments.get("stream", item.get("tid")))
     kernel = ProfiledKernel(start, seconds, str(item["name"]), grid, stream, _message(arguments))
     return kernel, arguments.get("device", 0)
+
+
+@lru_cache
+def _is_kernel(category: object) -> bool:
+    return title_of(str(category)) == "kernel"
+
+
+def _label(value: object) -> str:
+    """The same for 7, 7.0 and "7", which tools that rewrite a trace turn into one another."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(_label, value))}]"
+    return str(value).removesuffix(".0")
 
 
 def _message(arguments: dict[str, Any]) -> Message | None:
@@ -151,20 +163,20 @@ def _profile(trace: Any) -> Profile:
     require(is_trace, "traceEvents", "is missing, so this is not a trace; move it out of the folder")
     info = trace.get("distributedInfo", {})
     require(
-        type(info.get("rank")) is int and info["rank"] >= 0,
+        info.get("rank") is not None and whole_number(info["rank"]) >= 0,
         "distributedInfo.rank",
         "must give the rank; the profiler writes it once torch.distributed is initialised",
     )
     found = [event for event in trace["traceEvents"] if isinstance(event, tuple)]
     require(found, "traceEvents", "has no GPU kernels; profile with ProfilerActivity.CUDA")
     device = int(found[0][1])
-    models = {each.get("id"): str(each.get("name")) for each in trace.get("deviceProperties", [])}
+    models = {_label(each.get("id")): str(each.get("name")) for each in trace.get("deviceProperties", [])}
     return Profile(
-        info["rank"],
+        whole_number(info["rank"]),
         int(info["world_size"]) if "world_size" in info else None,
         str(trace["host_name"]) if trace.get("host_name") else None,
         device,
-        models.get(device, ""),
+        models.get(str(device), ""),
         {
             str(each["pg_name"]): tuple(map(int, each.get("ranks") or ()))
             for each in info.get("pg_config", [])

@@ -1,18 +1,21 @@
 """Settings before validation: nested sections, dotted keys, overrides, and how several files combine."""
 
+import re
 import shlex
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from clustersim.formats.documents import parse_yaml, plain_scalar
 from clustersim.spec.errors import InputError, require
 from clustersim.spec.fields import Spec, as_typed
 from clustersim.spec.model import Model
+from clustersim.spec.units import lost_units
 from clustersim.spec.workload import Workload
 
 Settings = dict[str, Any]
+_Spec = TypeVar("_Spec", bound=Spec)
 
 # The keys of the `Pending` entries that mark a file as only a model, or only a layout.
 NO_LAYOUT, LAYOUT = "no layout", "layout"
@@ -50,6 +53,31 @@ def value_at(settings: Settings, key: str) -> Any:
     for name in key.split("."):
         value = value.get(name) if isinstance(value, Mapping) else None
     return value
+
+
+def leaves(value: object, key: str = "") -> Iterator[tuple[str, object]]:
+    """Each single value by its dotted key, in which the items of a list of sections are numbered."""
+    if isinstance(value, Mapping):
+        for name, item in value.items():
+            yield from leaves(item, f"{key}.{name}" if key else str(name))
+    elif isinstance(value, list | tuple):
+        yield from leaves({n: item for n, item in enumerate(value) if isinstance(item, Mapping)}, key)
+    else:
+        yield key, value
+
+
+def with_doubts(spec: _Spec, given: Settings) -> _Spec:
+    """The spec, with a warning for each of the `given` numbers that may not be what it was read as."""
+    values = list(leaves(given))
+    doubts = lost_units(values)
+    for key, value in values:
+        if isinstance(value, str) and re.fullmatch(r"[1-9][0-9]{0,2}\.000", value):
+            read = value_at(spec.model_dump(), key)
+            if isinstance(read, int):
+                doubts.append(f"{key}: {value} is read as {read}; if you meant {read}000, write that")
+    known = dict(spec)["warnings"]
+    new = [doubt for doubt in doubts if doubt not in known]
+    return spec.model_copy(update={"warnings": (*known, *new)}) if new else spec
 
 
 def read_overrides(overrides: Mapping[str, object] | None, spec: type[Spec]) -> Settings:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from clustersim.formats.text import user_path
+from clustersim.formats.text import note_output, reason_for, user_path
 from clustersim.spec.errors import InputError, require
 
 
@@ -20,13 +20,14 @@ def check_suffix(path: str | Path, suffixes: tuple[str, ...]) -> str:
 
 
 def check_file(path: str | Path) -> Path:
-    """Where a file of this name would really go, if it can be written."""
+    """Where a file of this name would really go, if it can be written and is not an input."""
     with _explaining_failure(path):
         target = _resolved(path)
         if target.exists() or target.is_symlink():
             require(target.is_file(), str(path), "exists and is not a regular file; choose another name")
             require(os.access(target, os.W_OK), str(path), "is read-only; choose another name")
         _require_room(target.parent, path)
+        note_output(path)
         return target
 
 
@@ -69,7 +70,10 @@ def whole_folder(path: str | Path, is_superseded: Callable[[Path], bool]) -> Ite
         try:
             yield draft
             if exists:
-                for old in list(filter(is_superseded, target.iterdir())):
+                superseded = list(filter(is_superseded, target.iterdir()))
+                for lost in (*superseded, *(target / new.name for new in draft.iterdir())):
+                    note_output(lost)
+                for old in superseded:
                     old.unlink()
                 for new in list(draft.iterdir()):
                     new.rename(target / new.name)
@@ -101,4 +105,4 @@ def _explaining_failure(path: str | Path) -> Iterator[None]:
     try:
         yield
     except OSError as failure:
-        raise InputError(str(path), f"cannot be written: {failure.strerror or failure}") from None
+        raise InputError(str(path), f"cannot be written: {reason_for(failure)}") from None

@@ -43,5 +43,10 @@ def draw_up_bill(result: Result) -> Bill:
         for part, count in counts.items()
         if given and count and part not in given
     ]
-    warnings = (f"cost and energy leave out what is not set: {', '.join(unset)}",) if unset else ()
+    warnings: tuple[str, ...] = (
+        (f"cost and energy leave out what is not set: {', '.join(unset)}",) if unset else ()
+    )
+    if result.unused_gpus and (costs.prices or costs.watts):
+        idle = f"the job leaves {result.unused_gpus:,} of its nodes' GPUs unused"
+        warnings += (f"cost and energy are those of {gpus:,} GPUs: {idle}",)
     return Bill(parts.nics, parts.switches, parts.cables, sum(charges) if charges else None, energy, warnings)

@@ -113,6 +113,7 @@ class CampaignSettings(Spec):
     """Make one with `load_campaign`."""
 
     version: Literal[1] = Field(1, description="Version of this file format")
+    warnings: tuple[str, ...] = Field((), description="Caveats that every result repeats")
     days: Number = Field(ge=0.001, le=36_500, description="Length of the campaign, such as 54")
     runs: Count = Field(100, le=100_000, description="Seeded runs to average")
     tokens: Tokens | None = Field(None, description="A budget to report the time for, such as 15T")

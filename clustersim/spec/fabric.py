@@ -1,10 +1,11 @@
 """How GPUs are wired (in a node, between nodes, or as a graph), where ranks go, and what parts cost."""
 
+import re
 from collections import Counter
 from typing import Annotated, Literal, Self
 
 import networkx as nx
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from clustersim.spec import limits
 from clustersim.spec.errors import did_you_mean, require
@@ -155,8 +156,23 @@ class Graph(Spec):
         return self
 
 
+def _axes(order: str) -> str:
+    """Expert parallelism is the fastest part of dp, so in that place it may be named too."""
+    axes = re.sub(r"[\s,_>-]+", "-", order.strip().lower())
+    if "ep" in axes.split("-"):
+        if not re.match(r"(tp-cp|cp-tp)-ep-dp", axes):
+            raise ValueError(
+                "cannot place ep by itself: expert parallelism divides the ranks of tp, cp and dp, and goes "
+                "where they do. Leave it out, or set the workload's parallel.order"
+            )
+        axes = axes.replace("-ep", "", 1)
+    if sorted(axes.split("-")) != ["cp", "dp", "pp", "tp"]:
+        raise ValueError("must name tp, cp, dp and pp once each, as in tp-cp-pp-dp")
+    return axes
+
+
 class Placement(Spec):
-    order: str | None = Field(
+    order: Annotated[str, AfterValidator(_axes)] | None = Field(
         None, description="Axes that fill GPUs, fastest first, such as tp-cp-pp-dp. Unset: by rank"
     )
     scatter: Annotated[Literal["none", "nodes", "gpus"], AnyCase] = Field(
@@ -169,11 +185,6 @@ class Placement(Spec):
 
     @model_validator(mode="after")
     def _is_possible(self) -> Self:
-        require(
-            self.order is None or sorted(self.order.split("-")) == ["cp", "dp", "pp", "tp"],
-            "placement.order",
-            "must name tp, cp, dp and pp once each, as in tp-cp-pp-dp",
-        )
         if self.gpus:
             gpu, times = Counter(self.gpus).most_common(1)[0]
             require(times == 1, "placement.gpus", f"puts {times} ranks on GPU {gpu}; list each GPU once")

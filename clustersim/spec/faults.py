@@ -6,9 +6,10 @@ from pydantic import Field, model_validator
 
 from clustersim.spec.errors import require
 from clustersim.spec.fabric import Names
-from clustersim.spec.fields import Number, OneOrMore, Seconds, Spec, Whole
+from clustersim.spec.fields import DistinctKeys, Number, OneOrMore, Seconds, Spec, Whole
 
 Speed = Annotated[Number, Field(ge=0.001, le=1)]
+ByNumber = Annotated[dict[Whole, Speed], DistinctKeys]
 
 _MOST_WINDOWS = 16
 _LATEST = 1e6
@@ -17,11 +18,9 @@ _LATEST = 1e6
 class Condition(Spec):
     """Parts that are slow or dead. A speed is a fraction of the healthy one."""
 
-    slow_gpus: dict[Whole, Speed] = Field(default_factory=dict, description="Kernel speed, by rank")
-    slow_nodes: dict[Whole, Speed] = Field(
-        default_factory=dict, description="Kernel speed of all GPUs, by node"
-    )
-    slow_nics: dict[Whole, Speed] = Field(default_factory=dict, description="Bandwidth of a NIC, by its rank")
+    slow_gpus: ByNumber = Field(default_factory=dict, description="Kernel speed, by rank")
+    slow_nodes: ByNumber = Field(default_factory=dict, description="Kernel speed of all GPUs, by node")
+    slow_nics: ByNumber = Field(default_factory=dict, description="Bandwidth of a NIC, by its rank")
     slow_links: dict[str, Speed] = Field(default_factory=dict, description="By a name such as leaf0-spine0")
     slow_switches: dict[str, Speed] = Field(
         default_factory=dict, description="Of all links, by a name such as leaf0"

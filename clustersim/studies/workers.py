@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import islice
 from operator import length_hint
 from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
@@ -25,7 +26,8 @@ Progress = Callable[[int, int], object]  # calls finished, and calls in all (0 i
 _MOST_JOBS = 1024
 _ATTEMPTS = 3  # pools lost in a row with nothing finished, after which the calls themselves are to blame
 _CALLS_PER_WORKER = 2  # one running and one at hand, so that no worker waits for the next
-_PATIENCE_S = 10.0  # for a scheduler to answer, and then for its first worker
+_PATIENCE_S = 10.0  # for a scheduler to answer, and then for a worker, at the start or after the last is lost
+_POLL_S = 1.0
 
 
 class _Pool(NamedTuple):
@@ -33,6 +35,7 @@ class _Pool(NamedTuple):
     room: int  # calls to keep submitted
     losses: tuple[type[BaseException], ...]  # the exceptions that mean a worker was lost
     complaint: tuple[str, str]  # the key and the problem, if that goes on happening
+    check: Callable[[], None] = lambda: None  # raises if there is no worker left to wait for
 
 
 class Workers:
@@ -101,7 +104,10 @@ class Workers:
             try:
                 for number in sorted(unfinished.keys() - running.values()):
                     running[pool.executor.submit(function, unfinished[number])] = number
-                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                while not (done := wait(running, _POLL_S, FIRST_COMPLETED).done):
+                    pool.check()
+                # Answers come before failures, so that no finished work is lost.
+                for future in sorted(done, key=lambda each: each.cancelled() or bool(each.exception())):
                     answer, number = future.result(), running.pop(future)
                     del unfinished[number]
                     losses = 0
@@ -168,7 +174,7 @@ def _become_worker(stop: "Connection") -> None:
 
 @contextmanager
 def _dask_pool(address: str) -> Iterator[_Pool]:
-    """Dask itself reruns the calls of a worker that it loses."""
+    """Dask itself reruns the calls of a worker that it loses, but with none left it would wait for ever."""
     from concurrent.futures import CancelledError
 
     example = "give the address that `dask scheduler` prints, as in tcp://HOST:8786"
@@ -183,14 +189,21 @@ def _dask_pool(address: str) -> Iterator[_Pool]:
     except (OSError, ValueError, RuntimeError):
         raise InputError("scheduler", f"no Dask scheduler answers at {address}; {example}") from None
 
-    with client:
+    def require_worker(problem: str) -> None:
         try:
-            client.wait_for_workers(1, timeout=_PATIENCE_S)
+            if not client.nthreads():
+                client.wait_for_workers(1, timeout=_PATIENCE_S)
         except TimeoutError:
-            raise InputError("scheduler", f"has no workers; start some with dask worker {address}") from None
+            raise InputError("scheduler", f"{problem}; start some with dask worker {address}") from None
+        except (OSError, ClosedClientError):
+            raise InputError("scheduler", f"{address} has stopped answering; start it again") from None
+
+    with client:
+        require_worker("has no workers")
         problem = (
             f"{address} keeps losing work; check its workers' memory, and that they have this clustersim"
         )
         losses = (KilledWorker, CancelledError, ClosedClientError)
         room = sum(client.nthreads().values()) * _CALLS_PER_WORKER
-        yield _Pool(client.get_executor(pure=False), max(room, 1), losses, ("scheduler", problem))
+        check = partial(require_worker, "has lost its last worker")
+        yield _Pool(client.get_executor(pure=False), max(room, 1), losses, ("scheduler", problem), check)

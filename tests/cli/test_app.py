@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from clustersim.cli import CLOSED
 from clustersim.cli.app import COMMANDS
 
 
@@ -28,12 +29,12 @@ def test_a_json_run_imports_nothing_heavy(cli):
     assert not re.search(r"\| +(matplotlib|rich|scipy)$", done.stderr, re.MULTILINE)
 
 
-def test_a_closed_pipe_is_quiet(cli):
+def test_a_closed_pipe_is_no_failure(cli):
     reader, writer = os.pipe()
     os.close(reader)
     done = python("-m", "clustersim", "run", "small.yaml", stdout=writer)
     os.close(writer)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, done.stderr) == (0, CLOSED + "\n")
 
 
 def test_an_ascii_terminal_gets_ascii(cli):

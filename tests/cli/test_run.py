@@ -112,7 +112,6 @@ def test_files_are_written_and_json_stays_alone(answer, tmp_path):
         ("--trace t.json --trace-ranks 0,,1", "0,8-15"),
         ("--trace t.json --trace-ranks 0-999999999", "no job has"),
         ("--save-schedule small.yaml", "must end in .csv"),
-        ("--save-schedule s.csv --set routing.counts=s.csv", "is also an input"),
     ],
 )
 def test_bad_options_exit_2_before_simulating(cli, tmp_path, monkeypatch, options, message):

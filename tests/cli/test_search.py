@@ -32,7 +32,7 @@ def test_nothing_fitting_is_an_answer(cli):
     ("options", "complaint"),
     [
         ("--only parallel.tensr=2", "did you mean parallel.tensor"),
-        ("--only parallel.tensor=0", "parallel.tensor: must be greater"),
+        ("--only parallel.tensor=0", "parallel.tensor: must be 1 or more"),
         ("--only parallel.tensor", "write it like parallel.tensor=4,8"),
         ("--only parallel.tensor=3", "no layout is legal"),
         ("--only recompute.modules=mlp", "needs selective"),

@@ -54,7 +54,7 @@ def changed(*links, **more):
     [
         ({"graph": changed()}, "disconnected: nothing leads from 'gpu0' to gpu4"),
         ({"graph": changed({"connect": "west", "to": "east"})}, "graph.links.2: has no bandwidth"),
-        ({"graph": changed(link("west", "east", 0))}, "graph.links.2.bandwidth: must be greater"),
+        ({"graph": changed(link("west", "east", 0))}, "graph.links.2.bandwidth: must be 1 or more"),
         ({"graph": changed(link("west", "eats", FAR))}, "'eats' is in neither .* did you mean east"),
         ({"graph": changed(link("west", "west", FAR))}, "joins 'west' to itself"),
         ({"graph": changed(link("west", "gpu0", FAR))}, "already joined in the tier 'scale_up'"),

@@ -29,7 +29,7 @@ def test_an_interrupted_file_leaves_the_earlier_one_and_nothing_else(tmp_path):
 
 def test_a_full_disk_is_explained_and_leaves_no_folder(tmp_path):
     with (
-        pytest.raises(InputError, match="No space left"),
+        pytest.raises(InputError, match="the disk is full"),
         whole_folder(tmp_path / "ranks", lambda _: False) as folder,
     ):
         (folder / "rank-0.json").write_text("half")

@@ -1,6 +1,5 @@
 """Other tools' files as settings: Hugging Face's config.json, and SimuMax's three kinds."""
 
-import math
 import reprlib
 from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
@@ -8,6 +7,7 @@ from importlib import import_module
 from itertools import groupby
 from typing import Any
 
+from clustersim.formats.cells import readings
 from clustersim.formats.settings import NO_LAYOUT, Settings, fallback
 from clustersim.spec import limits
 from clustersim.spec.errors import InputError, did_you_mean, require
@@ -20,17 +20,21 @@ _MARKS = {
     ("simumax_job", "read_model"): {"layer_num", "head_num"},
     ("huggingface", "read_config"): {"model_type", "architectures", "num_hidden_layers"},
 }
-_OURS = {"base", "model", "device"}
+_OF_TRANSFORMERS = {"architectures", "num_hidden_layers"}
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 USUAL_SEQUENCE = 4096
 
 
-def translated(document: Settings, source: str) -> Settings:
-    """Another tool's document as our settings. One of ours is returned as it is."""
+def translated(document: Settings, source: str) -> Settings | None:
+    """Another tool's document as our settings, or None if it is one of ours."""
+    if "base" in document or any(isinstance(document.get(key), dict) for key in ("model", "device")):
+        return None
+    # A config.json may have any key of the others as an extra one.
+    keys = document.keys() & _OF_TRANSFORMERS or document.keys()
     for (module, reader), marks in _MARKS.items():
-        if document.keys() & marks and not document.keys() & _OURS:
+        if keys & marks:
             return dict(getattr(import_module(f"{__name__}.{module}"), reader)(Keys(document, source)))
-    return document
+    return None
 
 
 class Keys:
@@ -65,11 +69,7 @@ class Keys:
 
     def number(self, key: str, default: float | None = None) -> float:
         value = self._required(key, default)
-        try:
-            number = float(str(value))
-        except ValueError:
-            number = math.nan
-        if not 0 <= number < math.inf:
+        if "," in str(value) or (number := readings(str(value)).get(".", -1)) < 0:
             raise self.error(key, f"must be a number of 0 or more, such as 0.5, not {reprlib.repr(value)}")
         return number
 

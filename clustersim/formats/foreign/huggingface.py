@@ -3,6 +3,7 @@
 Defaults are those of the transformers library.
 """
 
+import re
 from collections.abc import Callable
 
 from clustersim.formats.foreign import USUAL_SEQUENCE, Keys, as_workload, layer_pattern
@@ -13,12 +14,13 @@ from clustersim.spec.errors import InputError, require
 # These change values, the stored checkpoint or generation, and none of a training step's shapes.
 _HARMLESS = """
     _* *_version *_token_id *_token_ids auto_map tokenizer_class dtype torch_dtype initializer_range
-    rms_norm_eps rope_theta rope_scaling rope_parameters rope_interleave pretraining_tp ep_size base_model_*
+     rope_theta rope_scaling rope_parameters rope_interleave pretraining_tp ep_size base_model_*
     norm_topk_prob routed_scaling_factor scoring_func seq_aux attn_implementation use_cache output_* return_*
     id2label label2id problem_type finetuning_task task_specific_params prefix torchscript use_bfloat16
     tf_legacy_loss do_sample temperature top_k top_p typical_p num_beam* num_return_sequences max_length
     min_length max_sequence_length *_penalty *_ngram_size early_stopping bad_words_ids *suppress_tokens
-    remove_invalid_values is_llama_config
+    remove_invalid_values is_llama_config unsloth_* *flash_attn* *flash_attention* *_batch_size *_name *_path
+    *_token *_token_index *_eps *_epsilon version name device
 """.split()  # noqa: SIM905 (a list would take fifty lines)
 _HARMLESS_WHEN_OFF = (
     "add_cross_attention",
@@ -29,6 +31,12 @@ _HARMLESS_WHEN_OFF = (
     "router_jitter_noise",
     "tie_encoder_decoder",
     "use_mrope",
+)
+# Tools leave keys of their own in a config.json. One with any of these words may change the network.
+_OF_A_NETWORK = re.compile(
+    "expert|moe|rout|head|layer|dim|rank|width|hidden|intermediate|ffn|mlp|attn|attention|window|kv|qk|rope|"
+    "rotary|alibi|embed|vocab|norm|bias|gat(e|ing)|act(_|$)|activation|dropout|pdrop|softcap|residual|shared|"
+    "sparse|topk|index|chunk|group|mamba|ssm|conv|hybrid|mtp|predict|vision|audio|encoder|decoder|lora|adapter"
 )
 
 
@@ -44,15 +52,21 @@ def read_config(config: Keys) -> Settings:
     if config.get("quantization_config"):
         warning = "quantization_config describes the stored weights; to train in FP8, set precision.fp8"
         settings["no fp8"] = fallback("precision.fp8", "none", warning)
+    warnings = []
     if family == "qwen2_moe":
-        settings["warnings"] = ["the shared expert's gate, one row of weights in each layer, is left out"]
+        warnings.append("the shared expert's gate, one row of weights in each layer, is left out")
+    if config.get("gradient_checkpointing"):
+        warning = "gradient_checkpointing is left out; to recompute too, set recompute.mode=full"
+        settings["no recompute"] = fallback("recompute.mode", "none", warning)
 
     config.ignore(*_HARMLESS, *(key for key in _HARMLESS_WHEN_OFF if not config.values.get(key)))
+    unknown = [key for key in config.unread() if _OF_A_NETWORK.search(key.lower()) and config.values[key]]
     require(
-        not (unread := config.unread()),
-        ", ".join(unread),
+        not unknown,
+        ", ".join(unknown),
         f"is not modelled in {family}; remove it if it does not change the network",
     )
+    settings["warnings"] = warnings + config.warnings("the config")
     return settings
 
 

@@ -40,7 +40,7 @@ def read_model(file: Keys) -> Settings:
         }
     elif experts > 1:
         raise file.error("expert_num", "is above 1 in a dense model; set model_type to moe")
-    named = {"name": name} if (name := str(file.get("model_name", ""))) else {}
+    named = {"name": name} if (name := str(file.get("model_name", "")).strip()) else {}
     return as_workload(model) | named | {"warnings": file.warnings("the SimuMax model")}
 
 

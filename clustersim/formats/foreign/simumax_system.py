@@ -29,7 +29,7 @@ _OF_THE_CALL = ("dtype", "grad", "use_split_accumulator", "single_output", "qkv_
 
 def read_system(file: Keys) -> Settings:
     """SimuMax's "gbs" are GiB, and its "gbps" GiB/s."""
-    name, accelerator = str(file.get("sys_name", "GPU")), file.section("accelerator")
+    name, accelerator = str(file.get("sys_name", "GPU")).strip(), file.section("accelerator")
     warnings: list[str] = []
     settings: Settings = {"device": _device(name, accelerator, warnings), "description": f"SimuMax's {name}"}
     settings = with_keys(settings, _links(file.section("networks"), file.count("num_per_node", 8)))

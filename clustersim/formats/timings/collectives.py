@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from clustersim.formats.cells import readings
 from clustersim.formats.timings.records import CollectiveTiming, Origin, Record
 from clustersim.ops.collectives import bus_factor
 from clustersim.spec.errors import InputError, require
@@ -28,6 +29,9 @@ _PROGRAM = re.compile(r"(?<![a-z_])(?<!concluded: )([a-z_]{1,20})_perf")
 _RANK = re.compile(r"#\s*Rank\s+(\d+)\s+(?:Group\s+(\d+)\s+)?(?:Pid\s+\d+\s+)?on\s+(\S+)")
 _TYPES = r"char|u?int\d*|half|float\d*|double|bfloat16|fp?8_?e\dm\d"
 _ROW = re.compile(rf"(?<![\w.])(\d{{1,15}})\s+\d+\s+(?:{_TYPES})\b(.*)")
+_FAILURE = re.compile(r"Test (?:NCCL |CUDA )?(?:failure|timeout)|Avg bus bandwidth.*FAILED")
+_OUT_OF_BOUNDS = re.compile(r"Out of bounds values.*FAILED")
+_CHECKS = ("#wrong", "error", "res")  # older logs print the largest rounding error, which need not be 0
 _REDUCING = ("all_reduce", "reduce_scatter")
 _BANDWIDTH_ROUNDING = 0.005e9  # they are printed to 0.01 GB/s
 # One thread that launches on several GPUs in turn sets a floor, which a process per GPU does not have.
@@ -42,6 +46,7 @@ class _Row(NamedTuple):
     algbw: float
     busbw: float
     checked: tuple[bool, ...]  # whether the results out of place, and in place, were
+    is_wrong: bool  # #wrong is above 0
 
 
 @dataclass
@@ -51,6 +56,7 @@ class _Test:
     ranks: dict[int, tuple[str, str]] = field(default_factory=dict)  # the group and host of each
     columns: list[str] = field(default_factory=list)
     rows: list[_Row] = field(default_factory=list)
+    wrong_at: int = 0  # the first line that reports wrong results
 
 
 def collective_timing(record: Record) -> CollectiveTiming:
@@ -62,7 +68,7 @@ def collective_timing(record: Record) -> CollectiveTiming:
 
 def read_log(text: str, file: str, warnings: list[str]) -> list[CollectiveTiming]:
     """The out-of-place times of each test in a log."""
-    tests = [_Test()]
+    tests, failures = [_Test()], []
     for number, line in enumerate(text.split("\n"), start=1):
         program, start, rank = _PROGRAM.search(line), _START.search(line), _RANK.search(line)
         if (program or start or rank) and tests[-1].rows:
@@ -77,13 +83,29 @@ def read_log(text: str, file: str, warnings: list[str]) -> list[CollectiveTiming
         elif header := HEADER.search(line):
             test.columns = header[1].replace(" op ", " redop ").split()
             require("time" in test.columns, f"line {number}", "has CPU times; run the test without -C 1")
+        elif _OUT_OF_BOUNDS.search(line):
+            test.wrong_at = test.wrong_at or number
+        elif failure := _FAILURE.search(line):
+            failures.append(f"line {number} says that the test failed ({' '.join(failure[0].split())})")
         elif test.columns and (found := _ROW.search(line)):
             if not (row := _row(number, int(found[1]), found[2].split(), test.columns)):
                 warnings.append(f"{file}: line {number} is cut short, and was left out")
             elif row.size:  # sizes are rounded down to a multiple of the ranks
                 test.rows.append(row)
-    timings = [timing for test in tests if test.rows for timing in _timings(test, file, warnings)]
+                test.wrong_at = test.wrong_at or number * row.is_wrong
+    wrong = [
+        f"line {test.wrong_at}: the test failed with wrong results (#wrong, out of bounds values), so its "
+        "times are not those of a healthy cluster"
+        for test in tests
+        if test.wrong_at
+    ]
+    sound = [test for test in tests if test.rows and not test.wrong_at]
+    timings = [timing for test in sound for timing in _timings(test, file, warnings)]
+    for cause in () if timings else (*wrong, *failures):
+        raise InputError("", f"{cause}; mend the cause, and run it again")
     require(timings, "", "has no timings to fit to; run the test up to a large size, as with -e 1G")
+    warnings += (f"{file}: {cause} and were left out" for cause in wrong)
+    warnings += (f"{file}: {cause}; the sizes that finished were used" for cause in failures[:1])
     return timings
 
 
@@ -104,8 +126,10 @@ def _row(line: int, size: int, words: list[str], columns: list[str]) -> _Row | N
         f"line {line}",
         f"cannot read a time and two bandwidths from {' '.join(words[:3])[:60]!r}; give the log unedited",
     )
-    checks = (word for name, word in zip(figures, words, strict=False) if name in ("#wrong", "error", "res"))
-    return _Row(line, size, labels, time, algbw * 1e9, busbw * 1e9, tuple(word != "N/A" for word in checks))
+    checks = [(name, word) for name, word in zip(figures, words, strict=False) if name in _CHECKS]
+    checked = tuple(word != "N/A" for _, word in checks)
+    is_wrong = any(name == "#wrong" and readings(word).get(".") for name, word in checks)
+    return _Row(line, size, labels, time, algbw * 1e9, busbw * 1e9, checked, is_wrong)
 
 
 def _timings(test: _Test, file: str, warnings: list[str]) -> list[CollectiveTiming]:

@@ -8,7 +8,7 @@ from typing import Literal, cast
 
 from clustersim.formats.timings.records import KernelTiming, Record
 from clustersim.ops.kernels import Attention, Elementwise, Gemm, Kernel, Layout
-from clustersim.spec.errors import InputError, did_you_mean
+from clustersim.spec.errors import InputError
 from clustersim.spec.measured import Timed, TimedAttention, TimedElementwise, TimedGemm
 from clustersim.spec.training import Dtype
 
@@ -20,7 +20,7 @@ _KINDS: dict[str, tuple[type[Kernel], type[Timed]]] = {
     "elementwise": (Elementwise, TimedElementwise),
 }
 _SHAPE = tuple(dict.fromkeys(name for kind, _ in _KINDS.values() for name in kind._fields[1:-1]))
-_COLUMNS = ("version", "device", "load", "kernel", "name", *_SHAPE, "calls", "time_us")
+COLUMNS = ("version", "device", "load", "kernel", "name", *_SHAPE, "calls", "time_us")
 
 # SimuMax timed these from Python, and on B200 no attention call took under 90 us, and no group of a grouped
 # GEMM under 9 us, however small. That is the host's time, so timings near it say nothing about the GPU.
@@ -46,7 +46,7 @@ def kind_of(kernel: Kernel) -> str:
 def kernel_csv(timings: Iterable[KernelTiming], device: str) -> str:
     """The text of a file that `calibrate` reads. Each timing is of one kernel, and covers all its calls."""
     text = io.StringIO()
-    writer = csv.DictWriter(text, _COLUMNS, lineterminator="\n")
+    writer = csv.DictWriter(text, COLUMNS, lineterminator="\n")
     writer.writeheader()
     for timing in timings:
         (kernel,) = timing.kernels
@@ -78,12 +78,6 @@ def kernel_timing(record: Record) -> KernelTiming:
     kernel = make(name=record.cells.get("name", kind), calls=record.count("calls", 1), **fields)
     sustained = record.choice("load", ("sustained", "burst"), "sustained") == "sustained"
     return KernelTiming((kernel,), seconds, sustained, record.origin)
-
-
-def unread_columns(columns: set[str]) -> list[str]:
-    """A warning for each. A misspelt column would otherwise take its default without a word."""
-    unknown = sorted(columns - {*_COLUMNS, "time_ms", "time_s", ""})
-    return [f"the column {column} was not read; {did_you_mean(column, _COLUMNS)}" for column in unknown]
 
 
 def gemm_bursts(records: list[Record]) -> Iterator[KernelTiming]:

@@ -1,13 +1,17 @@
-"""Measured training steps, as a JSON object on each line or in a Megatron log."""
+"""Measured training steps, as JSON objects or in a Megatron log."""
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+from clustersim.formats.documents import distinct_keys
 from clustersim.formats.loading import load_workload, preset_files
 from clustersim.formats.megatron import workload_from_args
+from clustersim.formats.text import user_path
 from clustersim.formats.timings.records import Origin, StepTiming
 from clustersim.spec.errors import InputError, blaming, require
 from clustersim.spec.fields import whole_number
@@ -18,12 +22,12 @@ from clustersim.spec.workload import Workload
 Only = Mapping[str, str | Sequence[str]]
 
 _EXAMPLE = '{"workload": "job.args", "gpus": 64, "step_time_s": 12.3}'
+_BETWEEN_RUNS = re.compile(r"(?:[\s,\[\]]|#.*|//.*)*")
 
 
-def read_steps(text: str, file: str, only: Only) -> list[StepTiming]:
+def read_steps(text: str, file: str, only: Only, warnings: list[str]) -> list[StepTiming]:
     """The runs that have, for each key of `only`, one of its values."""
-    lines = enumerate(text.split("\n"), start=1)
-    runs = {number: _object(line, number) for number, line in lines if line.strip()[:1] not in ("", "#")}
+    runs = dict(_objects(text))
     for key, values in only.items():
         wanted = [values] if isinstance(values, str) else values
         present = dict.fromkeys(str(run[key]) for run in runs.values() if key in run)
@@ -31,8 +35,13 @@ def read_steps(text: str, file: str, only: Only) -> list[StepTiming]:
             hint = f"use one of {', '.join(present)}" if present else "none has that key"
             require(value in present, "only", f"no run has {key}={value}; {hint}")
         runs = {number: run for number, run in runs.items() if str(run.get(key)) in wanted}
+    keys = dict.fromkeys(key for run in runs.values() for key in run)
+    unused = [each for each in ("model", "topology") if each not in keys]
+    for key in keys:
+        if key not in only and (meant := get_close_matches(key.lower(), unused, n=1, cutoff=0.8)):
+            warnings.append(f"{file}: the key {key} was not read; did you mean {meant[0]}?")
     timings = []
-    for number, run in runs.items():
+    for (number, _), run in runs.items():
         try:
             timings.append(_timing(run, Origin(file, number)))
         except InputError as error:
@@ -43,7 +52,7 @@ def read_steps(text: str, file: str, only: Only) -> list[StepTiming]:
 def logged_step(file: str, warnings: list[str]) -> StepTiming:
     from clustersim.formats.megatron.log import read_log  # every command imports this module
 
-    log = read_log(Path(file))
+    log = read_log(user_path(file))
     if (seconds := log.step_time_s) is None:
         raise InputError("", "has no iteration line after warm-up; give a log with two or more", file)
     with blaming(file):
@@ -53,14 +62,21 @@ def logged_step(file: str, warnings: list[str]) -> StepTiming:
     return StepTiming(workload, log.gpus, seconds, origin=Origin(file, log.line))
 
 
-def _object(line: str, number: int) -> dict[str, Any]:
-    try:
-        run = json.loads(line)
-    except (ValueError, RecursionError):
-        run = None
-    if not isinstance(run, dict):
-        raise InputError(f"line {number}", f"is not a JSON object; write each run on one line, as {_EXAMPLE}")
-    return run
+def _objects(text: str) -> Iterator[tuple[tuple[int, int], dict[str, Any]]]:
+    """Each run by its line and offset, whether the runs are on lines of their own or in one JSON array."""
+    decoder, line, end = json.JSONDecoder(object_pairs_hook=distinct_keys), 1, 0
+    previous = 0
+    while (start := _BETWEEN_RUNS.match(text, end).end()) < len(text):  # type: ignore[union-attr]
+        line, previous = line + text.count("\n", previous, start), start
+        try:
+            run, end = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError):
+            run = None
+        except InputError as error:
+            raise InputError(f"line {line}", str(error)) from None
+        if not isinstance(run, dict):
+            raise InputError(f"line {line}", f"is not a JSON object; write each run like {_EXAMPLE}")
+        yield (line, start), run
 
 
 def _timing(run: dict[str, Any], origin: Origin) -> StepTiming:
@@ -75,7 +91,7 @@ def _timing(run: dict[str, Any], origin: Origin) -> StepTiming:
     except ValueError:
         seconds = math.nan
     require(seconds > 0, "step_time_s", f"must be seconds above 0, not {str(run['step_time_s'])[:40]}")
-    workload = _workload(run, Path(origin.file).parent)
+    workload = _workload(run, user_path(origin.file).parent)
     Job(workload, gpus)  # refuses a layout that these GPUs cannot hold, before anything is simulated
     model, topology = (None if run.get(key) is None else str(run[key]) for key in ("model", "topology"))
     return StepTiming(workload, gpus, seconds, model, topology, origin)

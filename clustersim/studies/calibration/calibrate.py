@@ -23,10 +23,12 @@ from clustersim.spec.measured import Evidence, Measured, Part
 from clustersim.spec.topology import Topology
 from clustersim.studies.calibration.fitting import Fit, value_of, with_values
 from clustersim.studies.calibration.parts import fit_stage, stages
-from clustersim.studies.calibration.steps import Progress, choose_parameters, fit_steps
+from clustersim.studies.calibration.steps import Progress, choose_parameters, fit_steps, too_slow
 
 _STEPS = "whole steps"
 _POOR_FIT = 0.2
+_RATES = (".efficiency", "gemm_efficiency", "memory_efficiency", "sustained_share")
+_COLLAPSE = 0.6  # of such a rate's starting value. Assumed
 _MOST_JOBS = 61  # what a process pool allows on every platform
 _FILES_NAMED = 3
 
@@ -90,7 +92,8 @@ def calibrate(
     """Fit a topology to kernel timings, nccl-tests logs, collective timings and measured steps.
 
     `device` picks among a CSV file's devices, and `only` among the steps, as in `{"set": "b200"}`. `fit`
-    narrows the parameters that steps may move. With `shapes`, timed kernels keep their measured time.
+    narrows the parameters that steps may move; without it, steps too slow for healthy hardware are left out.
+    With `shapes`, timed kernels keep their measured time.
     Steps are simulated in `jobs` processes.
     """
     require(1 <= jobs <= _MOST_JOBS, "jobs", f"must be from 1 to {_MOST_JOBS}, not {jobs}")
@@ -108,12 +111,23 @@ def calibrate(
         found = found._replace(before=np.expm1(stage.errors(start, stage.timings)))
         results.append(_summary(stage.name, topology, found))
         warnings += _warnings(stage.name, found)
+        warnings += _collapses(stage.name, topology, found)
         settled.update(found.values)
         origins = [timing.origin for timing in stage.timings]
         topology = _with_evidence(with_values(topology, found.values), stage.part, stage.name, origins)
     if shapes:
         topology = _with_shapes(topology, timings.kernels)
 
+    slow = too_slow(topology, runs, jobs, progress) if runs else {}
+    if slow:
+        warnings.append(
+            _slow_runs(topology, [(runs[each], ratio) for each, ratio in slow.items()], bool(fit))
+        )
+    if slow and not fit:
+        runs = [run for number, run in enumerate(runs) if number not in slow]
+        if not runs:
+            errors = np.array(list(slow.values())) - 1
+            results.append(_summary(_STEPS, topology, Fit({}, errors, errors, None, (), ())))
     if runs:
         found = fit_steps(topology, runs, fit, jobs, progress)
         results.append(_summary(_STEPS, topology, found))
@@ -182,6 +196,32 @@ def _warnings(name: str, found: Fit) -> Iterator[str]:
             f"{name}: still {_mean(found.after):.0%} off{stopped}; "
             "check the timings' units, and the topology's peaks and link rates"
         )
+
+
+def _slow_runs(topology: Topology, slow: list[tuple[StepTiming, float]], is_fitted: bool) -> str:
+    named = [f"{run.origin} takes {1 / ratio - 1:.0%} longer than predicted" for run, ratio in slow]
+    listed = "; ".join(named[:_FILES_NAMED]) + (f"; {len(named)} runs in all" if named[_FILES_NAMED:] else "")
+    outcome = (
+        "--fit made the fit absorb that, so every later prediction inherits it"
+        if is_fitted
+        else "Such runs were left out of the fit; if the cluster is sound, say what may move, as with "
+        "--fit sustained_share"
+    )
+    return (
+        f"{listed}, which is slower than a healthy {topology.name} can explain. Look for a slow GPU or NIC "
+        f"(`clustersim diagnose`), a wait for data, or a setting that is not modelled. {outcome}"
+    )
+
+
+def _collapses(name: str, start: Topology, found: Fit) -> Iterator[str]:
+    """Timings of a part show its real speed, so the fit stands, but the part may be faulty."""
+    for key, value in found.values.items():
+        before = value_of(start, key)
+        if key.endswith(_RATES) and value < _COLLAPSE * before:
+            yield (
+                f"{name}: {key} fell from {before:g} to {value:g}, which is unusually slow; check the "
+                "topology's nominal rates and the health of what was timed, or every prediction inherits it"
+            )
 
 
 def _mean(errors: Floats) -> float:

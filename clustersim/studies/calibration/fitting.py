@@ -80,14 +80,23 @@ ACROSS_NODES = (
     COLLECTIVE_LATENCY,
 )
 
+HOST_LAUNCH = Parameter("node.host.launch", 2e-6, 200e-6, prior_weight=0.5)
+HOST_LIBRARY_CALL = Parameter("node.host.library_call", 5e-6, 2e-3, prior_weight=0.5)
+
 # All that whole steps may move, each with the factor used for its finite difference.
 WHOLE_STEP = {
     SUSTAINED_SHARE: 0.9,
     FP8_EFFICIENCY: 0.9,
     MEMORY_EFFICIENCY: 0.9,
-    Parameter("node.host.launch", 2e-6, 200e-6, prior_weight=0.5): 1.3,
-    Parameter("node.host.library_call", 5e-6, 2e-3, prior_weight=0.5): 1.3,
+    HOST_LAUNCH: 1.3,
+    HOST_LIBRARY_CALL: 1.3,
 }
+
+
+# The most that a sound cluster is taken to fall short of a calibrated topology, as factors on its values: for
+# a lower power cap or older libraries, and for a slower CPU. Assumed.
+WORST_HEALTHY = {SUSTAINED_SHARE: 0.75, MEMORY_EFFICIENCY: 0.8, HOST_LAUNCH: 2.5, HOST_LIBRARY_CALL: 2.5}
+UNCALIBRATED_POWER = 3  # of those factors, where the GEMM rate is only a data-sheet estimate. Assumed
 
 
 def attention_parameters(library: str) -> tuple[Parameter, ...]:

@@ -20,7 +20,9 @@ from clustersim.spec.topology import Topology
 from clustersim.studies.calibration.fitting import (
     FP8_EFFICIENCY,
     IDENTIFIABLE,
+    UNCALIBRATED_POWER,
     WHOLE_STEP,
+    WORST_HEALTHY,
     Fit,
     Mask,
     Parameter,
@@ -119,6 +121,21 @@ def fit_steps(
     values = space.rounded(best.point)
     unseen = tuple(each.key for each in chosen if each.key not in values)
     return Fit(values, np.expm1(before), np.expm1(best.errors), left_out, unseen, space.at_limit(best.point))
+
+
+def too_slow(
+    topology: Topology, runs: Sequence[StepTiming], jobs: int, progress: Progress
+) -> dict[int, float]:
+    """The runs that even the worst healthy hardware would beat: by index, simulated over measured time."""
+    evidence = topology.calibration.gemm
+    power = 1 if evidence and evidence.hardware == topology.hardware("gemm") else UNCALIBRATED_POWER
+    worst = with_values(
+        topology, {each.key: each.start(topology) * factor**power for each, factor in WORST_HEALTHY.items()}
+    )
+    with _simulator(topology, runs, jobs, progress) as errors:
+        slow = np.flatnonzero(errors([worst] * len(runs), runs) < 0).tolist()
+        ratios = np.exp(errors([topology] * len(slow), [runs[each] for each in slow]))
+    return dict(zip(slow, ratios.tolist(), strict=True))
 
 
 def choose_parameters(keys: Sequence[str]) -> list[Parameter]:

@@ -96,7 +96,11 @@ def campaign(
         ),
         step_time_s=healthy.step_time_s,
         states=tuple(steps.values()),
-        warnings=(*caveats(setup, healthy, steps.values(), every, tokens), *healthy.warnings),
+        warnings=(
+            *caveats(setup, healthy, steps.values(), every, tokens),
+            *settings.warnings,
+            *healthy.warnings,
+        ),
         curves=tuple(map(tally.curve, records[:_RUNS_DRAWN])),
         settings=settings,
         healthy=healthy,
