@@ -9,7 +9,7 @@ from contextlib import suppress
 
 FAILED = 1  # the exit status when the input is not to blame
 CLOSED = "warning: standard output was closed before the whole answer was written"
-_NO_MEMORY = b"error: out of memory; try a smaller job, fewer --jobs, or no --no-fold\n"
+_NO_MEMORY = b"error: out of memory; try a smaller job, or fewer --jobs\n"
 
 
 def main() -> None:
@@ -20,7 +20,10 @@ def main() -> None:
     sys.unraisablehook = lambda error: error.exc_type is MemoryError or sys.__unraisablehook__(error)
     try:
         _run()
-    except MemoryError:
+    except (MemoryError, ImportError) as failure:
+        # This is how the dynamic loader reports that a library does not fit.
+        if isinstance(failure, ImportError) and "failed to map segment" not in str(failure):
+            raise
         # Neither printing nor an orderly exit can count on having memory.
         with suppress(OSError):
             os.write(2, _NO_MEMORY)

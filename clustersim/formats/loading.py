@@ -150,8 +150,12 @@ def load_faults(path: str | Path) -> Faults:
 def is_topology(source: str) -> bool:
     try:
         path = _locate(source, "workloads")
-        if not is_megatron_file(path) and path.is_file():  # a pipe could not be read again
-            _read_settings(path, "workloads")
+        if path.is_file():  # a pipe could not be read again
+            if is_megatron_file(path):  # perhaps only by its name
+                with suppress(InputError):
+                    return "device" in _read_settings(path, "topologies")
+            else:
+                _read_settings(path, "workloads")
     except _WrongKindError:
         return True
     return False

@@ -67,4 +67,4 @@ def print_calibration(result: CalibrationResult, saved_as: str | None) -> None:
     notes.append(
         f"Saved as {printable(saved_as)}" if saved_as else "Nothing was saved; add --output mine.yaml"
     )
-    print_report(errors, changes, "\n".join(notes))
+    print_report(errors, *([changes] if changes.rows else []), "\n".join(notes))

@@ -182,6 +182,7 @@ def _dask_pool(address: str) -> Iterator[_Pool]:
     try:
         from distributed import Client, KilledWorker
         from distributed.client import ClosedClientError
+        from distributed.comm import CommClosedError
     except ImportError:
         raise InputError("scheduler", "needs Dask; run pip install 'clustersim[dask]'") from None
     try:
@@ -198,12 +199,26 @@ def _dask_pool(address: str) -> Iterator[_Pool]:
         except (OSError, ClosedClientError):
             raise InputError("scheduler", f"{address} has stopped answering; start it again") from None
 
-    with client:
+    with _silenced("distributed.client"), client:
         require_worker("has no workers")
         problem = (
             f"{address} keeps losing work; check its workers' memory, and that they have this clustersim"
         )
-        losses = (KilledWorker, CancelledError, ClosedClientError)
+        losses = (KilledWorker, CancelledError, ClosedClientError, CommClosedError)
         room = sum(client.nthreads().values()) * _CALLS_PER_WORKER
         check = partial(require_worker, "has lost its last worker")
         yield _Pool(client.get_executor(pure=False), max(room, 1), losses, ("scheduler", problem), check)
+
+
+@contextmanager
+def _silenced(library: str) -> Iterator[None]:
+    """Dask logs a traceback for each lost connection, which our own message explains."""
+    import logging
+
+    logger = logging.getLogger(library)
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

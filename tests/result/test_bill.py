@@ -30,6 +30,7 @@ def test_without_costs_there_are_no_figures():
 def test_idle_gpus_of_a_rack_are_paid_for():
     bill, tokens_per_s = billed({"gpu_watts": 1000}, 64, "gb200-nvl72")
     assert bill.energy_per_token_j * tokens_per_s == pytest.approx(72_000)
+    assert "those of 72 GPUs: the job leaves 8 " in bill.warnings[-1]
 
 
 def test_a_part_without_a_price_is_named():

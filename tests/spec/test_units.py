@@ -16,6 +16,9 @@ from clustersim.spec.units import BANDWIDTH, FLOP_RATE, SIZE, TIME
         (BANDWIDTH, "5e10", 50e9),
         (FLOP_RATE, "989 TFLOP/s", 989e12),
         (TIME, "30min", 1800),
+        (TIME, "36 Hours", 129_600),
+        (TIME, "1 week", 604_800),
+        (FLOP_RATE, "989 TFlops", 989e12),
         (TIME, "50000h", 1.8e8),
         (TIME, ".5 µs", 5e-7),
     ],
@@ -37,6 +40,7 @@ def test_quantities_are_read_into_base_units(dimension, text, value):
         (SIZE, True),
         (TIME, "5 m"),
         (TIME, "1:30"),
+        (TIME, "2026-03-02"),
     ],
 )
 def test_what_could_be_misread_is_refused_with_an_example(dimension, text):

@@ -20,7 +20,8 @@ _HARMLESS = """
     tf_legacy_loss do_sample temperature top_k top_p typical_p num_beam* num_return_sequences max_length
     min_length max_sequence_length *_penalty *_ngram_size early_stopping bad_words_ids *suppress_tokens
     remove_invalid_values is_llama_config unsloth_* *flash_attn* *flash_attention* *_batch_size *_name *_path
-    *_token *_token_index *_eps *_epsilon version name device
+    *_token *_token_index *_eps *_epsilon version name device *max_position_embeddings rope_type
+    *_loss_coef *_template local_rank wandb_* group_by_*
 """.split()  # noqa: SIM905 (a list would take fifty lines)
 _HARMLESS_WHEN_OFF = (
     "add_cross_attention",
@@ -36,7 +37,7 @@ _HARMLESS_WHEN_OFF = (
 _OF_A_NETWORK = re.compile(
     "expert|moe|rout|head|layer|dim|rank|width|hidden|intermediate|ffn|mlp|attn|attention|window|kv|qk|rope|"
     "rotary|alibi|embed|vocab|norm|bias|gat(e|ing)|act(_|$)|activation|dropout|pdrop|softcap|residual|shared|"
-    "sparse|topk|index|chunk|group|mamba|ssm|conv|hybrid|mtp|predict|vision|audio|encoder|decoder|lora|adapter"
+    "sparse|topk|index|chunk|group|mamba|ssm|conv(_|1d)|hybrid|mtp|predict|vision|audio|encoder|decoder|lora|adapter"
 )
 
 
@@ -129,8 +130,9 @@ def _qwen2(config: Keys) -> Settings:
     return _qwen(config) | {"qkv_bias": True}
 
 
-def _qwen3(config: Keys) -> Settings:
-    return _qwen(config, head_dim=128) | {"qk_norm": True}
+def _qwen3(config: Keys, head_dim: int = 128) -> Settings:
+    config.ignore("use_qk_norm")  # Qwen3-Coder's files have it, but the family always has these norms
+    return _qwen(config, head_dim) | {"qk_norm": True}
 
 
 def _qwen2_moe(config: Keys) -> Settings:
@@ -139,7 +141,7 @@ def _qwen2_moe(config: Keys) -> Settings:
 
 
 def _qwen3_moe(config: Keys) -> Settings:
-    return _qwen(config) | {"qk_norm": True, "moe": _qwen_experts(config)}
+    return _qwen3(config, head_dim=0) | {"moe": _qwen_experts(config)}
 
 
 def _qwen_experts(config: Keys) -> Settings:

@@ -86,3 +86,13 @@ def test_what_is_not_modelled_is_refused_by_name(change, sample):
     with pytest.raises(InputError) as refusal:
         load_workload(path)
     assert (refusal.value.source, refusal.value.key) == (str(path), *change)
+
+
+def test_keys_that_tools_leave_change_nothing_and_unknown_ones_are_named(sample):
+    plain = load_workload(sample("config"))
+    extra = {"gradient_checkpointing": False, "unsloth_fixed": True, "version": "2.1", "device": "cuda"}
+    tuned = load_workload(sample("config", **extra, seq_len=2048, trained_by="us"))
+    assert tuned.model == plain.model
+    assert set(tuned.warnings) - set(plain.warnings) == {
+        "these keys of the config are not modelled: seq_len, trained_by"
+    }

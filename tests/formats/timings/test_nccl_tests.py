@@ -92,3 +92,22 @@ def test_one_thread_on_many_gpus_hides_small_sizes(read):
 def test_a_bad_log_is_refused(read, text, message):
     with pytest.raises(InputError, match=message):
         read(text)
+
+
+WRONG = LOG.replace("89.98      0", "89.98  1e+06")
+FAILED = LOG.replace("0 OK", "3 FAILED")
+
+
+@pytest.mark.parametrize("failed", [WRONG, FAILED])
+def test_a_test_with_wrong_results_is_refused_or_left_out_of_a_longer_log(read, failed):
+    with pytest.raises(InputError, match="failed with wrong results"):
+        read(failed)
+    timings = read(failed + LOG)
+    assert [each[:4] for each in timings.collectives] == EXPECTED and "were left out" in timings.warnings[0]
+
+
+def test_a_test_that_died_keeps_the_sizes_before_with_a_warning(read):
+    timings = read(
+        LOG[: LOG.index("  1073741824 ")] + "alpha: Test NCCL failure common.cu:961 'unhandled error'"
+    )
+    assert [each[:4] for each in timings.collectives] == EXPECTED[:2] and "test failed" in timings.warnings[0]

@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pytest
@@ -44,3 +45,19 @@ def test_a_bad_run_is_refused_with_its_line(tmp_path, old, new, message):
     (tmp_path / "s.jsonl").write_text(STEPS.read_text().replace(old, new))
     with pytest.raises(InputError, match=f"s.jsonl: line 2: .*{message}"):
         read_timings([tmp_path / "s.jsonl"])
+
+
+def test_runs_may_be_one_indented_array_and_a_misspelt_key_is_named(tmp_path):
+    runs = [{"workload": "llama3-8b", "gpus": 8, "step_time_s": each, "topolgy": "h20"} for each in (1, 2)]
+    (file := tmp_path / "steps.json").write_text(json.dumps(runs, indent=1))
+    timings = read_timings([file])
+    assert [(run.seconds, run.origin.line) for run in timings.steps] == [(1, 2), (2, 8)]
+    assert "did you mean topology" in timings.warnings[0]
+
+
+def test_a_key_with_two_values_is_refused(tmp_path):
+    (file := tmp_path / "steps").write_text(
+        '{"workload": "llama3-8b", "gpus": 8, "gpus": 16, "step_time_s": 1}'
+    )
+    with pytest.raises(InputError, match="line 1: gpus: is given twice"):
+        read_timings([file])

@@ -50,6 +50,13 @@ def test_what_is_written_is_read_back(read):
         GEMMS.replace("\n", "\r"),
         "My timings\n\n" + GEMMS + "\n,,,,\n# done\n",
         "\ufeffTime (ms), K, N, M, Kernel, Dtype\n0.0125, 256, 128, 64.0, GEMM, BFloat16\n",
+        GEMMS.replace("time_us", "time (\u03bcs)").replace("bf16", "torch.bfloat16"),
+        GEMMS.replace(",", ";").replace("12.5", "12,5"),
+        GEMMS.replace("time_us", "duration_ns").replace("12.5", '"12,500.0"'),
+        GEMMS.replace("time_us", "time").replace("12.5", "0.0125 ms"),
+        GEMMS.replace("time_us\n", "time\n,,,,,(us)\n") + "Total,,64,128,256,12.5\n",
+        "```csv\n" + GEMMS + "```\n",
+        "op,shape,measured_tflops," + GEMMS.replace("\ngemm", "\nmm,big,1,gemm"),
     ],
 )
 def test_spreadsheets_may_save_it_their_way(read, text):
@@ -121,3 +128,23 @@ def test_training_kernels_are_turned_from_the_forward_shape(read):
 def test_collectives_take_nccl_tests_names():
     timing = read_timings([SAMPLES / "collectives.csv"]).collectives[1]
     assert timing[:5] == ("all_to_all", 16, 2, 2**28, pytest.approx(3.125e-3))
+
+
+@pytest.mark.parametrize("row", ["1.048.576;1.250", "1,048,576;1,250", "1 048 576;1250", "1 MiB;1,25 ms"])
+def test_thousands_are_told_from_decimals_by_the_whole_table(read, row):
+    timings = read(f"op;gpus;bytes;time_us\nall_reduce;8;{row}\n")
+    assert timings.collectives[0][3:5] == (2**20, pytest.approx(1.25e-3)) and not timings.warnings
+
+
+def test_a_point_that_could_be_either_is_named(read):
+    timings = read(GEMMS.replace(",", ";").replace("12.5", "1.250"))
+    assert timings.kernels[0].seconds == pytest.approx(1.25e-6)
+    assert "1.250 could be 1250 or 1.25" in timings.warnings[0]
+
+
+def test_every_layout_names_the_columns_that_it_does_not_read(read):
+    timings = read("op,gpus,num_nodes,racks,bytes,time_us\nall_reduce,8,2,1,1024,5\n")
+    assert timings.collectives[0].hosts == 2 and "the column racks was not read" in timings.warnings[0]
+    assert (
+        "gemm_dtype was not read" in read("m,n,k,gemm_dtype,measured_latency_ms\n8,8,8,fp8,1\n").warnings[0]
+    )

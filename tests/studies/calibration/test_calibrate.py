@@ -88,7 +88,9 @@ def test_a_slow_nic_is_found_behind_a_slow_scale_up_link(tmp_path):
     rows = time_collective("all_gather", truth, 16, [2**power for power in range(27, 33)]).rows
     lines = ["op,gpus,bytes,time_s", *(f"all_gather,16,{row.bytes},{row.time_s}" for row in rows)]
     (tmp_path / "c.csv").write_text("\n".join(lines))
-    found = calibrate(cluster(name="dgx-h800"), tmp_path / "c.csv").topology
+    result = calibrate(cluster(name="dgx-h800"), tmp_path / "c.csv")
+    found = result.topology
+    assert "node.nic.efficiency fell from" in result.warnings[0]
     assert found.node.nic.efficiency == pytest.approx(0.3, rel=0.02)
     assert found.device == truth.device and found.node.scale_up == truth.node.scale_up
 
@@ -135,3 +137,18 @@ def test_collectives_across_hosts_calibrate_the_library_on_a_graph(tmp_path):
     (tmp_path / "timed.csv").write_text("\n".join(lines))
     fitted = calibrate(cluster(graph), [tmp_path / "timed.csv"]).topology
     assert fitted.collectives.latency == pytest.approx(40e-6, rel=0.2)
+
+
+def test_a_run_too_slow_for_healthy_hardware_is_named_and_not_absorbed(tmp_path):
+    file = step_file(tmp_path, cluster(), widths=(4096,))
+    sound, sick = map(json.loads, file.read_text().split("\n"))
+    sick["step_time_s"] *= 1.6
+    for runs in ([sick], [sick, sound]):
+        file.write_text("\n".join(map(json.dumps, runs)))
+        result = calibrate(cluster(), file)
+        assert "line 1 takes 60% longer" in result.warnings[0] and "left out" in result.warnings[0]
+        assert result.topology.device.kernels.sustained_share == pytest.approx(0.8, rel=0.01)
+
+    file.write_text(json.dumps(sick))
+    asked = calibrate(cluster(), file, fit=["sustained_share"])
+    assert asked.topology.device.kernels.sustained_share < 0.55 and "inherits" in asked.warnings[0]

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from clustersim import InputError, Workload, compare
+from clustersim import InputError, Workload, compare, search
 from clustersim.studies.workers import Workers
 from tests.report.jobs import SMALL
 from tests.studies import calls
@@ -31,7 +31,9 @@ def cluster(tmp_path):
                 process.wait()
 
 
-def test_a_dask_cluster_gives_what_one_process_does_even_if_a_worker_is_killed(cluster):
+def test_a_dask_cluster_gives_what_one_process_does_until_its_last_worker_is_killed(
+    cluster, tmp_path, monkeypatch
+):
     (address, processes), job = cluster, Workload.from_dict(SMALL)
 
     def kill_one(done, _):
@@ -44,3 +46,13 @@ def test_a_dask_cluster_gives_what_one_process_does_even_if_a_worker_is_killed(c
     assert processes[0].wait(10) != 0
     with Workers(scheduler=address) as workers, pytest.raises(InputError, match=r"^job\.yaml: gpus"):
         workers.map(calls.refuse, ["gpus"])
+
+    def kill_last(*_):
+        if len(journal.read_text().splitlines()) > 3:
+            processes[1].kill()
+
+    monkeypatch.setattr("clustersim.studies.workers._PATIENCE_S", 1.0)
+    journal = tmp_path / "journal.jsonl"
+    with pytest.raises(InputError, match="has lost its last worker"):
+        search(job, top=20, scheduler=address, resume=journal, progress=kill_last)
+    assert len(journal.read_text().splitlines()) > 3  # its heading, and what had finished
