@@ -13,16 +13,18 @@ from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from clustersim.cli import CLOSED, FAILED, say
 from clustersim.cli.options import record_once
-from clustersim.engine.streams import DeadlockError
-from clustersim.formats.text import OverwriteError, protecting_inputs, reason_for
+from clustersim.engine.record import DeadlockError
+from clustersim.formats.text import OverwriteError, protecting_inputs
 from clustersim.report.wording import printable
-from clustersim.spec.errors import InputError, did_you_mean, require
+from clustersim.spec.errors import InputError, did_you_mean, reason_for, require
 
 # The module of this package that has each command's function.
 COMMANDS = {
     "run": "run",
     "collective": "collective",
-    **dict.fromkeys(("compare", "search", "sensitivity", "diagnose", "campaign"), "studies"),
+    "compare": "studies",
+    "colocate": "colocate",
+    **dict.fromkeys(("search", "sensitivity", "diagnose", "campaign"), "studies"),
     **dict.fromkeys(("measure", "calibrate"), "calibration"),
     **dict.fromkeys(("convert", "list", "show"), "files"),
 }

@@ -70,9 +70,8 @@ def compare(
       clustersim compare llama3-70b --vary gpus=64,128 --vary parallel.tensor=4,8
       clustersim compare qwen3-235b --vary topology.node.nics=2,4,8 --plot nics.png
     """
-    from clustersim.report.comparison import plot_comparison
-    from clustersim.report.comparison.sheet import check_csv_path, write_csv
-    from clustersim.studies.comparison import compare as study
+    from clustersim.report.comparison import check_csv_path, plot_comparison, print_comparison, write_csv
+    from clustersim.studies import comparison as study
 
     overrides, vary = parse_settings(settings), parse_varied(varied)
     check_output("--csv", csv, check_csv_path)
@@ -108,8 +107,6 @@ def compare(
     if as_json:
         print_json(comparison.to_dict())
     else:
-        from clustersim.report.comparison.table import print_comparison
-
         print_comparison(comparison)
 
 
@@ -159,7 +156,7 @@ def search(
       clustersim search llama3-70b --only parallel.tensor=4,8 --memory-margin 4GiB
       clustersim search mixtral-8x7b --all-schedules --resume mixtral.jsonl
     """
-    from clustersim.report.search import plot_search
+    from clustersim.report.search import plot_search, print_search
     from clustersim.studies.search import search as study
     from clustersim.studies.search.space import read_limits
 
@@ -202,8 +199,6 @@ def search(
     if as_json:
         print_json(found.to_dict())
     else:
-        from clustersim.report.search.table import print_search
-
         print_search(found)
     if not found.complete:
         raise Exit(_INTERRUPTED)

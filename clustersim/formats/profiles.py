@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from clustersim.formats.cells import title_of
-from clustersim.formats.text import note_input, reason_for, user_path
-from clustersim.spec.errors import InputError, blaming, require
+from clustersim.formats.text import note_input, user_path
+from clustersim.spec.errors import InputError, blaming, reason_for, require
 from clustersim.spec.fields import whole_number
 
 # Real profiles of a few steps are tens of megabytes a rank. Sizes count after decompression.

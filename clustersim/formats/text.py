@@ -1,6 +1,5 @@
 """Where files are opened: a file's text or the reason why it has none, and the rule that protects inputs."""
 
-import errno
 import os
 import re
 from collections.abc import Hashable, Iterator
@@ -10,25 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from clustersim.spec import limits
-from clustersim.spec.errors import InputError
+from clustersim.spec.errors import InputError, reason_for
 
 _CODE_FENCE = re.compile(r"\A\s*```[\w-]*([\r\n].*[\r\n])```\s*\Z", re.DOTALL)
-_REASONS = {
-    errno.ENOENT: "there is no such file",
-    errno.ENOTDIR: "its path treats a file as a folder",
-    errno.ELOOP: "its links lead in a circle",
-    errno.ENAMETOOLONG: "its name is too long",
-    errno.EACCES: "you do not have permission",
-    errno.EPERM: "you do not have permission",
-    errno.EROFS: "its disk is read-only",
-    errno.ENOSPC: "the disk is full",
-    errno.EDQUOT: "your disk quota is used up",
-    errno.EFBIG: "it would be larger than this disk or `ulimit -f` allows",
-    errno.EIO: "the disk or its connection failed",
-    errno.EBADF: "it is not open for that",
-    errno.EMFILE: "more files are open than `ulimit -n` allows",
-    errno.EAGAIN: "no more processes can be started; use fewer --jobs",
-}
 
 
 class OverwriteError(Exception):
@@ -125,7 +108,3 @@ def reading(path: Path) -> Iterator[None]:
     except ValueError:
         problem = "is not a valid file name"
     raise InputError("", problem, str(path))
-
-
-def reason_for(failure: OSError) -> str:
-    return _REASONS.get(failure.errno or 0) or str(failure.strerror or failure).lower()

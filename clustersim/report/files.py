@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from clustersim.formats.text import note_output, reason_for, user_path
-from clustersim.spec.errors import InputError, require
+from clustersim.formats.text import note_output, user_path
+from clustersim.spec.errors import InputError, explaining_write_failure, require
 
 
 def check_suffix(path: str | Path, suffixes: tuple[str, ...]) -> str:
@@ -21,7 +21,7 @@ def check_suffix(path: str | Path, suffixes: tuple[str, ...]) -> str:
 
 def check_file(path: str | Path) -> Path:
     """Where a file of this name would really go, if it can be written and is not an input."""
-    with _explaining_failure(path):
+    with explaining_write_failure(path):
         target = _resolved(path)
         if target.exists() or target.is_symlink():
             require(target.is_file(), str(path), "exists and is not a regular file; choose another name")
@@ -33,7 +33,7 @@ def check_file(path: str | Path) -> Path:
 
 def check_folder(path: str | Path) -> Path:
     """Where a folder of this name would really be, if it can be made or written in."""
-    with _explaining_failure(path):
+    with explaining_write_failure(path):
         target = _resolved(path)
         require(target.is_dir() or not target.exists(), str(path), "is not a folder; choose another name")
         _require_room(target if target.exists() else target.parent, path)
@@ -45,7 +45,7 @@ def whole_file(path: str | Path) -> Iterator[BinaryIO]:
     """A file to write, which takes the place of `path` only if all goes well."""
     target = check_file(path)
     draft = _draft_in(target.parent)
-    with _explaining_failure(path):
+    with explaining_write_failure(path):
         try:
             with draft.open("xb") as file:
                 yield file
@@ -63,7 +63,7 @@ def whole_folder(path: str | Path, is_superseded: Callable[[Path], bool]) -> Ite
     If `path` exists, they replace those of its files that are superseded, and the others stay.
     """
     target = check_folder(path)
-    with _explaining_failure(path):
+    with explaining_write_failure(path):
         exists = target.exists()
         draft = _draft_in(target if exists else target.parent)
         draft.mkdir()
@@ -98,11 +98,3 @@ def _require_room(folder: Path, path: str | Path) -> None:
     require(
         os.access(folder, os.W_OK | os.X_OK), str(path), f"cannot write in {folder}; choose another folder"
     )
-
-
-@contextmanager
-def _explaining_failure(path: str | Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as failure:
-        raise InputError(str(path), f"cannot be written: {reason_for(failure)}") from None

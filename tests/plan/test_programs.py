@@ -6,7 +6,7 @@ import pytest
 from pytest import approx
 
 from clustersim.engine.inputs import Processor, Rank, Transfer
-from clustersim.engine.run import run as run_engine
+from clustersim.engine.simpy_loop import run as run_engine
 from clustersim.ops.steps import collectives_of
 from clustersim.plan.plan import make_plan
 from clustersim.spec.job import Job

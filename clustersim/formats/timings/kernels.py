@@ -10,7 +10,7 @@ from clustersim.formats.timings.records import KernelTiming, Record
 from clustersim.ops.kernels import Attention, Elementwise, Gemm, Kernel, Layout
 from clustersim.spec.errors import InputError
 from clustersim.spec.measured import Timed, TimedAttention, TimedElementwise, TimedGemm
-from clustersim.spec.training import Dtype
+from clustersim.spec.number_formats import Dtype
 
 VERSION = 1
 
@@ -19,7 +19,7 @@ _KINDS: dict[str, tuple[type[Kernel], type[Timed]]] = {
     "attention": (Attention, TimedAttention),
     "elementwise": (Elementwise, TimedElementwise),
 }
-_SHAPE = tuple(dict.fromkeys(name for kind, _ in _KINDS.values() for name in kind._fields[1:-1]))
+_SHAPE = tuple(dict.fromkeys(name for kind, _ in _KINDS.values() for name in kind._fields[1:-2]))
 COLUMNS = ("version", "device", "load", "kernel", "name", *_SHAPE, "calls", "time_us")
 
 # SimuMax timed these from Python, and on B200 no attention call took under 90 us, and no group of a grouped
@@ -46,7 +46,7 @@ def kind_of(kernel: Kernel) -> str:
 def kernel_csv(timings: Iterable[KernelTiming], device: str) -> str:
     """The text of a file that `calibrate` reads. Each timing is of one kernel, and covers all its calls."""
     text = io.StringIO()
-    writer = csv.DictWriter(text, COLUMNS, lineterminator="\n")
+    writer = csv.DictWriter(text, COLUMNS, extrasaction="ignore", lineterminator="\n")
     writer.writeheader()
     for timing in timings:
         (kernel,) = timing.kernels

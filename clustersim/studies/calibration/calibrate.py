@@ -14,8 +14,7 @@ from clustersim.formats.timings.records import Origin
 from clustersim.formats.timings.steps import Only
 from clustersim.hardware.attention import library_of
 from clustersim.hardware.network import Floats
-from clustersim.ops.kernels import Attention, Gemm, Kernel
-from clustersim.ops.shapes import single_call
+from clustersim.ops.kernels import Attention, Gemm, Kernel, shape_of, single_call
 from clustersim.result.assumptions import describe_trust
 from clustersim.result.result import SCHEMA_VERSION
 from clustersim.spec.errors import blaming, require
@@ -256,7 +255,7 @@ def _with_shapes(topology: Topology, timings: Sequence[KernelTiming]) -> Topolog
 
     table: dict[str, Any] = (topology.device.measured or Measured()).model_dump()
     for kernel, seconds in samples.items():
-        shape = {key: value for key, value in kernel._asdict().items() if key not in ("name", "calls")}
+        shape = dict(zip(kernel._fields[1:], shape_of(kernel), strict=False))
         others = [row for row in table[kind_of(kernel)] if row | shape != row]
         table[kind_of(kernel)] = [*others, shape | {"time": float(f"{np.median(seconds):.5g}")}]
     measured = Measured.from_dict(table | {"hardware": topology.hardware("gemm")})
