@@ -22,9 +22,8 @@ from clustersim.spec.errors import InputError, did_you_mean, reason_for, require
 COMMANDS = {
     "run": "run",
     "collective": "collective",
-    "compare": "studies",
     "colocate": "colocate",
-    **dict.fromkeys(("search", "sensitivity", "diagnose", "campaign"), "studies"),
+    **dict.fromkeys(("compare", "search", "sensitivity", "diagnose", "campaign"), "studies"),
     **dict.fromkeys(("measure", "calibrate"), "calibration"),
     **dict.fromkeys(("convert", "list", "show"), "files"),
 }

@@ -48,7 +48,7 @@ def colocate(
       clustersim colocate llama3-70b mixtral-8x7b --topology dgx-h100
       clustersim colocate a.yaml b.yaml --gpus 256 --gpus 128 --placement interleaved --plot jobs.png
     """
-    counts = gpus or [None] * len(sources)
+    counts: list[int | None] = [*(gpus or [])] or [None] * len(sources)
     require(
         len(counts) == len(sources),
         "--gpus",
@@ -58,7 +58,7 @@ def colocate(
     check_output("--trace", trace, check_trace_path)
     check_output("--report", report, check_report_path)
     loaded = [
-        load_inputs(source, None, topology_source, count, settings, variables)
+        load_inputs(source, None, topology_source, count, settings, variables=variables)
         for source, count in zip(sources, counts, strict=True)
     ]
     topology, others = loaded[0][1], {each.name for _, each in loaded if each != loaded[0][1]}

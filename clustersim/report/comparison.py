@@ -10,12 +10,11 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from clustersim.formats.loading import TOPOLOGY_PREFIX
-from clustersim.ops.collectives import Axis
 from clustersim.report.files import check_file, check_suffix, whole_file
 from clustersim.report.plot import write_figure
 from clustersim.report.plot.style import ALARM, INK, MUTED, style_axes
@@ -178,7 +177,7 @@ def _csv_figures(row: Row) -> dict[str, object]:
     return {
         **{key: figures[key] for key in _OF_STEP},
         "compute_s": row.compute_s,
-        **{f"exposed_{axis}_s": row.exposed_by_axis_s.get(axis, 0.0) for axis in get_args(Axis)},
+        **{f"exposed_{axis}_s": row.exposed_by_axis_s.get(axis, 0.0) for axis in EXPOSED.values()},
         **{f"idle_{cause}_s": row.idle_by_cause_s[cause] for cause in ("pipeline", "host")},
         "bottleneck": row.bottleneck.text,
         **{key: figures[key] for key in _OF_BILL},

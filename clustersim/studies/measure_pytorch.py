@@ -16,7 +16,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from clustersim.ops.kernels import Attention, Elementwise, Gemm, Kernel, mask_of
 from clustersim.spec.errors import require
-from clustersim.spec.training import Dtype
+from clustersim.spec.number_formats import Dtype
 from clustersim.studies.measure import Backend, CannotRunError, Laps
 
 _GROUP_STREAMS = 4  # Transformer Engine deals a grouped GEMM's launches out to this many

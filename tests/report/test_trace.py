@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 
 from clustersim import Faults, InputError, simulate, write_trace
-from clustersim.report.trace import selection
+from clustersim.report import trace as selection
 from tests.report.jobs import simulate_pipeline, simulate_small
 
 MOE = {"model": {"moe": {"experts": 4}}, "parallel": {"tensor": 1, "expert": 2}}

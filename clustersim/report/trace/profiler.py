@@ -221,7 +221,7 @@ def profile_collective(
     group = groups.running(collective, rank)
     reduces_gradients = collective.axis == "data" and collective.kind != "all_gather"
     dtype = precision.gradient_dtype if reduces_gradients else precision.dtype
-    position, peer = group.ranks.index(rank), {}
+    position, peer = group.ranks.index(rank), dict[str, int]()
     if collective.kind != "send_recv":
         name = _COLLECTIVE_NAMES[collective.kind]
     else:
