@@ -110,18 +110,14 @@ def _under_header(rows: list[Row]) -> tuple[list[str], list[Row]]:
     for number, (_, cells) in enumerate(rows[: min(len(rows) - 1, LINES_ABOVE_HEADER)]):
         numbers = sum(bool(readings(cell)) for cell in cells)
         is_data = numbers > 1 or (numbers and len(cells) == len(rows[-1].cells))
-        if is_data and not _is_header(cells):
+        has_layers = any(map(_is_layer_title, cells))
+        # Under a header of their own width, 0, 1, 2... are counts and not the experts' numbers.
+        is_titled = header is not None and len(rows[header].cells) == len(cells)
+        if is_data and not has_layers and (is_titled or not _is_header(cells)):
             break
         if _is_header(cells) and not set(map(title_of, cells)) <= set(_UNITS):
-            if (
-                is_data
-                and header is not None
-                and len(rows[header].cells) == len(cells)
-                and not cells[0].isalpha()
-            ):
-                break  # counts that happen to be 0, 1, 2...
             header = number
-            if _numbered(list(map(title_of, cells))) or any(map(_is_layer_title, cells)):
+            if has_layers or _numbered(list(map(title_of, cells))):
                 break
     if header is None:
         return [], rows
@@ -159,8 +155,8 @@ def _columns(titles: list[str], rows: list[Row], warnings: list[str]) -> tuple[i
     """The column of layers, and those of the experts in order, which sorted titles (e1, e10, e2) are not."""
     named = [column for column, title in enumerate(titles) if _is_layer_title(title)]
     layer = named[0] if named else 0 if titles and titles[0] in _INDEX_TITLES else None
-    numbers = _numbered(titles)
-    if len(numbers) * 2 > len(titles) - 2 and numbers and len(rows[0].cells) <= len(titles):
+    numbers = _numbered(titles)  # trusted if they are about half of the titles or more
+    if numbers and len(numbers) * 2 > len(titles) - 2 and len(rows[0].cells) <= len(titles):
         ((expert, times),) = Counter(numbers.values()).most_common(1)
         require(times == 1, "", f"has {times} columns for expert {expert}; keep one")
         experts = sorted(numbers, key=numbers.__getitem__)

@@ -68,11 +68,12 @@ def test_an_answer_that_cannot_be_written_gives_one_line_and_no_file(cli, tmp_pa
 
 def test_exhausted_memory_gives_one_line_and_no_half_written_file(cli, tmp_path):
     code = (
-        "import clustersim.cli, clustersim.report.trace.writing as w\n"
-        "w._document = lambda *_: (bytes(size) for size in (10, 2**62))\n"
+        "import types, clustersim.cli, clustersim.formats.conversion as c\n"
+        "huge = types.SimpleNamespace(encode=lambda: bytes(2**62))\n"
+        "c.convert = lambda *_, **__: c.Conversion(huge, ())\n"
         "clustersim.cli.main()"
     )
-    done = python("-c", code, "run", "small.yaml", "--trace", "t.json")
+    done = python("-c", code, "convert", "small.yaml", "-o", "x.yaml")
     assert (done.returncode, done.stderr.partition(";")[0]) == (1, "error: out of memory")
     assert [path.name for path in tmp_path.iterdir()] == ["small.yaml"]
 

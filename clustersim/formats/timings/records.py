@@ -245,7 +245,10 @@ def _in_base_units(record: Record, times: list[str], units: Mapping[str, str]) -
     cells = dict(record.cells)
     given = [column for column in times if column in cells]
     if times and len(given) != 1:
-        raise record.error("time", f"needs {'exactly one of ' if times[1:] else ''}{' and '.join(times)}")
+        raise record.error(
+            "time",
+            f"needs a value in exactly one of {', '.join(times)}" if times[1:] else "is missing; fill it in",
+        )
     for column in given:
         number, unit = _split_unit(cells[column])
         stated = (unit, units.get(column, ""), column.rpartition("_")[2])
