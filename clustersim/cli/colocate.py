@@ -26,7 +26,6 @@ Placement = Annotated[
         "--placement", metavar="packed|interleaved", help="One job after another, or a node for each in turn."
     ),
 ]
-Plot = Annotated[str | None, Option("--plot", metavar="FILE", help="Draw the timeline: .png, .svg or .pdf.")]
 Trace = Annotated[str | None, Option("--trace", metavar="PATH", help="Write a Chrome trace, as run does.")]
 
 
@@ -40,7 +39,7 @@ def colocate(
     seed: options.Seed = 0,
     engine: options.Engine = "auto",
     as_json: options.Json = False,
-    plot: Plot = None,
+    plot: options.Plot = None,
     trace: Trace = None,
     report: options.Report = None,
 ) -> None:
@@ -57,10 +56,9 @@ def colocate(
         "--gpus",
         f"is given {len(counts)} times for {len(sources)} jobs; give it once for each",
     )
-    inputs = [*sources, topology_source]
-    check_output("--plot", plot, check_plot_path, inputs)
-    check_output("--trace", trace, check_trace_path, inputs)
-    check_output("--report", report, check_report_path, inputs)
+    check_output("--plot", plot, check_plot_path)
+    check_output("--trace", trace, check_trace_path)
+    check_output("--report", report, check_report_path)
     loaded = [
         load_inputs(source, None, topology_source, count, settings, variables=variables)
         for source, count in zip(sources, counts, strict=True)

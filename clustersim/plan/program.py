@@ -56,7 +56,7 @@ class _Pass(NamedTuple):
 
 
 class ProgramBuilder:
-    """For one pipeline rank, whose GPUs differ at most in their experts' loads, and so only in their passes."""
+    """For one pipeline rank, whose GPUs differ at most in their experts' loads, and so in their passes."""
 
     def __init__(self, setting: Setting, rank: int, chunks: Mapping[int, Chunk]) -> None:
         self.setting, self.rank, self.chunks = setting, rank, chunks

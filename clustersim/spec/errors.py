@@ -1,8 +1,27 @@
 """The one error that bad input raises."""
 
+import errno
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+
+# The system's own words for these are obscure.
+_REASONS = {
+    errno.ENOENT: "there is no such file",
+    errno.ENOTDIR: "its path treats a file as a folder",
+    errno.ELOOP: "its links lead in a circle",
+    errno.ENAMETOOLONG: "its name is too long",
+    errno.EACCES: "you do not have permission",
+    errno.EPERM: "you do not have permission",
+    errno.EROFS: "its disk is read-only",
+    errno.ENOSPC: "the disk is full",
+    errno.EDQUOT: "your disk quota is used up",
+    errno.EFBIG: "it would be larger than this disk or `ulimit -f` allows",
+    errno.EIO: "the disk or its connection failed",
+    errno.EBADF: "it is not open for that",
+    errno.EMFILE: "more files are open than `ulimit -n` allows",
+    errno.EAGAIN: "no more processes can be started; use fewer --jobs",
+}
 
 
 class InputError(Exception):
@@ -36,12 +55,16 @@ def blaming(source: str) -> Iterator[None]:
         raise
 
 
+def reason_for(failure: OSError) -> str:
+    return _REASONS.get(failure.errno or 0) or str(failure.strerror or failure).lower()
+
+
 @contextmanager
 def explaining_write_failure(path: object) -> Iterator[None]:
     try:
         yield
     except OSError as failure:
-        raise InputError(str(path), f"cannot be written: {failure.strerror or failure}") from None
+        raise InputError(str(path), f"cannot be written: {reason_for(failure)}") from None
 
 
 def require(rule_holds: object, key: str, problem: str) -> None:

@@ -115,7 +115,11 @@ def campaign(
         ),
         step_time_s=healthy.step_time_s,
         states=tuple(steps.values()),
-        warnings=(*_warnings(setup, healthy, steps.values(), every, tokens), *healthy.warnings),
+        warnings=(
+            *_warnings(setup, healthy, steps.values(), every, tokens),
+            *settings.warnings,
+            *healthy.warnings,
+        ),
         curves=tuple(map(accounting.curve, records[:_RUNS_DRAWN])),
         settings=settings,
         healthy=healthy,
