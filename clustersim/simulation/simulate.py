@@ -12,8 +12,8 @@ from clustersim.simulation.cluster import devices_of
 from clustersim.simulation.run import Options, collector_paused, run_programs
 from clustersim.spec.errors import check_seed, require
 from clustersim.spec.faults import Faults
-from clustersim.spec.idle import idle_settings
 from clustersim.spec.job import job_for
+from clustersim.spec.rules import idle_settings
 from clustersim.spec.topology import Topology
 from clustersim.spec.workload import Workload
 

@@ -9,10 +9,10 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from clustersim.spec import limits
+from clustersim.spec.checks import only_with
 from clustersim.spec.errors import InputError, require
 from clustersim.spec.fields import AnyCase, Bandwidth, Count, Number, Seconds, Spec, Whole
 from clustersim.spec.units import Dimension
-from clustersim.spec.unused import only_with
 
 DAY = 86_400.0
 

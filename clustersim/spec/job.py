@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from clustersim.spec import limits
-from clustersim.spec.arithmetic import divisors, require_divides, require_multiple
+from clustersim.spec.checks import divisors, require_divides, require_multiple
 from clustersim.spec.errors import require
 from clustersim.spec.stages import Stage, split_layers
 from clustersim.spec.workload import Workload

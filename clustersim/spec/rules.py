@@ -1,11 +1,11 @@
 """Rules that tie a workload's settings together. Those that need the GPU count are in `job`."""
 
 import math
+from collections.abc import Iterator
 
-from clustersim.spec.arithmetic import require_divides, require_multiple
+from clustersim.spec.checks import idle_without, only_with, require_divides, require_multiple
 from clustersim.spec.errors import require
 from clustersim.spec.stages import INTERLEAVED, V_SHAPED, even_chunk_counts, even_rank_counts, split_layers
-from clustersim.spec.unused import only_with
 from clustersim.spec.workload import Workload
 
 
@@ -213,3 +213,46 @@ def _check_overlap(workload: Workload) -> None:
     only_with(
         overlap.defer_embedding_wgrad, "overlap.defer_embedding_wgrad", workload, "overlap.deferral_limit"
     )
+
+
+def idle_settings(workload: Workload) -> Iterator[str]:
+    """Warnings of settings that the layout or the model leaves nothing to act on."""
+    model, parallel, precision = workload.model, workload.parallel, workload.precision
+    exchanges = parallel.expert > 1 and workload.experts.dispatcher != "allgather"
+    fused = workload.fusion.attention != "unfused" and precision.dtype != "fp32"
+    bf16_layers = precision.first_layers_bf16 + precision.last_layers_bf16
+    for holds, needs, keys in (
+        (parallel.context > 1, "parallel.context above 1", ["parallel.context_exchange"]),
+        (
+            parallel.pipeline > 1,
+            "parallel.pipeline above 1",
+            ["pipeline.embedding_as_layer", "pipeline.loss_as_layer", "pipeline.overlap"],
+        ),
+        (
+            parallel.pipeline > 1 and workload.data_parallel.overlap_grad_reduce,
+            "parallel.pipeline above 1 and data_parallel.overlap_grad_reduce",
+            ["data_parallel.align_grad_reduce", "data_parallel.align_param_gather"],
+        ),
+        (model.moe, "an MoE model", ["fusion.permute", "fusion.router"]),
+        (not fused, "unfused attention", ["fusion.softmax"]),
+        (model.positions == "rope" or model.mla, "rotary positions", ["fusion.rope"]),
+        (exchanges, "all-to-alls between experts", ["precision.fp8_dispatch", "overlap.delay_wgrad"]),
+        (
+            parallel.expert > 1 or workload.experts.capacity_factor,
+            "parallel.expert above 1, or a capacity factor",
+            ["routing.skew", "routing.counts"],
+        ),
+        (bf16_layers < model.layers, "a layer that is not kept in bf16", ["precision.fp8"]),
+    ):
+        yield from idle_without(holds, needs, workload, *keys)
+
+    sizes = {"tensor": parallel.tensor, "context": parallel.context, "pipeline": parallel.pipeline}
+    sizes["expert"] = parallel.expert * workload.expert_tensor if model.moe else 1
+    for axis in workload.overlap.copy_engine:
+        if sizes.get(axis) == 1:
+            yield f"{axis} in overlap.copy_engine has no effect: the job has no {axis} parallelism"
+    modules = workload.recompute.modules
+    if "mlp" in modules and all(model.moe_layers()):
+        yield "mlp in recompute.modules has no effect: the model has no dense layer"
+    if "layernorm" in modules and not (model.mla or model.moe or workload.framework.layers == "local"):
+        yield "layernorm in recompute.modules has no effect: the norms are fused into linear layers"

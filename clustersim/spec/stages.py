@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from clustersim.spec.actions import parse_row, parts
-from clustersim.spec.arithmetic import divisors, nearest, require_divides_all
+from clustersim.spec.checks import divisors, nearest, require_divides_all
 from clustersim.spec.errors import InputError, require
 from clustersim.spec.patterns import expand_layout
 from clustersim.spec.workload import Workload

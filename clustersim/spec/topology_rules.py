@@ -2,10 +2,9 @@
 
 import math
 
-from clustersim.spec.arithmetic import require_divides
+from clustersim.spec.checks import only_with, require_divides
 from clustersim.spec.errors import require
 from clustersim.spec.topology import Topology
-from clustersim.spec.unused import only_with
 
 _LARGEST_MESH = 64
 _TREE_KEYS = (

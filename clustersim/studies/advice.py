@@ -18,15 +18,15 @@ from clustersim.formats.settings import value_at
 from clustersim.result.bottleneck import mean_split
 from clustersim.result.result import Result
 from clustersim.simulation.simulate import simulate
+from clustersim.spec.checks import default_of
 from clustersim.spec.errors import InputError, UnusedSettingError
 from clustersim.spec.faults import Faults
 from clustersim.spec.fields import as_typed
-from clustersim.spec.idle import idle_settings
 from clustersim.spec.job import Job
 from clustersim.spec.patterns import spell_layout
+from clustersim.spec.rules import idle_settings
 from clustersim.spec.stages import even_chunk_counts, split_layers
 from clustersim.spec.topology import Topology
-from clustersim.spec.unused import default_of
 from clustersim.spec.workload import Workload
 from clustersim.studies.workers import Progress, Workers
 

@@ -27,8 +27,8 @@ from clustersim.simulation.simulate import check_hardware, own_topology
 from clustersim.spec import limits
 from clustersim.spec.errors import InputError, blaming, check_seed, did_you_mean, require
 from clustersim.spec.faults import Faults
-from clustersim.spec.idle import idle_settings
 from clustersim.spec.job import Job, job_for
+from clustersim.spec.rules import idle_settings
 from clustersim.spec.topology import Topology
 from clustersim.spec.workload import Workload
 

@@ -7,7 +7,7 @@ from statistics import median
 from typing import Any, Protocol
 
 from clustersim.formats.timings import KernelTiming, kernel_csv
-from clustersim.hardware.attention import library_of
+from clustersim.hardware.kernels import library_of
 from clustersim.ops.kernels import Attention, Gemm, Kernel, mask_of, single_call
 from clustersim.ops.steps import flatten
 from clustersim.plan.plan import Plan, make_plan

@@ -3,7 +3,7 @@ import pytest
 from clustersim import InputError, load_topology
 from clustersim.hardware.kernels import kernel_time
 from clustersim.ops.kernels import Attention, Elementwise, Gemm
-from clustersim.result.waste import ideal_seconds, main_cause
+from clustersim.result.operators import ideal_seconds, main_cause
 from tests.jobs import run
 from tests.report.jobs import simulate_small
 

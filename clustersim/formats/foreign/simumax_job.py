@@ -5,7 +5,7 @@ from functools import partial
 from clustersim.formats.foreign import Keys, as_workload, layer_pattern
 from clustersim.formats.settings import LAYOUT, Pending, Settings, merged, value_at, with_keys
 from clustersim.spec import limits
-from clustersim.spec.arithmetic import require_multiple
+from clustersim.spec.checks import require_multiple
 from clustersim.spec.errors import blaming, require
 from clustersim.spec.stages import split_layers
 from clustersim.spec.workload import Workload

@@ -9,7 +9,7 @@ from clustersim.formats.megatron.arguments import Draft, parse_arguments
 from clustersim.formats.megatron.flags import EXPERT_OPTIONS, MODELLED, flag_for, key_for
 from clustersim.formats.settings import Settings, read_overrides, with_keys
 from clustersim.formats.tables import with_tables_read
-from clustersim.spec.arithmetic import require_divides
+from clustersim.spec.checks import require_divides
 from clustersim.spec.errors import InputError, UnusedSettingError, require
 from clustersim.spec.fields import whole_number
 from clustersim.spec.patterns import expand_layout

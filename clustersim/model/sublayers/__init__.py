@@ -14,7 +14,7 @@ from typing import ClassVar, Literal, NamedTuple, Self
 from clustersim.model.pointwise import norm, residual
 from clustersim.model.routing import LayerRouting
 from clustersim.model.tape import Tape, Tensor
-from clustersim.spec.arithmetic import require_divides_all
+from clustersim.spec.checks import require_divides_all
 from clustersim.spec.workload import Workload
 
 _KINDS: list[type["Sublayer"]] = []

@@ -11,10 +11,9 @@ from clustersim.model.pointwise import activation, add
 from clustersim.model.sublayers import Site, Sublayer
 from clustersim.model.sublayers.mlp import Mlp
 from clustersim.model.tape import Parameter, Tape, Tensor
-from clustersim.spec.arithmetic import require_divides
+from clustersim.spec.checks import only_with, require_divides
 from clustersim.spec.errors import require
 from clustersim.spec.model import MixtureOfExperts
-from clustersim.spec.unused import only_with
 from clustersim.spec.workload import Workload
 
 # Small kernels of an unfused router: scores, top-k, scatters and masks; then those of each option.

@@ -10,9 +10,8 @@ from clustersim.model.linear import column_linear
 from clustersim.model.pointwise import join, norm, transform
 from clustersim.model.sublayers import Site, Sublayer
 from clustersim.model.tape import Tape, Tensor
-from clustersim.spec.arithmetic import require_divides
+from clustersim.spec.checks import only_with, require_divides
 from clustersim.spec.errors import require
-from clustersim.spec.unused import only_with
 from clustersim.spec.workload import Workload
 
 

@@ -12,7 +12,7 @@ from clustersim.formats.timings import KernelTiming, StepTiming, Timings, read_t
 from clustersim.formats.timings.kernels import kind_of
 from clustersim.formats.timings.records import Origin
 from clustersim.formats.timings.steps import Only
-from clustersim.hardware.attention import library_of
+from clustersim.hardware.kernels import library_of
 from clustersim.hardware.network import Floats
 from clustersim.ops.kernels import Attention, Gemm, Kernel, shape_of, single_call
 from clustersim.result.assumptions import describe_trust

@@ -8,8 +8,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from clustersim.formats.timings import CollectiveTiming, KernelTiming, Timings
-from clustersim.hardware.attention import library_of
-from clustersim.hardware.kernels import kernel_time
+from clustersim.hardware.kernels import kernel_time, library_of
 from clustersim.hardware.network import Floats
 from clustersim.ops.kernels import Attention, Elementwise, Gemm
 from clustersim.result.assumptions import ACROSS_NODES

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from clustersim.formats.settings import Settings, with_keys, without_key
 from clustersim.spec.errors import InputError
-from clustersim.spec.idle import idle_settings
 from clustersim.spec.job import Job
+from clustersim.spec.rules import idle_settings
 from clustersim.spec.workload import Workload
 
 

@@ -6,7 +6,7 @@ from itertools import product
 from typing import Any, get_args
 
 from clustersim.formats.settings import read_overrides
-from clustersim.spec.arithmetic import divisors
+from clustersim.spec.checks import divisors
 from clustersim.spec.errors import InputError, did_you_mean, require
 from clustersim.spec.stages import INTERLEAVED, V_SHAPED, split_layers
 from clustersim.spec.training import ScheduleName

@@ -1,9 +1,12 @@
-"""Rules about divisibility, whose errors name values that would work."""
+"""What rules are written with: divisibility, whose errors name values that would work, and the refusal of
+or warning about a setting that would do nothing."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache, reduce
 
-from clustersim.spec.errors import InputError
+from clustersim.spec.errors import InputError, UnusedSettingError
+from clustersim.spec.fields import Spec, as_typed
 
 _LARGEST_TRIAL = 4096  # every divisor of a tensor's width is found; of a larger total, enough to suggest
 
@@ -41,3 +44,32 @@ def require_multiple(key: str, value: int, what: str, unit: int, among: Iterable
         below = value // unit * unit
         closest = nearest(among, value) or nearest({below, below + unit} - {0}, value)
         raise InputError(key, f"{value} must be a multiple of {what} ({unit}); try {closest}")
+
+
+def default_of(spec: Spec, key: str) -> tuple[object, bool]:
+    """A dotted key's default, and whether the key has another value."""
+    *sections, name = key.split(".")
+    section: Spec = reduce(getattr, sections, spec)
+    default = _default(type(section), name)
+    return default, getattr(section, name) != default
+
+
+@cache  # pydantic copies a default each time, and a search checks thousands of workloads
+def _default(section: type[Spec], name: str) -> object:
+    return section.model_fields[name].get_default(call_default_factory=True)
+
+
+def only_with(condition: object, needs: str, spec: Spec, *keys: str) -> None:
+    """Refuse each of `keys` that is not at its default, unless `condition` holds."""
+    for key in () if condition else keys:
+        default, changed = default_of(spec, key)
+        if changed:
+            remedy = "leave this out" if isinstance(default, Spec) else f"set this to {as_typed(default)}"
+            raise UnusedSettingError(key, f"needs {needs}; change that, or {remedy}", needs)
+
+
+def idle_without(condition: object, needs: str, spec: Spec, *keys: str) -> Iterator[str]:
+    """As `only_with`, but a warning, so that one `--set` can change the layout or the model."""
+    for key in () if condition else keys:
+        if default_of(spec, key)[1]:
+            yield f"{key} has no effect: it needs {needs}"
