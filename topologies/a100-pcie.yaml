@@ -50,7 +50,26 @@ calibration:
     data:
       - sustained GEMMs (195 of a100-pcie in training-kernels.csv)
     hardware: 312 TFLOP/s, 108 SMs, 1.935 TB/s
+    fitted: [
+      device.kernels.tile_startup=1.75 us, device.kernels.small_tile_cost=0.544,
+      device.kernels.partial_wave_cost=0.48, device.kernels.latency=2.28 us,
+      device.kernels.sustained_share=0.812, device.kernels.grouped_efficiency=0.997,
+      device.kernels.exposed_output=0.356,
+    ]
   attention:
     data:
       - FlashAttention-2 (24 of a100-pcie in training-kernels.csv)
     hardware: 312 TFLOP/s, 108 SMs, 1.935 TB/s
+    fitted: [
+      device.kernels.flash.efficiency=0.841, device.kernels.flash.backward_rate=0.871,
+      device.kernels.flash.wide_head_rate=0.854, device.kernels.flash.startup_keys=238,
+    ]
+  sources:
+    - name: A100 data sheet, in stas00/ml-engineering
+      values: [device.bf16=312 TFLOP/s, device.sms=108, node.scale_up.bandwidth=31 GB/s]
+    - name: A100 data sheet, in ArthurChiao/arthurchiao.github.io
+      values: [device.memory_bandwidth=1.935 TB/s]
+    - name: matched to SimuMax v1.2's all-reduce
+      values: [node.scale_up.efficiency=0.674, node.scale_up.uplink_share=0.6]
+    - name: Transformer Engine 2.7
+      values: [device.kernels.workspace=4 MiB]

@@ -24,3 +24,13 @@ calibration:
       - collectives in a node (9 in nccl_8.log)
       - collectives across nodes (25 in nccl_16.log)
     hardware: 300 GB/s scale-up, 200 Gb/s NICs
+    fitted: [
+      node.scale_up.efficiency=0.805, node.scale_up.latency=0.709 us, collectives.latency=11.8 us,
+      collectives.local_step=0.279, collectives.pipeline_fill=3.85 MB, node.nic.efficiency=0.664,
+      node.nic.latency=0.829 us, collectives.tree_efficiency=0.801,
+    ]
+  sources:
+    - name: A100 data sheet, in stas00/ml-engineering
+      values: [device.bf16=312 TFLOP/s, device.sms=108, node.scale_up.bandwidth=300 GB/s, node.gpus=8]
+    - name: Transformer Engine 2.7
+      values: [device.kernels.workspace=4 MiB]

@@ -51,15 +51,37 @@ calibration:
     data:
       - GEMM bursts (1,800 of A100-SXM4-80GB in gemm-bursts.csv)
     hardware: 312 TFLOP/s, 108 SMs, 2.039 TB/s
+    fitted: [
+      device.kernels.gemm_efficiency=0.948, device.kernels.tile_startup=4.92 us,
+      device.kernels.small_tile_cost=0.255, device.kernels.partial_wave_cost=0.709,
+      device.kernels.latency=3.07 us,
+    ]
   attention:
     data:
       - FlashAttention-2 (12 of A100-80GB in attention.csv)
     hardware: 312 TFLOP/s, 108 SMs, 2.039 TB/s
+    fitted: [
+      device.kernels.flash.efficiency=0.782, device.kernels.flash.backward_rate=0.937,
+      device.kernels.flash.startup_keys=243,
+    ]
   collectives:
     data:
       - collectives in a node (252 of A100-SXM4-80GB in nccl-one-node.csv)
     hardware: 300 GB/s scale-up, 200 Gb/s NICs
+    fitted: [
+      node.scale_up.efficiency=0.702, node.scale_up.latency=0.392 us, collectives.latency=10.8 us,
+      collectives.local_step=0.281, collectives.pipeline_fill=4.09 MB, collectives.ll_bandwidth=90.9 GB/s,
+      collectives.send_efficiency=0.943,
+    ]
   steps:
     data:
       - whole steps (4 in runs.jsonl)
     hardware: 312 TFLOP/s, 108 SMs, 2.039 TB/s, 300 GB/s scale-up, 200 Gb/s NICs
+    fitted: [device.kernels.sustained_share=0.874, device.kernels.memory_efficiency=0.816]
+  sources:
+    - name: A100 data sheet, in stas00/ml-engineering
+      values: [device.bf16=312 TFLOP/s, device.sms=108, node.scale_up.bandwidth=300 GB/s, node.gpus=8]
+    - name: A100 data sheet, in ArthurChiao/arthurchiao.github.io
+      values: [device.memory_bandwidth=2.039 TB/s]
+    - name: Transformer Engine 2.7
+      values: [device.kernels.workspace=4 MiB]

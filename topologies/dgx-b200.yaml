@@ -55,15 +55,46 @@ calibration:
       - GEMM bursts (2,394 of B200 in gemm-bursts.csv)
       - sustained GEMMs (603 of b200 in training-kernels.csv)
     hardware: 4500 FP8 and 2250 TFLOP/s, 148 SMs, 8 TB/s
+    fitted: [
+      device.kernels.gemm_efficiency=0.742, device.kernels.tile_startup=0.0717 us,
+      device.kernels.small_tile_cost=0.276, device.kernels.partial_wave_cost=0.0322,
+      device.kernels.latency=2.37 us, device.kernels.grouped_efficiency=0.898,
+      device.kernels.exposed_output=0.569,
+    ]
   attention:
     data:
       - cuDNN attention (46 of b200 in training-kernels.csv)
     hardware: 4500 FP8 and 2250 TFLOP/s, 148 SMs, 8 TB/s
+    fitted: [
+      device.kernels.cudnn.efficiency=0.751, device.kernels.cudnn.backward_rate=0.882,
+      device.kernels.cudnn.wide_head_rate=0.814, device.kernels.cudnn.startup_keys=71.8,
+    ]
   collectives:
     data:
       - collectives in a node (252 of B200 in nccl-one-node.csv)
     hardware: 900 GB/s scale-up, 400 Gb/s NICs
+    fitted: [
+      node.scale_up.efficiency=0.773, node.scale_up.latency=0.608 us, collectives.latency=8.71 us,
+      collectives.local_step=0.5, collectives.pipeline_fill=4.19 MB, collectives.ll_bandwidth=280 GB/s,
+      collectives.send_efficiency=0.751, collectives.in_switch_efficiency=0.497,
+    ]
   steps:
     data:
       - whole steps (22 in runs.jsonl)
     hardware: 4500 FP8 and 2250 TFLOP/s, 148 SMs, 8 TB/s, 900 GB/s scale-up, 400 Gb/s NICs
+    fitted: [
+      device.kernels.sustained_share=0.631, device.kernels.memory_efficiency=0.538, node.host.launch=33.8 us,
+      node.host.library_call=173 us,
+    ]
+  sources:
+    - name: B200 data sheet, in stas00/ml-engineering
+      values: [
+        device.bf16=2250 TFLOP/s, device.fp8=4500 TFLOP/s, device.memory_bandwidth=8 TB/s,
+        node.scale_up.bandwidth=900 GB/s, node.gpus=8, node.nics=8, node.nic.bandwidth=50 GB/s,
+      ]
+    - name: jax-ml/scaling-book
+      values: [device.sms=148]
+    - name: matched to the best GEMMs in stas00/ml-engineering
+      values: [device.kernels.fp8_efficiency=0.98]
+    - name: Transformer Engine 2.7
+      values: [device.kernels.workspace=32 MiB]

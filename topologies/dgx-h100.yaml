@@ -54,16 +54,47 @@ calibration:
     data:
       - GEMM bursts (2,394 of H100 80GB HBM3 in gemm-bursts.csv)
     hardware: 1979 FP8 and 989 TFLOP/s, 132 SMs, 3.35 TB/s
+    fitted: [
+      device.kernels.gemm_efficiency=0.829, device.kernels.tile_startup=0.644 us,
+      device.kernels.small_tile_cost=0.219, device.kernels.partial_wave_cost=0.01,
+      device.kernels.latency=2.5 us,
+    ]
   attention:
     data:
       - cuDNN attention (6 of H100-SXM in attention.csv)
       - FlashAttention-2 (18 of H100-SXM in attention.csv)
     hardware: 1979 FP8 and 989 TFLOP/s, 132 SMs, 3.35 TB/s
+    fitted: [
+      device.kernels.flash.efficiency=0.478, device.kernels.flash.backward_rate=0.849,
+      device.kernels.flash.startup_keys=241, device.kernels.cudnn.efficiency=0.736,
+      device.kernels.cudnn.startup_keys=183,
+    ]
   collectives:
     data:
       - collectives in a node (252 of H100 80GB HBM3 in nccl-one-node.csv)
     hardware: 450 GB/s scale-up, 400 Gb/s NICs
+    fitted: [
+      node.scale_up.efficiency=0.821, node.scale_up.latency=0.352 us, collectives.latency=5.79 us,
+      collectives.local_step=0.474, collectives.pipeline_fill=3.55 MB, collectives.ll_bandwidth=153 GB/s,
+      collectives.send_efficiency=0.869, collectives.in_switch_efficiency=0.598,
+    ]
   steps:
     data:
       - whole steps (14 in runs.jsonl)
     hardware: 1979 FP8 and 989 TFLOP/s, 132 SMs, 3.35 TB/s, 450 GB/s scale-up, 400 Gb/s NICs
+    fitted: [device.kernels.sustained_share=0.754, device.kernels.fp8_efficiency=0.783]
+  sources:
+    - name: H100 data sheet, in stas00/ml-engineering
+      values: [
+        device.bf16=989 TFLOP/s, device.fp8=1979 TFLOP/s, device.sms=132, device.memory_bandwidth=3.35 TB/s,
+        node.scale_up.bandwidth=450 GB/s, node.gpus=8, node.nics=8, node.nic.bandwidth=50 GB/s,
+      ]
+    - name: an H800's driver, in deepseek-ai/profile-data
+      values: [device.memory=79.1 GiB]
+    - name: matched to the H800's trace in deepseek-ai/profile-data
+      values: [
+        device.kernels.block_scaled_efficiency=0.92, device.kernels.cudnn.backward_rate=0.85,
+        device.kernels.cudnn.wide_head_rate=1,
+      ]
+    - name: Transformer Engine 2.7
+      values: [device.kernels.workspace=32 MiB]

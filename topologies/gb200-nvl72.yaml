@@ -32,3 +32,15 @@ fabric:
 # Groups whose sizes are powers of two then never straddle two racks.
 placement:
   gpus_per_node: 64
+
+calibration:
+  sources:
+    - name: GB200 data sheet, in stas00/ml-engineering
+      values: [
+        device.bf16=2500 TFLOP/s, device.fp8=5000 TFLOP/s, device.memory_bandwidth=8 TB/s,
+        node.scale_up.bandwidth=900 GB/s, node.gpus=72, node.nic.bandwidth=50 GB/s,
+      ]
+    - name: mlcommons/inference_results_v6.1
+      values: [node.nics=72]
+    - name: Transformer Engine 2.7
+      values: [device.kernels.workspace=32 MiB]

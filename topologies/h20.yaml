@@ -17,3 +17,13 @@ device:
     fp8_efficiency: 0.97
     flash: {efficiency: 0.6}
     cudnn: {efficiency: 0.85}
+
+calibration:
+  sources:
+    - name: H20 data sheet, in ArthurChiao/arthurchiao.github.io
+      values: [
+        device.bf16=148 TFLOP/s, device.fp8=296 TFLOP/s, device.memory_bandwidth=4 TB/s,
+        node.scale_up.bandwidth=450 GB/s,
+      ]
+    - name: Transformer Engine 2.7
+      values: [device.kernels.workspace=32 MiB]

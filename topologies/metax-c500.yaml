@@ -27,3 +27,8 @@ fabric:  # an estimate
   nodes_per_leaf: 20
   nodes_per_pod: 400
   switch_ports: 40
+
+calibration:
+  sources:
+    - name: data sheet, at second hand from moark.com
+      values: [device.bf16=280 TFLOP/s]

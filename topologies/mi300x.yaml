@@ -29,3 +29,13 @@ fabric:  # an estimate: as dgx-h100
   nodes_per_pod: 256
 
 collectives: {sms: 32, send_sms: 4, max_sms: 64}  # estimates
+
+calibration:
+  sources:
+    - name: MI300X data sheet, in stas00/ml-engineering
+      values: [
+        device.bf16=1307 TFLOP/s, device.fp8=2610 TFLOP/s, device.sms=304, device.memory_bandwidth=5.3 TB/s,
+        node.scale_up.bandwidth=64 GB/s, node.gpus=8,
+      ]
+    - name: matched to measurements in stas00/ml-engineering
+      values: [device.kernels.gemm_efficiency=0.53, node.scale_up.efficiency=0.72]

@@ -26,3 +26,8 @@ fabric:
   nodes_per_pod: 1024
 
 collectives: {sms: 8}  # an estimate
+
+calibration:
+  sources:
+    - name: data sheet, as reported by io-tech.fi
+      values: [device.bf16=100 TFLOP/s, device.memory_bandwidth=768 GB/s]

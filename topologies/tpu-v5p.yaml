@@ -32,3 +32,13 @@ fabric:
   nodes_per_leaf: 1
 
 collectives: {sms: 1, send_sms: 1, memory_per_communicator: 0}
+
+calibration:
+  sources:
+    - name: data sheet, at docs.cloud.google.com/tpu/docs/v5p
+      values: [
+        device.bf16=459 TFLOP/s, device.fp8=459 TFLOP/s, device.memory=95 GiB,
+        device.memory_bandwidth=2.765 TB/s, node.scale_up.bandwidth=100 GB/s, node.gpus=6144,
+      ]
+    - name: jax-ml/scaling-book
+      values: [node.scale_up.efficiency=0.9]

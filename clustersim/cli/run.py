@@ -74,7 +74,7 @@ Operators = Annotated[
     bool, Option("--operators", help="List the kernels and collectives, and the shapes that waste most.")
 ]
 Assumptions = Annotated[
-    bool, Option("--assumptions", help="List the calibration data, and every factor on nominal figures.")
+    bool, Option("--assumptions", help="List the calibration data, and every constant with its source.")
 ]
 Advise = Annotated[
     bool, Option("--advice", help="Simulate the few changes likeliest to help. --report does so too.")

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from clustersim.ops.collectives import Collective
 from clustersim.ops.kernels import Kernel, Opaque
 from clustersim.ops.steps import Op, RankProgram
+from clustersim.spec.constants import constant
 
 Progress = Callable[[int, int], object]  # called with how much is done, and of how much
 
@@ -65,4 +66,4 @@ class Change(NamedTuple):
     ranks: Sequence[Rank]
 
 
-LAUNCH_QUEUE = 1024  # operations that CUDA lets a host issue ahead of its GPU
+LAUNCH_QUEUE = constant("host", 1024, "CUDA lets it issue {} operations ahead of its GPU")

@@ -123,7 +123,7 @@ def topology_yaml(topology: Topology) -> str:
 
 def spelled(key: str, value: float) -> str:
     """A dotted key's value, as the YAML has it."""
-    return str(_with_unit(value, dict(Topology.keys_and_fields())[key]))
+    return str(with_unit(value, dict(Topology.keys_and_fields())[key]))
 
 
 def _plain(section: Spec) -> dict[str, Any]:
@@ -135,11 +135,11 @@ def _plain(section: Spec) -> dict[str, Any]:
         if isinstance(value, tuple):
             settings[name] = [_plain(item) if isinstance(item, Spec) else item for item in value]
         else:
-            settings[name] = _plain(value) if isinstance(value, Spec) else _with_unit(value, field)
+            settings[name] = _plain(value) if isinstance(value, Spec) else with_unit(value, field)
     return settings
 
 
-def _with_unit(value: Any, field: Any) -> Any:
+def with_unit(value: Any, field: Any) -> Any:
     """In the largest unit that holds the value exactly in a few digits, if it is a quantity."""
     for dimension in _dimensions([*field.metadata, field.annotation]):
         for unit in _UNITS[dimension.name]:

@@ -12,7 +12,7 @@ from clustersim.hardware.traffic import Pattern, flows_within
 from clustersim.ops.collectives import Collective
 from clustersim.spec.fabric import SCALE_UP
 
-_FLOWS_AT_ONCE = 2**15  # a flow may load hundreds of links, and an all-to-all have millions of flows
+_FLOWS_AT_ONCE = 2**15  # moves no result; an all-to-all may have millions of flows, on hundreds of links
 
 
 class Traffic(NamedTuple):

@@ -11,12 +11,13 @@ from itertools import combinations
 import networkx as nx
 
 from clustersim.hardware.torus import Torus
+from clustersim.spec.constants import constant
 from clustersim.spec.fabric import SCALE_UP, Fabric, Graph, Link
 from clustersim.spec.topology import Topology
 
 NIC = "nic"  # the tier of a GPU's way to its NIC, which is no cable
 POOL = "pool"  # the kind of vertex that stands for a large dragonfly's global cables, and is no switch
-MOST_GROUPS_APART = 64  # of a dragonfly whose global cables are not pooled
+MOST_GROUPS_APART = constant("collectives", 64, "a dragonfly of over {} groups pools its global cables")
 
 
 @dataclass(frozen=True, eq=False)

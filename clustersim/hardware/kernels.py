@@ -10,24 +10,24 @@ from typing import Literal, NamedTuple
 from clustersim.ops.collectives import Collective
 from clustersim.ops.kernels import Attention, Elementwise, Gemm, Kernel, Opaque, shape_of
 from clustersim.ops.steps import Op
+from clustersim.spec.constants import constant
 from clustersim.spec.number_formats import DTYPE_BYTES, Dtype
 from clustersim.spec.topology import Device, Host
 
-# The usual CUTLASS thread-block tiles. The library picks the fastest, and may split k to fill the SMs.
 _TILES = ((256, 128), (128, 256), (128, 128), (128, 64), (64, 128), (64, 64))
-_SPLITS = (1, 2, 4, 8)
-_WAVES_WORTH_SPLITTING = 2
-_FULL_AREA = 256 * 128
-_FULL_LOADS = 1 / 256 + 1 / 128  # operand elements loaded per multiply-add
-_PARTIAL_SUM_BYTES = 2 * 4  # a split's fp32 output is written, then read to be added up
-_ALIGNMENT_BYTES = 16  # what the fastest loads need (NVIDIA's Matrix Multiplication Background User's Guide)
-_BLOCK = 128
-_REFERENCE_HEAD = 128
-# Softmax costs the same per score at any head size: as much as this many more dimensions would. From
-# FlashAttention-2's published rates, which at a head size of 64 are 0.87 of those at 128.
-_SOFTMAX_DIMENSIONS = 22
-_ATTENTION_CALLS = 2  # attention picks its backend and checks its layout in Python, each time
-_SMS_TO_SATURATE_MEMORY = 0.7
+constant("kernels", _TILES, "a GEMM takes the fastest of the tiles {}, {}, {}, {}, {} and {}")
+_SPLITS, _FEW_WAVES = constant("kernels", ((1, 2, 4, 8), 2), "a GEMM may split k {} ways below {} waves")
+_PARTIAL_SUM_BYTES = constant("kernels", 2 * 4, "each split of k writes and reads {} bytes per output")
+_ALIGNMENT_BYTES = constant("kernels", 16, "a GEMM is aligned if its rows are multiples of {} bytes")
+_BLOCK = constant("kernels", 128, "a block of fused attention holds {} queries")
+_SOFTMAX_DIMENSIONS, _REFERENCE_HEAD = constant(
+    "kernels",
+    (22, 128),
+    "softmax costs attention as much as {} more head dimensions, and its efficiency is that at {}",
+    "matched to the charts in Dao-AILab/flash-attention",
+)
+_SMS_TO_SATURATE_MEMORY = constant("kernels", 0.7, "a memory-bound kernel needs {:.0%} of the SMs")
+_ATTENTION_CALLS = constant("kernels", 2, "attention costs its host {} library calls, to pick a backend")
 
 Bound = Literal["compute", "memory", "launch"]
 
@@ -107,13 +107,14 @@ def gemm_seconds(device: Device, gemm: Gemm) -> float:
     kernels, sms, bandwidth = device.kernels, device.sms, device.achieved_bandwidth
     outputs = gemm.m * gemm.n * gemm.batch
     per_output = 2 * gemm.k * sms / _burst_rate(device, gemm)
-    startup = kernels.tile_startup / _FULL_AREA
+    startup = kernels.tile_startup / math.prod(_TILES[0])
+    least_loads = sum(1 / side for side in _TILES[0])  # operand elements loaded per multiply-add
 
     fastest = math.inf
     for rows, columns in _TILES:
         tiles = math.ceil(gemm.m / rows) * math.ceil(gemm.n / columns) * gemm.batch
-        slowdown = 1 + kernels.small_tile_cost * ((1 / rows + 1 / columns) / _FULL_LOADS - 1)
-        for splits in _SPLITS if tiles < _WAVES_WORTH_SPLITTING * sms else (1,):
+        slowdown = 1 + kernels.small_tile_cost * ((1 / rows + 1 / columns) / least_loads - 1)
+        for splits in _SPLITS if tiles < _FEW_WAVES * sms else (1,):
             waves = count_waves(tiles * splits, sms, kernels.partial_wave_cost)
             seconds = waves * rows * columns * (per_output * slowdown / splits + startup)
             if splits > 1:

@@ -9,16 +9,25 @@ from typing import NamedTuple
 
 from clustersim.hardware.traffic import Pattern
 from clustersim.ops.collectives import HOST_KINDS, Collective
+from clustersim.spec.constants import constant
 from clustersim.spec.topology import Topology
 
-NEGLIGIBLE_BYTES = 1024  # a message this small is all latency, and loads no link
-_BYTES_PER_CHANNEL = 32 * 1024  # small messages use fewer channels, and so fewer SMs
-_MOST_SENT_TO_DIRECTLY = 1024  # there is a flow for every pair
+_TUNING = "NCCL 2.30, src/graph/tuning.cc"
+NEGLIGIBLE_BYTES = constant("collectives", 1024, "up to {} bytes are all latency, and load no link")
+_BYTES_PER_CHANNEL = constant(
+    "collectives", 32 * 1024, "an SM takes {} bytes or more", "NCCL 2.30, src/enqueue.cc"
+)
+_MOST_SENT_TO_DIRECTLY = constant("collectives", 1024, "the direct algorithm takes at most {} ranks")
+_LL_FABRIC_BANDWIDTH = constant("collectives", 20.4e9, "LL moves {:.3g} B/s at most between nodes", _TUNING)
+_IN_SWITCH_TRIPS = constant(
+    "collectives", 25 / 0.6, "reduction in the switch takes {:.3g} latencies", _TUNING
+)
+_MEMORY_PASSES = constant("collectives", 2, "a byte moved crosses memory {} times, or once in a send or copy")
 _RING = Pattern("ring")
 
 
 class _Protocol(NamedTuple):
-    """A hop's cost is in one-way latencies: tuning.cc's table, over its entries for a ring with LL."""
+    """A hop costs a multiple of its link's latency: tuning.cc's entry, over that for a ring with LL."""
 
     name: str
     payload: float  # share of the wire's bytes that are data rather than flags
@@ -28,11 +37,15 @@ class _Protocol(NamedTuple):
     tree_far: float
 
 
-_LL = _Protocol("LL", 1 / 2, 1.0, 1.0, 1.0, 5.0 / 2.7)
-_LL128 = _Protocol("LL128", 120 / 128, 1.9 / 0.6, 4.0 / 2.7, 1.25 / 0.6, 8.5 / 2.7)
-_SIMPLE = _Protocol("Simple", 1.0, 3.4 / 0.6, 14 / 2.7, 4.0 / 0.6, 14 / 2.7)
-_LL_FABRIC_BANDWIDTH = 20.4e9  # between nodes, a CPU thread checks LL's flags (tuning.cc)
-_IN_SWITCH_TRIPS = 25 / 0.6
+_HOPS = "{} has {:.0%} payload; near/far hops take {:.3g}/{:.3g} latencies, in a tree {:.3g}/{:.3g}"
+_LL, _LL128, _SIMPLE = (
+    constant("collectives", protocol, _HOPS, _TUNING)
+    for protocol in (
+        _Protocol("LL", 1 / 2, 1.0, 1.0, 1.0, 5.0 / 2.7),
+        _Protocol("LL128", 120 / 128, 1.9 / 0.6, 4.0 / 2.7, 1.25 / 0.6, 8.5 / 2.7),
+        _Protocol("Simple", 1.0, 3.4 / 0.6, 14 / 2.7, 4.0 / 0.6, 14 / 2.7),
+    )
+)
 
 
 class Spread(NamedTuple):
@@ -96,7 +109,7 @@ def choose_algorithm(collective: Collective, spread: Spread, topology: Topology)
     best = min(asked_for or [each for each in candidates if each.automatic], key=estimate)
     sms = library.send_sms if collective.kind in ("send_recv", "shift") else library.sms
     sms = min(sms, math.ceil(collective.bytes / spread.ranks / _BYTES_PER_CHANNEL))
-    memory_passes = {"on_host": 0, "to_host": 1, "from_host": 1, "send_recv": 1}.get(collective.kind, 2)
+    passes = {"on_host": 0, "to_host": 1, "from_host": 1, "send_recv": 1}.get(collective.kind, _MEMORY_PASSES)
     return Algorithm(
         best.name if best.name in ("copy", "in_switch") else f"{best.name} {best.protocol.name}",
         best.pattern if collective.bytes > NEGLIGIBLE_BYTES else None,
@@ -104,7 +117,7 @@ def choose_algorithm(collective: Collective, spread: Spread, topology: Topology)
         volume(best),
         library.latency + best.latency,
         0 if collective.kind in HOST_KINDS else sms if collective.sms is None else collective.sms,
-        memory_passes * best.moved / topology.device.achieved_bandwidth,
+        passes * best.moved / topology.device.achieved_bandwidth,
         max(polling(best), _copying_seconds(collective, spread, topology)),
     )
 
@@ -114,11 +127,8 @@ def _copying_seconds(collective: Collective, spread: Spread, topology: Topology)
     if not (collective.fanout and collective.sms):
         return 0.0
     copies = min(collective.fanout.choices * collective.fanout.width, spread.ranks)
-    return (
-        copies
-        * collective.bytes
-        / (topology.device.achieved_bandwidth * collective.sms / topology.device.sms)
-    )
+    rate = topology.device.achieved_bandwidth * collective.sms / topology.device.sms
+    return copies * collective.bytes / rate
 
 
 def _candidates(collective: Collective, spread: Spread, topology: Topology) -> Iterator[_Candidate]:
@@ -128,23 +138,19 @@ def _candidates(collective: Collective, spread: Spread, topology: Topology) -> I
         return
     for protocol in (_LL, _LL128, _SIMPLE):
         if kind not in ("send_recv", "shift", "all_to_all"):
-            yield from _ring_and_its_kin(collective, spread, topology, protocol)
+            yield from _ring_and_variants(collective, spread, topology, protocol)
         elif protocol is not _LL128:  # sends and receives do not have it
             yield _direct(collective, spread, topology, protocol)
         if kind == "all_reduce" and spread.nodes > 1:
             yield _tree(collective, spread, topology, protocol)
     if kind == "all_reduce" and spread.nodes == 1 and (share := topology.collectives.in_switch_efficiency):
         # Each GPU sends its whole buffer to be summed, and then its own slice of the sum to be copied to all.
-        sent, efficiency = (
-            collective.bytes * (1 + 1 / spread.ranks),
-            share / topology.node.scale_up.efficiency,
-        )
-        yield _Candidate(
-            "in_switch", _SIMPLE, _RING, sent, _IN_SWITCH_TRIPS * spread.near_latency, efficiency
-        )
+        sent, latency = collective.bytes * (1 + 1 / spread.ranks), _IN_SWITCH_TRIPS * spread.near_latency
+        efficiency = share / topology.node.scale_up.efficiency
+        yield _Candidate("in_switch", _SIMPLE, _RING, sent, latency, efficiency)
 
 
-def _ring_and_its_kin(
+def _ring_and_variants(
     collective: Collective, spread: Spread, topology: Topology, protocol: _Protocol
 ) -> Iterator[_Candidate]:
     """Each member sends all but its own slice, once to gather or scatter and twice to all-reduce."""
@@ -167,20 +173,11 @@ def _ring_and_its_kin(
     if collective.kind == "broadcast":
         return
     if ranks <= _MOST_SENT_TO_DIRECTLY:
-        on_mesh = spread.structure == "mesh" and nodes == 1
-        yield _Candidate(
-            "direct",
-            protocol,
-            Pattern("all_to_all"),
-            whole,
-            latency(nodes == 1, nodes > 1),
-            automatic=on_mesh,
-        )
+        on_mesh, one_hop = spread.structure == "mesh" and nodes == 1, latency(nodes == 1, nodes > 1)
+        yield _Candidate("direct", protocol, Pattern("all_to_all"), whole, one_hop, automatic=on_mesh)
     if spread.even and 1 < nodes < ranks:
-        hierarchy = Pattern("hierarchy")
-        yield _Candidate(
-            "hierarchical", protocol, hierarchy, whole, latency(ranks / nodes - 1, nodes - 1), automatic=False
-        )
+        both_rings = latency(ranks / nodes - 1, nodes - 1)
+        yield _Candidate("hierarchical", protocol, Pattern("hierarchy"), whole, both_rings, automatic=False)
 
 
 def _tree(collective: Collective, spread: Spread, topology: Topology, protocol: _Protocol) -> _Candidate:
@@ -205,7 +202,7 @@ def _direct(collective: Collective, spread: Spread, topology: Topology, protocol
 
 
 def _staging(own_slice: float, spread: Spread, topology: Topology, protocol: _Protocol) -> float:
-    """Time off the links: a rank copies its own slice, and buffers fill before they drain. LL's are tiny."""
+    """Seconds to copy a rank's own slice and to fill the pipeline's buffers, which are tiny with LL."""
     library = topology.collectives
     fill = min(own_slice, library.pipeline_fill) if protocol is not _LL else 0.0
     return (library.local_step * own_slice + fill) / spread.near_rate

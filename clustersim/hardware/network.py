@@ -18,14 +18,14 @@ from clustersim.spec.fabric import HOST as HOST
 from clustersim.spec.fabric import SCALE_UP
 from clustersim.spec.topology import Topology
 
-_DETOURS = {"local": 1, "global": 2}  # a dragonfly's adaptive routing
+_DETOURS = {"local": 1, "global": 2}  # moves no result: labels for a dragonfly's adaptive routing
 _BUILT_TIERS = (SCALE_UP, NIC, "leaf", "spine", "core", "local", "global")
-_NAMED = 3
+_NAMED = 3  # moves no result
 
 
 Edge = frozenset[str]
 
-_NAMES_COMPARED = 2000
+_NAMES_COMPARED = 2000  # moves no result
 
 
 def link_speeds(

@@ -11,7 +11,7 @@ from clustersim.hardware.torus import Torus
 Indices = NDArray[np.int64]
 Floats = NDArray[np.float64]
 
-_NEVER = 2**62
+_NEVER = 2**62  # moves no result
 
 
 class Hops(NamedTuple):

@@ -1,6 +1,6 @@
 """Attention itself, from packed queries, keys and values to its output.
 
-It is fused or score by score, and context parallelism splits it by a ring, all-to-alls or an all-gather.
+It is fused or unfused, and context parallelism splits it by a ring, all-to-alls or an all-gather.
 """
 
 from clustersim.model.groups import on_group
@@ -8,9 +8,23 @@ from clustersim.model.linear import row_linear
 from clustersim.model.pointwise import dropout, transform
 from clustersim.model.tape import Tape, Tensor
 from clustersim.ops.kernels import Attention, Elementwise, Gemm, Layout
+from clustersim.spec.constants import constant
 
 # Unfused RoPE splits, negates, concatenates, multiplies twice and adds, for queries and for keys.
-UNFUSED_ROPE = {"passes": 5, "calls": 14}
+UNFUSED_ROPE = {"passes": 5, "calls": 14}  # listed by Tape.map
+_SOFTMAX_PASSES, _SOFTMAX_CALLS = constant(
+    "layers",
+    (4, 3),
+    "an unfused softmax takes {} more passes, in {} kernels",
+    when=lambda w: not w.fusion.softmax,
+)
+_RING_BUFFERS = constant(
+    "memory",
+    4,
+    "a context ring's backward holds {} blocks",
+    "Transformer Engine 2.7",
+    lambda w: w.parallel.context > 1,
+)
 
 
 def attend(tape: Tape, qkv: Tensor, qk_dim: int, v_dim: int, window: int | None) -> Tensor:
@@ -62,23 +76,19 @@ def _unfused(tape: Tape, shape: Attention, qkv: Tensor, out: Tensor) -> Tensor:
         # The fused causal kernel reads only the lower triangle; otherwise scale and mask are passes too.
         if workload.fusion.softmax:
             return Elementwise(name, scores.bytes * (1 + (tensors - 1) / 2))
-        return Elementwise(name, scores.bytes * (tensors + 4), calls=3)
+        return Elementwise(name, scores.bytes * (tensors + _SOFTMAX_PASSES), _SOFTMAX_CALLS)
 
     def scores_backward(gradient: Tensor) -> None:
         tape.run(softmax("softmax backward", 3), [gradient, weights], raw := scores.gradient())
-        tape.run(
-            product("query gradient", length, shape.qk_dim, length, "NN"), [raw, qkv], dqkv := qkv.gradient()
-        )
+        dqkv = qkv.gradient()
+        tape.run(product("query gradient", length, shape.qk_dim, length, "NN"), [raw, qkv], dqkv)
         tape.run(product("key gradient", length, shape.qk_dim, length, "NT"), [raw, qkv, dqkv])
         tape.map("QKV gradient packing", [dqkv], passes=2)
         tape.give(qkv, dqkv)
 
     def output_backward(gradient: Tensor) -> None:
-        tape.run(
-            product("score gradient", length, length, shape.v_dim, "TN"),
-            [gradient, qkv],
-            dw := used.gradient(),
-        )
+        dw = used.gradient()
+        tape.run(product("score gradient", length, length, shape.v_dim, "TN"), [gradient, qkv], dw)
         tape.run(product("value gradient", length, shape.v_dim, length, "NT"), [gradient, used])
         tape.give(used, dw)
 
@@ -94,11 +104,10 @@ def _unfused(tape: Tape, shape: Attention, qkv: Tensor, out: Tensor) -> Tensor:
 def _across_context(tape: Tape, kernel: Attention, qkv: Tensor, out: Tensor) -> None:
     """Make `out`. `kernel` is attention over the whole sequence."""
     parallel = tape.workload.parallel
-    exchange = {"ring": _ring, "all_to_all": _all_to_all, "all_gather": _all_gather}[
-        parallel.context_exchange
-    ]
+    exchanges = {"ring": _ring, "all_to_all": _all_to_all, "all_gather": _all_gather}
     statistics = Tensor("attention statistics", 4 * tape.workload.tokens * kernel.heads)
-    (exchange if parallel.context > 1 else _alone)(tape, kernel, qkv, out, statistics)
+    exchange = exchanges[parallel.context_exchange] if parallel.context > 1 else _alone
+    exchange(tape, kernel, qkv, out, statistics)
 
 
 def _backward(kernel: Attention) -> Attention:
@@ -138,13 +147,12 @@ def _ring(tape: Tape, kernel: Attention, qkv: Tensor, out: Tensor, statistics: T
     tape.map("attention merge", [partials], out, statistics, passes=2, calls=2 * ranks)
 
     def backward(gradient: Tensor) -> None:
-        dqkv, buffers = qkv.gradient(), Tensor("ring buffers", 4 * block)
+        dqkv, buffers = qkv.gradient(), Tensor("ring buffers", _RING_BUFFERS * block)
         tape.run(None, [], dqkv, buffers)
         for number, step in enumerate(steps):
             # The first hop carries keys and values, the last their gradients, and the others both.
-            hop = on_group(
-                "key and value gradients", "shift", "cp", block * (2 if 0 < number < ranks - 1 else 1)
-            )
+            carried = 2 * block if 0 < number < ranks - 1 else block
+            hop = on_group("key and value gradients", "shift", "cp", carried)
             tape.start(hop, buffers)
             tape.run(_backward(step), [gradient, qkv, out, statistics])
             tape.wait(hop, buffers)
@@ -197,9 +205,8 @@ def _all_gather(tape: Tape, kernel: Attention, qkv: Tensor, out: Tensor, statist
 
     def backward(gradient: Tensor) -> None:
         whole, dqkv = gathered(), qkv.gradient()
-        tape.run(
-            _backward(kernel), [gradient, qkv, whole, out, statistics], dqkv, partial := whole.gradient()
-        )
+        partial = whole.gradient()
+        tape.run(_backward(kernel), [gradient, qkv, whole, out, statistics], dqkv, partial)
         tape.communicate(gather._replace(name="key and value gradients", kind="reduce_scatter"), partial)
         tape.give(qkv, dqkv)
 

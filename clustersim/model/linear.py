@@ -7,12 +7,16 @@ from clustersim.model.groups import on_group
 from clustersim.model.tape import Parameter, Tape, Tensor
 from clustersim.ops.collectives import Collective, Kind
 from clustersim.ops.kernels import Elementwise, Gemm, Layout
+from clustersim.spec.constants import constant
 from clustersim.spec.number_formats import DTYPE_BYTES, Dtype, NumberFormat
 
-# Transformer Engine's overlapped transport: SMs held, and the slices that a scatter is pipelined in.
-_RING_SMS = 1
-_BULK_SMS = 16
-_SCATTER_SLICES = 4
+_RING_SMS, _BULK_SMS, _SCATTER_SLICES = constant(
+    "layers",
+    (1, 16, 4),
+    "overlapped tensor parallelism holds {} SM in a ring and {} otherwise, and scatters in {} slices",
+    "Transformer Engine 2.7",
+    lambda w: w.overlap.tensor,
+)
 
 
 @dataclass(frozen=True)
@@ -69,7 +73,7 @@ class Product:
         The quantised copy is saved, unless `x` is kept or recomputed anyway: then it is cast again.
         """
         cast = self.cast(x, fused_with_producer)
-        if not self.tape.is_at_hand(x):
+        if not self.tape.is_kept_anyway(x):
             return cast, lambda: cast
 
         def cast_again() -> Tensor:
@@ -143,7 +147,7 @@ def column_linear(
     bulk_sms = _BULK_SMS if overlapped else None
     operand, saved = product.cast_input(x, fused_with_producer=True)
     y = tape.tensor(f"{label} output", workload.tokens * shape[0])
-    # Megatron's own layers gather into one buffer that lasts; Transformer Engine's allocate each time.
+    # Megatron's own layers gather into one persistent buffer; Transformer Engine's allocate each time.
     into_buffer = workload.sequence_parallel and (is_head or workload.framework.layers == "local")
     if into_buffer:
         tape.gather_buffer = max(tape.gather_buffer, operand.bytes * ways)

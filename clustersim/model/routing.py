@@ -7,13 +7,16 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from clustersim.spec.constants import constant
 from clustersim.spec.model import MixtureOfExperts
 from clustersim.spec.training import Routing
 from clustersim.spec.workload import Workload
 
 Floats = NDArray[np.float64]
 
-_BALANCED_ENOUGH = 1.01  # no more copies are made once the busiest rank is this close to the mean
+_BALANCED_ENOUGH = constant(
+    "layers", 1.01, "experts are copied down to {} times the mean load", when=lambda w: w.experts.replicas
+)
 
 
 @dataclass(frozen=True)

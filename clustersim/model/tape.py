@@ -17,7 +17,7 @@ from clustersim.spec.workload import Workload
 class Tensor:
     name: str
     bytes: int
-    lent: bool = False  # it lives in a lasting buffer, and takes no memory of its own
+    lent: bool = False  # it lives in a persistent buffer, and takes no memory of its own
 
     def like(self, name: str) -> "Tensor":
         return Tensor(name, self.bytes)
@@ -43,7 +43,7 @@ class Parameter(NamedTuple):
 
 
 class Op(NamedTuple):
-    """A step, or none for a mere change in which tensors exist."""
+    """A step and its tensors. Without a step, it only allocates tensors or keeps them alive."""
 
     step: Step | None
     reads: tuple[Tensor, ...]
@@ -76,8 +76,9 @@ class Tape:
         self.width = DTYPE_BYTES[self.dtype]
         self.ops: list[Op] = []
         self.parameters: dict[str, Parameter] = {}
-        self.gather_buffer = 0  # bytes needed of the one lasting buffer that Megatron gathers into
+        self.gather_buffer = 0  # bytes needed of Megatron's global memory buffer, for gathers
         self.multiply_adds = 0.0
+        self.costs: dict[str, tuple[float, int]] = {}  # passes and kernels by name, for a result to list
         self.kept_anyway: set[Tensor] = set()
         self._nodes: list[Callable[[], None]] = []
         self._gradients: dict[Tensor, Tensor] = {}
@@ -105,7 +106,7 @@ class Tape:
         self, name: str, reads: Iterable[Tensor], *makes: Tensor, passes: float = 1, calls: int = 1
     ) -> None:
         """Memory-bound kernels that go over their inputs and outputs `passes` times."""
-        reads = tuple(reads)
+        reads, self.costs[name] = tuple(reads), (passes, calls)
         self.run(Elementwise(name, passes * sum(each.bytes for each in reads + makes), calls), reads, *makes)
 
     def hold(self, *tensors: Tensor) -> None:
@@ -167,7 +168,7 @@ class Tape:
         """Run the part of a layer that `recompute.modules` calls `name`, recomputed if it is listed."""
         return self.recomputed(function, keep_output) if name in self.recomputes else function()
 
-    def is_at_hand(self, tensor: Tensor) -> bool:
+    def is_kept_anyway(self, tensor: Tensor) -> bool:
         """Whether the backward pass has `tensor` even if its consumer does not save it."""
         return tensor in self._discarded or tensor in self.kept_anyway
 
@@ -225,7 +226,11 @@ class Unit:
         before = {self._input, *(tensor for op in self._forward for tensor in op.makes)}
         self._saved = before & {tensor for op in self._backward for tensor in op.reads}
         self.parameters = tuple(tape.parameters.values())
-        self.gather_buffer, self.multiply_adds = tape.gather_buffer, tape.multiply_adds
+        self.gather_buffer, self.multiply_adds, self.costs = (
+            tape.gather_buffer,
+            tape.multiply_adds,
+            tape.costs,
+        )
         self.input_bytes, self.output_bytes = input_bytes, self._output.bytes
         self.saved_bytes = sum(tensor.bytes for tensor in self._saved)
         self._blocks: dict[Phase, Block] = {}
@@ -259,7 +264,7 @@ class Unit:
             case "weight gradient":
                 return self._place(for_weights, leaving, self._saved)
 
-    def _place(self, ops: list[Op], outliving: set[Tensor], saved: set[Tensor]) -> tuple[Step, ...]:
+    def _place(self, ops: list[Op], surviving: set[Tensor], saved: set[Tensor]) -> tuple[Step, ...]:
         def change(tensor: Tensor, sign: int) -> Allocate:
             lasting = tensor in saved or tensor is self._input or tensor is self._output
             kind: MemoryKind = "activations" if lasting else "transients"
@@ -272,7 +277,7 @@ class Unit:
             if op.step is not None:
                 steps.append(op.step)
             for tensor in dict.fromkeys(op.reads + op.makes):
-                if last_use[tensor] == index and not tensor.lent and tensor not in outliving:
+                if last_use[tensor] == index and not tensor.lent and tensor not in surviving:
                     steps.append(change(tensor, -1))
         return tuple(steps)
 

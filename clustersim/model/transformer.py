@@ -1,4 +1,4 @@
-"""A whole model as units, and the figures that it is quoted by. Layers that are alike are built once."""
+"""A whole model as units, with its parameter and FLOP counts. Layers that are alike are built once."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from clustersim.model.routing import route_tokens
 from clustersim.model.sublayers import Site, Sublayer, sublayers_at
 from clustersim.model.tape import Tape, Tensor, Unit
 from clustersim.model.vocabulary import embed, load_batch, predict
-from clustersim.spec.number_formats import DTYPE_BYTES, NumberFormat
+from clustersim.spec.number_formats import NumberFormat
 from clustersim.spec.stages import Stage
 from clustersim.spec.workload import Workload
 
@@ -26,11 +26,9 @@ class Transformer:
     def __init__(self, workload: Workload, seed: int = 0) -> None:
         self.workload = workload
         self.routing = route_tokens(workload, seed)
-        self.hidden_bytes = (
-            workload.local_tokens * workload.model.hidden * DTYPE_BYTES[workload.precision.dtype]
-        )
-        self._layers: dict[LayerKind, Unit] = {}
         first, last = Tape(workload), Tape(workload)
+        self.hidden_bytes = workload.local_tokens * workload.model.hidden * first.width
+        self._layers: dict[LayerKind, Unit] = {}
         self.embedding = Unit("embedding", first, 0, lambda _: _load_and_embed(first))
         self.head = Unit(
             "head", last, self.hidden_bytes * (1 + workload.model.mtp_layers), lambda x: predict(last, x)
@@ -52,6 +50,11 @@ class Transformer:
     def flops_per_token(self) -> float:
         """As Megatron 0.14 logs them: two for each multiply-add, and twice as many backward as forward."""
         return 6 * sum(unit.multiply_adds for unit in self._units())
+
+    def elementwise_costs(self) -> dict[str, tuple[float, int]]:
+        """The passes and kernels of each operation in the units built so far."""
+        units = (self.embedding, *self._layers.values(), self.head)
+        return {name: cost for unit in units for name, cost in unit.costs.items()}
 
     def _units(self) -> list[Unit]:
         model = self.workload.model
@@ -79,7 +82,7 @@ class Transformer:
         return LayerKind(
             sublayers,
             precision.quantised if is_quantised else None,
-            modules.difference(*(sublayer.spared() for sublayer in sublayers)),
+            modules.difference(*(sublayer.not_recomputed() for sublayer in sublayers)),
             max(0, number - layers + 1),
         )
 

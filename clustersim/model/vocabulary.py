@@ -6,16 +6,22 @@ from clustersim.model.pointwise import dropout, norm, transform
 from clustersim.model.tape import Parameter, Tape, Tensor
 from clustersim.ops.kernels import Elementwise
 from clustersim.ops.steps import Sync
+from clustersim.spec.constants import constant
 
 _WORD_EMBEDDING = "word embedding"
-_TOKEN_BYTES = 8
+_TOKEN_BYTES = constant("memory", 2 * 8, "a token and its label take {} bytes")
+_UNFUSED_LOSS, _COMPILED_LOSS, _TE_LOSS = constant(
+    "layers",
+    ((9, 20), (5, 6), (3, 2)),
+    "the loss's (passes, kernels) are {} unfused, {} compiled and {} in place",
+)
 
 
 def load_batch(tape: Tape) -> Tensor:
     """One tensor-parallel rank reads a microbatch and broadcasts it."""
     workload = tape.workload
     sequence = workload.batch.sequence
-    per_token = 2 * _TOKEN_BYTES + (sequence if workload.framework.attention_mask else 0)
+    per_token = _TOKEN_BYTES + (sequence if workload.framework.attention_mask else 0)
     tape.run(None, [], batch := Tensor("batch", workload.batch.micro * sequence * per_token))
     if workload.parallel.tensor > 1:
         tape.communicate(on_group("batch", "broadcast", "tp", batch.bytes), batch)
@@ -28,9 +34,8 @@ def embed(tape: Tape) -> Tensor:
     tape.parameter(table := Parameter(_WORD_EMBEDDING, shape, "tensor", role="embedding"))
     tables = [table]
     if model.positions == "learned":
-        tables.append(
-            Parameter("positions", (model.max_positions or workload.batch.sequence, model.hidden), "none")
-        )
+        rows = model.max_positions or workload.batch.sequence
+        tables.append(Parameter("positions", (rows, model.hidden), "none"))
         tape.parameter(tables[-1])
 
     whole = tape.tensor("embeddings", workload.tokens * model.hidden)
@@ -38,9 +43,8 @@ def embed(tape: Tape) -> Tensor:
     tape.map("embedding lookup", [], whole, passes=2 * len(tables), calls=len(tables) + 5 * (ways > 1))
     if ways > 1:
         scatters = workload.sequence_parallel and len(tables) == 1
-        tape.communicate(
-            on_group("embeddings", "reduce_scatter" if scatters else "all_reduce", "tp", whole.bytes), whole
-        )
+        summing = on_group("embeddings", "reduce_scatter" if scatters else "all_reduce", "tp", whole.bytes)
+        tape.communicate(summing, whole)
     tape.map("embedding transpose", [whole], out)
 
     def backward(gradient: Tensor) -> None:
@@ -89,14 +93,11 @@ def _cross_entropy(tape: Tape, logits: Tensor) -> Tensor:
     kept = logits if fusion == "te" else Tensor("softmax in fp32", 4 * count)
     makes = [loss] if kept is logits else [loss, kept]
 
-    # Bytes per logit and kernels, forward and backward, and the per-token values that each reduction carries.
-    fp32_passes, calls, reductions = {"none": (9, 20, (1, 1, 1)), "native": (5, 6, (1, 2)), "te": (0, 2, ())}[
-        fusion
-    ]
-    forward = 3 * logits.bytes if fusion == "te" else logits.bytes + 4 * count * fp32_passes
+    passes, calls = {"none": _UNFUSED_LOSS, "native": _COMPILED_LOSS, "te": _TE_LOSS}[fusion]
+    forward = passes * logits.bytes if fusion == "te" else logits.bytes + 4 * count * passes
     tape.run(Elementwise("cross entropy", forward, calls), [logits], *makes)
     if (ways := workload.parallel.tensor) > 1:
-        for values in reductions:
+        for values in {"none": (1, 1, 1), "native": (1, 2), "te": ()}[fusion]:  # per token
             tape.communicate(on_group("cross entropy", "all_reduce", "tp", values * loss.bytes), loss)
         if fusion == "te":
             tape.communicate(on_group("cross entropy", "all_gather", "tp", 3 * loss.bytes * ways), loss)

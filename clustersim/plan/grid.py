@@ -7,9 +7,9 @@ from clustersim.ops.collectives import Communicator, CommunicatorName, Ranks
 from clustersim.spec.job import Job
 
 # Both grids have the axes (pipeline, data, context or expert, tensor).
-_DENSE_AXES = {"tp": (3,), "cp": (2,), "tp_cp": (2, 3), "dp": (1,), "dp_cp": (1, 2), "model": (0, 3)}
-_DENSE_AXES |= {"pp": (0,), "world": (0, 1, 2, 3), "self": ()}
-_EXPERT_AXES = {"expert_tp": (3,), "ep": (2,), "expert_tp_ep": (2, 3), "expert_dp": (1,)}
+_DENSE_AXES = {"tp": (3,), "cp": (2,), "tp_cp": (2, 3), "dp": (1,), "dp_cp": (1, 2)}  # moves no result
+_DENSE_AXES |= {"model": (0, 3), "pp": (0,), "world": (0, 1, 2, 3), "self": ()}
+_EXPERT_AXES = {"expert_tp": (3,), "ep": (2,), "expert_tp_ep": (2, 3), "expert_dp": (1,)}  # moves no result
 
 
 class Grid(dict[CommunicatorName, Communicator]):

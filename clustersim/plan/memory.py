@@ -12,12 +12,17 @@ from clustersim.ops.steps import Allocate, Block, MemoryKind, RankProgram, Steps
 from clustersim.plan.chunk import Chunk
 from clustersim.plan.optimizer import state_bytes_per_element
 from clustersim.plan.sharding import Sharding
+from clustersim.spec.constants import constant
 from clustersim.spec.number_formats import DTYPE_BYTES
 from clustersim.spec.workload import Workload
 
-_GROUPED_GEMM_WORKSPACES = 4
-_OVERLAP_WORKSPACES = 3
-_OVERLAP_BUFFERS = 12  # Transformer Engine 2.7 registers this many, each of one microbatch's hidden states
+_GROUPED_GEMM_WORKSPACES, _OVERLAP_WORKSPACES, _OVERLAP_BUFFERS = constant(
+    "memory",
+    (4, 3, 12),
+    "grouped GEMMs add {} workspaces; overlap.tensor takes {}, and {} buffers of hidden states",
+    "Transformer Engine 2.7",
+    lambda w: w.overlap.tensor or w.model.moe,
+)
 
 
 def resident_tensors(sharding: Sharding, chunks: Sequence[Chunk], workspace_bytes: int) -> list[Allocate]:

@@ -8,11 +8,17 @@ from clustersim.ops.kernels import Elementwise
 from clustersim.ops.steps import Allocate, Steps, Sync, blocking
 from clustersim.plan.grid import Grid
 from clustersim.plan.sharding import Sharding
+from clustersim.spec.constants import constant
 from clustersim.spec.number_formats import DTYPE_BYTES
 from clustersim.spec.workload import Workload
 
-_TENSORS_PER_LAUNCH = 32  # multi-tensor kernels take their tensors in batches
-_WIDENED_SHARE = 1 / 8  # narrow moments are widened to fp32 a batch of tensors at a time
+_TENSORS_PER_LAUNCH = constant("optimizer", 32, "a multi-tensor kernel takes {} tensors")
+_WIDENED_SHARE = constant(
+    "optimizer",
+    1 / 8,
+    "{:.1%} of narrow moments are in fp32 at once",
+    when=lambda w: w.optimizer.precision_aware,
+)
 
 
 def state_bytes_per_element(workload: Workload) -> int:
@@ -35,9 +41,8 @@ def share_gradients(
     """Sum the gradients of weights that other ranks than the data-parallel ones also hold."""
     workload, width = sharding.workload, sharding.gradient_width
     exchanges = []
-    if workload.sequence_parallel and (
-        replicated := sum(p.elements for p in parameters if p.split == "none")
-    ):
+    replicated = sum(p.elements for p in parameters if p.split == "none")
+    if workload.sequence_parallel and replicated:
         exchanges.append(on_group("replicated gradients", "all_reduce", "tp", replicated * width))
     if mirror:
         size = sharding.shard_elements(parameters) * width
@@ -48,20 +53,15 @@ def share_gradients(
             for each in parameters
             if each.role == "embedding"
         ]
-    if (moe := workload.model.moe) and moe.expert_bias and sharding.replicas[False] > 1:
-        routers = sum(parameter.role == "router" for parameter in parameters)
-        exchanges += [on_group("expert counts", "all_reduce", "dp_cp", 4 * moe.experts * routers)] * bool(
-            routers
-        )
+    routers = sum(parameter.role == "router" for parameter in parameters)
+    if (moe := workload.model.moe) and moe.expert_bias and sharding.replicas[False] > 1 and routers:
+        exchanges.append(on_group("expert counts", "all_reduce", "dp_cp", 4 * moe.experts * routers))
     return tuple(step for exchange in exchanges for step in blocking(exchange))
 
 
 def update(sharding: Sharding, grid: Grid, parameters: Sequence[Parameter]) -> Steps:
-    workload, optimizer, precision = (
-        sharding.workload,
-        sharding.workload.optimizer,
-        sharding.workload.precision,
-    )
+    workload = sharding.workload
+    optimizer, precision = workload.optimizer, workload.precision
     elements, gradient = sharding.shard_elements(parameters), sharding.gradient_width
     state, weight = state_bytes_per_element(workload), DTYPE_BYTES[precision.dtype]
     total = sum(parameter.elements for parameter in parameters) or 1
@@ -79,21 +79,16 @@ def update(sharding: Sharding, grid: Grid, parameters: Sequence[Parameter]) -> S
         steps += (Elementwise("gradient unscaling", 2 * gradient * elements, launches),)
         steps += agree(grid, "overflow check", everyone)
     if optimizer.clip:
-        steps += (
-            Elementwise("gradient norm", gradient * elements, launches),
-            *agree(grid, "gradient norm", everyone),
-        )
+        steps += (Elementwise("gradient norm", gradient * elements, launches),)
+        steps += agree(grid, "gradient norm", everyone)
         steps += (Elementwise("gradient clipping", 2 * gradient * elements, launches),)
 
     on_host = round(elements * workload.offload.optimizer)
     on_gpu = elements - on_host
-    if narrow := [
-        dtype for dtype in (optimizer.first_moment_dtype, optimizer.second_moment_dtype) if dtype != "fp32"
-    ]:
-        temporaries.append(
-            Allocate("widened moments", "transients", round(4 * len(narrow) * on_gpu * _WIDENED_SHARE))
-        )
-        steps += (temporaries[-1], Elementwise("moment casts", 2 * (4 + 2) * len(narrow) * on_gpu, launches))
+    if narrow := (optimizer.first_moment_dtype != "fp32") + (optimizer.second_moment_dtype != "fp32"):
+        widened = round(4 * narrow * on_gpu * _WIDENED_SHARE)
+        temporaries.append(Allocate("widened moments", "transients", widened))
+        steps += (temporaries[-1], Elementwise("moment casts", 2 * (4 + 2) * narrow * on_gpu, launches))
     steps += (Elementwise(f"{optimizer.kind} update", (gradient + 2 * state) * on_gpu, launches),)
     if precision.dtype != "fp32":
         fused = optimizer.precision_aware  # its update writes the weights itself
@@ -108,5 +103,5 @@ def update(sharding: Sharding, grid: Grid, parameters: Sequence[Parameter]) -> S
 
 
 def agree(grid: Grid, name: str, group: Group) -> Steps:
-    """A scalar that the host needs from every rank of a group."""
+    """An all-reduce of one scalar, whose result the host waits for."""
     return (*(blocking(on_group(name, "all_reduce", group, 4)) if grid.size(group) > 1 else ()), Sync())

@@ -11,11 +11,17 @@ from clustersim.ops.kernels import Elementwise
 from clustersim.ops.steps import Allocate, Start, Steps, Sync, Wait
 from clustersim.plan.chunk import Chunk
 from clustersim.plan.grid import Grid
+from clustersim.spec.constants import constant
 from clustersim.spec.number_formats import DTYPE_BYTES, NumberFormat
 from clustersim.spec.workload import Workload
 
-_LEAST_BUCKET = 40_000_000
-_BUCKET_PER_REPLICA = 1_000_000
+_LEAST_BUCKET, _BUCKET_PER_REPLICA = constant(
+    "optimizer",
+    (40_000_000, 1_000_000),
+    "a gradient bucket holds {:,} elements by default, or {:,} per replica if that is more",
+    "Megatron-LM 0.19, distributed_data_parallel.py",
+    lambda w: w.data_parallel.overlap_grad_reduce,
+)
 
 
 @dataclass(frozen=True)

@@ -315,7 +315,7 @@ def basis_lines(result: Result, in_full: bool) -> list[str]:
     kinds = {"calibrated on measurements": calibrated, "not calibrated": estimated}
     return [
         *(f"{kind}: {', '.join(parts)}" for kind, parts in kinds.items() if parts),
-        "--assumptions lists the data, and every factor applied to nominal figures",
+        "--assumptions lists the data, and every constant with its source",
     ]
 
 

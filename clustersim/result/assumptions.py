@@ -1,27 +1,85 @@
-"""Names every factor between the hardware's nominal figures and a result, and what each rests on."""
+"""Every figure that moves a result, of the topology or in the code, and what each rests on."""
 
-from collections.abc import Collection, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, get_args
 
+from clustersim.formats.conversion import with_unit
+from clustersim.model.transformer import Transformer
+from clustersim.spec.constants import CONSTANTS
 from clustersim.spec.faults import Faults, Window
+from clustersim.spec.fields import Spec
 from clustersim.spec.measured import Evidence, Part
 from clustersim.spec.topology import Topology
+from clustersim.spec.topology_rules import REPLACED_BY_GRAPH
 
 ESTIMATE = "data-sheet estimate"
 ACROSS_NODES = "collectives across nodes"
 _SLOW_PARTS_NAMED = 8
+_OF_TRAINING = ("device.kernels.", "device.bf16", "device.fp", "device.context", "device.allocator", "other_")
 
 
-def name_assumptions(topology: Topology, faults: Faults) -> tuple[str, ...]:
-    host = topology.node.host
-    lines = [
-        *_kernel_factors(topology),
-        *collective_factors(topology),
-        f"the host takes {_us(host.launch)} to launch a kernel and "
-        f"{_us(host.library_call)} to issue a GEMM or collective",
-        f"the allocator reserves {topology.device.allocator_slack:.0%} more than its peak",
-    ]
-    return (*lines, *name_faults(faults))
+def name_assumptions(topology: Topology, models: Sequence[Transformer] = ()) -> Iterator[str]:
+    """Of the training jobs with these models. With none, those of any program's transfers and launches."""
+    workloads = [model.workload for model in models]
+    yield from _name_parameters(topology, () if models else _OF_TRAINING)
+    if models and (measured := topology.device.measured) and measured.seconds:
+        yield f"device.measured: {len(measured.seconds)} kernel shapes take their own time (measured)"
+    for topic, statement, when in sorted(CONSTANTS, key=lambda each: each[:2]):
+        if any(not when or when(each) for each in workloads) or topic in ("collectives", "host"):
+            yield f"{topic}: {statement}"
+    costs = {
+        each: None for model in models for each in model.elementwise_costs().items() if each[1] != (1, 1)
+    }
+    if listed := ", ".join(f"{name} {passes:g}/{calls}" for name, (passes, calls) in costs):
+        yield f"layers: passes over memory/kernels are 1/1, except for {listed} (assumed)"
+    for narrow in dict.fromkeys(filter(None, (each.precision.quantised for each in workloads))):
+        yield (
+            f"layers: {narrow.label} casts take {narrow.reads} reads and {narrow.copies} writes, and a "
+            f"dispatched value takes {narrow.sent_bytes_per_element:.4g} bytes (assumed)"
+        )
+
+
+def _name_parameters(topology: Topology, unused: tuple[str, ...]) -> Iterator[str]:
+    """A line for each section and source. A source holds only while its key has the value that it gave."""
+    sources = {value: each.name for each in topology.calibration.sources for value in each.values}
+    unknown = "assumed"
+    for part in get_args(Part):
+        if evidence := getattr(topology.calibration, part):
+            basis = f"calibrated: {part}"
+            if evidence.hardware != topology.hardware(part):
+                basis = "assumed, as calibrated on other hardware"
+            sources |= dict.fromkeys(evidence.fitted, basis)
+            unknown = unknown if evidence.fitted else "assumed, or calibrated without a record"
+    fabric, domain = topology.fabric, topology.node.scale_up.kind
+    unused += ("version", "costs", "placement", "graph", "device.measured", "fabric.switch_ports")
+    unused += ("fabric.leaves_per", "fabric.local_", "fabric.global_") * (fabric.kind != "dragonfly")
+    unused += ("node.scale_up.gpus_per", "node.scale_up.uplink") * (domain != "pcie_tree")
+    unused += ("node.scale_up.dimensions", "node.scale_up.wrap") * (domain != "torus")
+    lines: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for key, value in _numbers(topology, "", unused + REPLACED_BY_GRAPH * bool(topology.graph)):
+        section, _, name = key.rpartition(".")
+        lines[section, sources.get(f"{key}={value}", unknown)].append(f"{name} {value}")
+    yield from (f"{section}: {', '.join(values)} ({source})" for (section, source), values in lines.items())
+    if topology.graph:
+        shares = sorted({f"{link.efficiency:g}" for link in topology.graph.links})
+        yield f"graph.links: efficiency {' or '.join(shares)}, with the rates and latencies given (assumed)"
+
+
+def _numbers(section: Spec, prefix: str, unused: tuple[str, ...]) -> Iterator[tuple[str, object]]:
+    """Each dotted key that holds a number, and that number with its unit."""
+    for name, field in type(section).model_fields.items():
+        key, value = prefix + name, getattr(section, name)
+        if key.startswith(unused):
+            continue
+        if isinstance(value, int | float):
+            shown = with_unit(value, field)
+            yield key, shown if isinstance(shown, str) else f"{shown:g}"
+        elif isinstance(value, Spec):
+            yield from _numbers(value, f"{key}.", unused)
+        elif name == "other_devices":
+            for number, other in enumerate(value):
+                yield from _numbers(other, f"{key}.{number}.", unused)
 
 
 def name_faults(faults: Faults) -> Iterator[str]:
@@ -44,9 +102,8 @@ def name_faults(faults: Faults) -> Iterator[str]:
                 for part in parts
             ]
             if named:
-                yield f"{what}{when}: {', '.join(named[:_SLOW_PARTS_NAMED])}" + ", ..." * (
-                    len(named) > _SLOW_PARTS_NAMED
-                )
+                more = ", ..." * (len(named) > _SLOW_PARTS_NAMED)
+                yield f"{what}{when}: {', '.join(named[:_SLOW_PARTS_NAMED])}{more}"
 
 
 def describe_trust(topology: Topology, crosses_nodes: bool = False) -> dict[str, str]:
@@ -70,56 +127,3 @@ def _trust(topology: Topology, part: Part) -> str:
     if others and part != "collectives":  # a device comes without its own topology's record
         return f"{ESTIMATE} for {', '.join(others)}, which this topology has no record of; otherwise {basis}"
     return basis
-
-
-def _kernel_factors(topology: Topology) -> Iterator[str]:
-    device, kernels = topology.device, topology.device.kernels
-    yield f"GEMMs and attention sustain {kernels.sustained_share:.0%} of their burst rate"
-    fp8 = f"FP8 gets {kernels.fp8_efficiency:.0%} of that share "
-    fp8 += f"and blockwise FP8 {kernels.block_scaled_efficiency:.0%} of that, "
-    yield (
-        f"large GEMMs burst at {kernels.gemm_efficiency:.0%} of peak; {fp8 if device.fp8 else ''}"
-        "grouped ones get "
-        f"{kernels.grouped_efficiency:.0%} and unaligned ones {kernels.unaligned_efficiency:.0%}"
-    )
-    yield (
-        f"a GEMM's tile takes {_us(kernels.tile_startup)} to start, small tiles are "
-        f"{kernels.small_tile_cost:.0%} slower per doubling of loads, {kernels.partial_wave_cost:.0%} of a "
-        f"partial wave is lost and {kernels.exposed_output:.0%} of output traffic is exposed"
-    )
-    for name, library in (("cuDNN attention", kernels.cudnn), ("FlashAttention-2", kernels.flash)):
-        yield (
-            f"{name} bursts at {library.efficiency:.0%} of peak; backward gets {library.backward_rate:.0%} "
-            f"of that, wide heads {library.wide_head_rate:.0%}, and a block's start costs "
-            f"{library.startup_keys:.0f} keys"
-        )
-    yield (
-        f"kernels reach {kernels.memory_efficiency:.0%} of memory bandwidth, "
-        f"and each takes {_us(kernels.latency)} more"
-    )
-    if device.measured and device.measured.seconds:
-        yield f"{len(device.measured.seconds)} kernel shapes take their measured time instead"
-
-
-def collective_factors(topology: Topology) -> Iterator[str]:
-    node, library = topology.node, topology.collectives
-    if topology.graph:
-        shares = sorted({f"{link.efficiency:.0%}" for link in topology.graph.links})
-        yield f"payload gets {' or '.join(shares)} of the graph's links"
-    else:
-        near, far = node.scale_up.efficiency, node.nic.efficiency
-        yield f"payload gets {near:.0%} of scale-up links, {far:.0%} of NICs"
-    in_switch = library.in_switch_efficiency
-    yield (
-        f"sends within a node get {library.send_efficiency:.0%} of a ring's rate, trees "
-        f"{library.tree_efficiency:.0%}, and the LL protocol at most {library.ll_bandwidth / 1e9:.0f} GB/s"
-        + (f"; reduction in the switch gets {in_switch:.0%} of the link" if in_switch else "")
-    )
-    yield (
-        f"a collective takes {_us(library.latency)} plus its hops, {library.local_step:.0%} of a step to "
-        f"copy a rank's own slice, and {library.pipeline_fill / 1e6:.3g} MB to fill its pipeline"
-    )
-
-
-def _us(seconds: float) -> str:
-    return f"{seconds * 1e6:.3g} us"

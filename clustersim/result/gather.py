@@ -9,7 +9,7 @@ from clustersim.ops.collectives import HOST_KINDS, Collective
 from clustersim.ops.steps import MemoryKind
 from clustersim.plan.memory import Allocator, registered_bytes
 from clustersim.plan.plan import Plan
-from clustersim.result.assumptions import describe_trust, name_assumptions
+from clustersim.result.assumptions import describe_trust, name_assumptions, name_faults
 from clustersim.result.rank import RankResult
 from clustersim.result.result import Internals, Result, StageResult
 from clustersim.result.timeline import Timeline
@@ -60,7 +60,7 @@ def gather_result(plan: Plan, timeline: Timeline, warnings: Sequence[str]) -> Re
         groups=timeline.groups,
         unused_gpus=timeline.unused_gpus,
         trust=describe_trust(topology, crosses_nodes="fabric" in timeline.trust),
-        assumptions=name_assumptions(topology, timeline.faults),
+        assumptions=(*name_assumptions(topology, [plan.transformer]), *name_faults(timeline.faults)),
         warnings=(*warnings, *timeline.warnings),
         workload=workload,
         topology=topology,
@@ -74,9 +74,8 @@ def gather_stages(plan: Plan, timeline: Timeline, ranks: range) -> tuple[StageRe
     """Of the job that has these ranks of the timeline."""
     workload, allocator = plan.job.workload, Allocator()
     by_stage: list[dict[int, RankResult]] = [{} for _ in range(workload.parallel.pipeline)]
-    for rank, result in zip(
-        timeline.internals.classes.first.tolist(), timeline.internals.results, strict=True
-    ):
+    simulated = timeline.internals.classes.first.tolist()
+    for rank, result in zip(simulated, timeline.internals.results, strict=True):
         if rank in ranks:
             by_stage[result.pipeline_rank][rank] = result
     return tuple(

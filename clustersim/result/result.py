@@ -79,7 +79,7 @@ class Result:
     groups: tuple[GroupUse, ...]
     unused_gpus: int  # in the job's nodes
     trust: dict[str, str]  # what each part's times rest on
-    assumptions: tuple[str, ...]  # every factor applied to the hardware's nominal figures
+    assumptions: tuple[str, ...]  # every constant that moves the result, with its source
     warnings: tuple[str, ...]
     workload: Workload = field(repr=False)
     topology: Topology = field(repr=False)

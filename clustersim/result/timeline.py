@@ -9,7 +9,7 @@ from clustersim.engine.folding import Classes
 from clustersim.engine.record import TICKS_PER_SECOND, Outcome
 from clustersim.hardware.network import Indices, routing_warnings
 from clustersim.ops.steps import Programs
-from clustersim.result.assumptions import collective_factors, describe_trust, name_faults
+from clustersim.result.assumptions import describe_trust, name_assumptions, name_faults
 from clustersim.result.network_use import GroupUse, LinkUse, NetworkUse, TierUse
 from clustersim.result.rank import RankResult
 from clustersim.spec.errors import require
@@ -72,7 +72,7 @@ class Timeline:
     groups: tuple[GroupUse, ...]
     unused_gpus: int  # in the nodes that it runs on
     trust: dict[str, str]  # what each part's times rest on
-    assumptions: tuple[str, ...]  # every factor applied to the hardware's nominal figures
+    assumptions: tuple[str, ...]  # every constant that moves the result, with its source
     warnings: tuple[str, ...]
     topology: Topology = field(repr=False)
     faults: Faults = field(repr=False)
@@ -142,7 +142,7 @@ def gather_timeline(
         groups=use.groups,
         unused_gpus=network.gpus - len(gpu_of_rank),
         trust={part: basis for part, basis in trust.items() if part in ("collectives", "fabric")},
-        assumptions=(*collective_factors(topology), *name_faults(faults)),
+        assumptions=(*name_assumptions(topology), *name_faults(faults)),
         warnings=(*_unused_algorithm(use), *routing_warnings(network), *_late_windows(faults, end_s)),
         topology=topology,
         faults=faults,

@@ -77,6 +77,12 @@ class Measured(Spec):
 class Evidence(Spec):
     data: tuple[str, ...] = Field(min_length=1, description="What was fitted to")
     hardware: str = Field(description="The nominal figures at the time. With others, the claim lapses")
+    fitted: tuple[str, ...] = Field((), description="What the fit gave, as KEY=VALUE")
+
+
+class Source(Spec):
+    name: str = Field(description="A data sheet, or another publication")
+    values: tuple[str, ...] = Field(description="What it gives, as KEY=VALUE")
 
 
 class Calibration(Spec):
@@ -87,3 +93,4 @@ class Calibration(Spec):
     elementwise: Evidence | None = None
     collectives: Evidence | None = None
     steps: Evidence | None = None
+    sources: tuple[Source, ...] = Field((), description="Published figures, each with a name and its values")

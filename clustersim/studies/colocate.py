@@ -191,7 +191,7 @@ def colocate(
         jobs=found,
         shared_links=tuple(_shared_links(timeline, firsts, busy_s)),
         trust=describe_trust(topology, crosses_nodes=any(len(job.nodes) > 1 for job in found)),
-        assumptions=name_assumptions(topology, Faults()),
+        assumptions=tuple(name_assumptions(topology, [plan.transformer for plan in plans])),
         warnings=(*warnings, *timeline.warnings),
         timeline=replace(timeline, name=" beside ".join(names)),
     )

@@ -60,8 +60,8 @@ class Sublayer(ABC):
     def check(cls, workload: Workload) -> None:
         """Raise InputError for settings that this kind cannot run with. Every workload is checked."""
 
-    def spared(self) -> frozenset[str]:
-        """The modules that are not recomputed here, even if they are listed."""
+    def not_recomputed(self) -> frozenset[str]:
+        """The modules that this layer leaves out of `recompute.modules`."""
         return frozenset()
 
     def run(self, tape: Tape, x: Tensor) -> Tensor:

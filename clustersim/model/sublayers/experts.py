@@ -12,16 +12,20 @@ from clustersim.model.sublayers import Site, Sublayer
 from clustersim.model.sublayers.mlp import Mlp
 from clustersim.model.tape import Parameter, Tape, Tensor
 from clustersim.spec.checks import only_with, require_divides
+from clustersim.spec.constants import constant
 from clustersim.spec.errors import require
 from clustersim.spec.model import MixtureOfExperts
 from clustersim.spec.workload import Workload
 
-# Small kernels of an unfused router: scores, top-k, scatters and masks; then those of each option.
-_ROUTER_CALLS = 10
-_GROUP_LIMIT_CALLS = 8
-_CAPACITY_CALLS = 6
-_AUX_LOSS_CALLS = 12
-_FUSED_ROUTER_CALLS = 3
+_ROUTER_CALLS, _GROUP_LIMIT_CALLS, _AUX_LOSS_CALLS, _FUSED_ROUTER_CALLS, _CAPACITY_CALLS = constant(
+    "layers",
+    (10, 8, 12, 3, 6),
+    "a router runs {} kernels, {} more for groups and {} for its loss, or {} if fused, and {} for a capacity",
+    when=lambda w: w.model.moe,
+)
+_ROUTER_SAVES = constant(
+    "memory", 3, "an unfused router saves {} copies of its scores", when=lambda w: w.model.moe
+)
 
 
 @dataclass(frozen=True)
@@ -39,11 +43,11 @@ class Experts(Sublayer):
             return None
         ways, threshold = workload.expert_tensor, workload.recompute.token_threshold or -1
         received = routing.received(rank) * ways
-        spared = ["experts", "moe_act"] * (received <= threshold)
+        few_tokens = ["experts", "moe_act"] * (received <= threshold)
         # Repeating the whole block repeats its collectives, so the group must decide as one.
-        spared += ["moe"] * (routing.most_received * ways <= threshold)
+        few_tokens += ["moe"] * (routing.most_received * ways <= threshold)
         load = ExpertLoad(routing.sent, received, routing.shares, routing.copies_held[rank])
-        return cls(workload.model.moe, load, frozenset(spared))
+        return cls(workload.model.moe, load, frozenset(few_tokens))
 
     @classmethod
     def tensor_splits(cls, workload: Workload) -> Mapping[str, int]:
@@ -55,14 +59,12 @@ class Experts(Sublayer):
         _check_recompute(workload)
         _check_experts(workload)
 
-    def spared(self) -> frozenset[str]:
+    def not_recomputed(self) -> frozenset[str]:
         return self.below_threshold
 
     def forward(self, tape: Tape, x: Tensor) -> Tensor:
-        mlp, overlapped = (
-            Mlp(self.moe.shared_ffn_hidden or 0, "shared "),
-            tape.workload.overlap.shared_experts,
-        )
+        mlp = Mlp(self.moe.shared_ffn_hidden or 0, "shared ")
+        overlapped = tape.workload.overlap.shared_experts
         shared, halves = [x], [mlp.expand, mlp.contract] if overlapped else []
 
         def beside() -> None:
@@ -121,7 +123,7 @@ def _route(tape: Tape, x: Tensor, moe: MixtureOfExperts) -> Tensor:
     calls += _CAPACITY_CALLS * bool(workload.experts.capacity_factor)
     width = 4 if workload.precision.router else tape.width
     scores = Tensor("routing scores", logits.bytes // tape.width * width)
-    saved = Tensor("routing intermediates", scores.bytes * (1 if workload.fusion.router else 3))
+    saved = Tensor("routing intermediates", scores.bytes * (1 if workload.fusion.router else _ROUTER_SAVES))
     tape.map("routing", [logits], scores, saved, passes=calls / 2, calls=calls)
     if moe.aux_loss and workload.parallel.tensor * workload.parallel.context > 1:
         tape.communicate(on_group("expert counts", "all_reduce", "tp_cp", 4 * moe.experts), scores)
@@ -184,12 +186,9 @@ def _check_experts(workload: Workload) -> None:
         "deepep needs experts on more than one GPU; try alltoall",
     )
     only_with(experts.dispatcher == "deepep", "experts.dispatcher deepep", workload, "experts.deepep_sms")
-    only_with(
-        experts.capacity_factor and experts.dispatcher != "deepep",
-        "experts.capacity_factor, and a dispatcher other than deepep",
-        workload,
-        "experts.pad_to_capacity",
-    )
+    needs = "experts.capacity_factor, and a dispatcher other than deepep"
+    can_pad = experts.capacity_factor and experts.dispatcher != "deepep"
+    only_with(can_pad, needs, workload, "experts.pad_to_capacity")
     only_with(
         parallel.expert > 1, "parallel.expert above 1", workload, "routing.imbalance", "experts.replicas"
     )

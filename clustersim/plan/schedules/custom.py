@@ -11,7 +11,7 @@ from clustersim.spec.errors import InputError, require
 from clustersim.spec.job import Job
 
 _KEY = "pipeline.actions"
-_WAITS_SHOWN = 8
+_WAITS_SHOWN = 8  # moves no result
 
 
 def schedule_rows(schedule: Schedule) -> list[list[str]]:

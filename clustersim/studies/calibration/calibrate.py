@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from clustersim.formats.conversion import spelled
 from clustersim.formats.timings import KernelTiming, StepTiming, Timings, read_timings
 from clustersim.formats.timings.kernels import kind_of
 from clustersim.formats.timings.records import Origin
@@ -109,7 +110,7 @@ def calibrate(
         warnings += _warnings(stage.name, found)
         settled.update(found.values)
         origins = [timing.origin for timing in stage.timings]
-        topology = _with_evidence(with_values(topology, found.values), stage.part, stage.name, origins)
+        topology = _with_evidence(with_values(topology, found.values), stage.part, stage.name, origins, found)
     if shapes:
         topology = _with_shapes(topology, timings.kernels)
 
@@ -120,7 +121,7 @@ def calibrate(
         warnings += (f"{key} was not fitted: none of the steps depends on it" for key in found.unseen if fit)
         topology = with_values(topology, found.values)
         if found.values:
-            topology = _with_evidence(topology, "steps", _STEPS, [run.origin for run in runs])
+            topology = _with_evidence(topology, "steps", _STEPS, [run.origin for run in runs], found)
     return CalibrationResult(Topology.from_dict(topology.model_dump()), tuple(results), tuple(warnings))
 
 
@@ -187,7 +188,9 @@ def _mean(errors: Floats) -> float:
     return float(abs(errors).mean())
 
 
-def _with_evidence(topology: Topology, part: Part, name: str, origins: Sequence[Origin]) -> Topology:
+def _with_evidence(
+    topology: Topology, part: Part, name: str, origins: Sequence[Origin], found: Fit
+) -> Topology:
     """Record what a part was fitted to. Earlier data of other kinds stays, if the hardware is the same."""
     files = list(dict.fromkeys(Path(each.file).name for each in origins))
     listed = ", ".join(files[:_FILES_NAMED]) + (", ..." if len(files) > _FILES_NAMED else "")
@@ -197,7 +200,10 @@ def _with_evidence(topology: Topology, part: Part, name: str, origins: Sequence[
     hardware, old = topology.hardware(part), getattr(topology.calibration, part)
     kept = old.data if old and old.hardware == hardware else ()
     data = (*(each for each in kept if not each.startswith(f"{name} (")), entry)
-    changes: dict[str, Evidence | None] = {f"calibration.{part}": Evidence(data=data, hardware=hardware)}
+    fitted = [each for each in (old.fitted if kept else ()) if each.partition("=")[0] not in found.values]
+    fitted += [f"{key}={spelled(key, value)}" for key, value in found.values.items()]
+    evidence = Evidence(data=data, hardware=hardware, fitted=tuple(fitted))
+    changes: dict[str, Evidence | None] = {f"calibration.{part}": evidence}
     if part not in ("steps", "collectives"):
         changes["calibration.steps"] = None  # whole steps were matched with the kernels as they were
     return with_values(topology, changes)

@@ -59,6 +59,9 @@ def test_kernels_give_back_their_parameters_through_noise(tmp_path):
     assert kernels.fp8_efficiency == truth.device.kernels.fp8_efficiency  # nothing was timed in FP8
     assert all(fit.error_left_out < 0.04 < fit.error_before for fit in result.fits)
     assert "sustained GEMMs (27 of mine in kernels.csv)" in describe_trust(result.topology)["gemm"]
+    fitted = result.topology.calibration.gemm.fitted
+    assert f"device.kernels.sustained_share={kernels.sustained_share}" in fitted
+    assert not any("fp8" in each for each in fitted)
 
 
 def test_a_device_faster_than_the_starting_burst_is_still_fitted(tmp_path):
