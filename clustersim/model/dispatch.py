@@ -27,7 +27,7 @@ class Dispatch:
     moe: MixtureOfExperts
     load: ExpertLoad
     experts: Callable[[Tensor], Tensor]
-    beside: Callable[[], None]  # called once while tokens travel out, and once while they travel back
+    beside: Callable[[], None]  # what runs during the dispatch, and again during the combine
 
     def __call__(self, x: Tensor) -> Tensor:
         dispatchers = {"alltoall": self._all_to_all, "allgather": self._all_gather, "deepep": self._deepep}
@@ -39,27 +39,19 @@ class Dispatch:
         permuted = self._permute("permute", x, load.sent)
         if not workload.experts.pad_to_capacity:
             if ranks * ways > 1:
-                counts = on_group(
-                    "token counts", "all_gather", "expert_tp_ep", 8 * self.moe.experts * ranks * ways
-                )
-                tape.communicate(counts, x)
+                counts = 8 * self.moe.experts * ranks * ways
+                tape.communicate(on_group("token counts", "all_gather", "expert_tp_ep", counts), x)
             tape.run(Sync())  # the host needs the counts to size the buffers
         # Each row's routing weight travels with it.
-        exchange = on_group(
-            "dispatch",
-            "all_to_all",
-            "ep",
-            permuted.bytes + 4 * load.sent,
-            shares=load.shares,
-            exchanges_tokens=True,
-        )
-        arrived = self._travel(exchange, permuted, load.received // ways, ranks)
+        size = permuted.bytes + 4 * load.sent
+        exchange = on_group("dispatch", "all_to_all", "ep", size, shares=load.shares, exchanges_tokens=True)
+        arrived = self._exchange(exchange, permuted, load.received // ways, ranks)
         rows = self._gather("expert_tp", ways, arrived)
         several = self.moe.experts > ranks
         out = self.experts(self._permute("sort by expert", rows, load.received) if several else rows)
         unsorted = self._permute("unsort", out, load.received) if several else out
         reduced = self._scatter("expert_tp", ways, unsorted)
-        back = self._travel(exchange._replace(name="combine", combine=True), reduced, load.sent, ranks)
+        back = self._exchange(exchange._replace(name="combine", combine=True), reduced, load.sent, ranks)
         tape.hold(permuted, arrived, out)
         return self._permute("unpermute", back, workload.local_tokens)
 
@@ -92,11 +84,11 @@ class Dispatch:
         distinct = round(everyone * (1 - max(0, 1 - load.received / everyone / moe.top_k) ** moe.top_k))
         tape.communicate(on_group("token counts", "all_gather", "expert_tp_ep", 4 * ranks), x)
         tape.run(Sync())
-        arrived = self._travel(exchange, x, distinct, ranks)
+        arrived = self._exchange(exchange, x, distinct, ranks)
         out = self.experts(self._permute("permute", arrived, load.received))
         summed = self._permute("unpermute", out, distinct)
         tape.hold(arrived, out)
-        return self._travel(
+        return self._exchange(
             exchange._replace(name="combine", combine=True), summed, workload.local_tokens, ranks
         )
 
@@ -108,23 +100,22 @@ class Dispatch:
         passes, calls = (1, 2) if self.tape.workload.fusion.permute else (2, 6)
         return transform(self.tape, name, x, self._bytes(rows), passes, calls)
 
-    def _travel(self, there: Collective, x: Tensor, rows: int, ranks: int) -> Tensor:
-        """An all-to-all. Its start and its wait are separate nodes, so that what runs between them going
-        forward also runs between them going backward."""
+    def _exchange(self, forward: Collective, x: Tensor, rows: int, ranks: int) -> Tensor:
+        """An all-to-all. Its start and its wait are separate autograd nodes, so that what overlaps it in
+        the forward pass also overlaps it in the backward pass."""
         tape = self.tape
         if ranks == 1:
             self.beside()
             return x
-        back = there._replace(name=f"{there.name} gradient", combine=not there.combine)
+        back = forward._replace(name=f"{forward.name} gradient", combine=not forward.combine)
         if tape.quantised and tape.workload.precision.fp8_dispatch:
             # Only what feeds an expert GEMM can be quantised; sums are combined in 16 bits.
-            narrow = there.bytes / tape.width * tape.quantised.sent_bytes_per_element
-            there, back = (each if each.combine else each._replace(bytes=narrow) for each in (there, back))
-        y, dx, in_flight = (
-            Tensor(f"{there.name} output", self._bytes(rows)),
-            x.gradient(),
-            x.like("in flight"),
-        )
+            narrow = forward.bytes / tape.width * tape.quantised.sent_bytes_per_element
+            forward, back = (
+                each if each.combine else each._replace(bytes=narrow) for each in (forward, back)
+            )
+        y = Tensor(f"{forward.name} output", self._bytes(rows))
+        dx, in_flight = x.gradient(), x.like("in flight")
 
         def finish_return(gradient: Tensor) -> None:
             tape.wait(back, gradient, dx)
@@ -134,10 +125,10 @@ class Dispatch:
             tape.start(back, gradient, dx)
             tape.give(in_flight, gradient)
 
-        tape.start(there, x, y)
+        tape.start(forward, x, y)
         tape.on_backward(in_flight, finish_return)
         self.beside()
-        tape.wait(there, x, y)
+        tape.wait(forward, x, y)
         return tape.on_backward(y, start_return)
 
     def _gather(self, group: Group, ranks: int, x: Tensor, into_buffer: bool = False) -> Tensor:

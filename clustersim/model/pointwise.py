@@ -90,10 +90,8 @@ def residual(tape: Tape, branch: Tensor, stream: Tensor) -> Tensor:
     if not tape.workload.fusion.bias_dropout:
         if model.bias:
             tape.map("bias add", [branch], passes=2)
-        return add(
-            tape, "residual", dropout(tape, "dropout", branch) if model.hidden_dropout else branch, stream
-        )
-    if not model.hidden_dropout:
+        branch = dropout(tape, "dropout", branch) if model.hidden_dropout else branch
+    if not (model.hidden_dropout and tape.workload.fusion.bias_dropout):
         return add(tape, "residual", branch, stream)
 
     mask = Tensor("dropout mask", branch.bytes // tape.width)

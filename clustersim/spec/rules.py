@@ -50,12 +50,8 @@ def _check_pipeline(workload: Workload) -> None:
     pipeline, ranks = workload.pipeline, workload.parallel.pipeline
     schedule = pipeline.schedule
     only_with(schedule == "custom", "pipeline.schedule custom", workload, "pipeline.actions")
-    only_with(
-        pipeline.actions is not None or schedule != "custom",
-        "pipeline.actions",
-        workload,
-        "pipeline.schedule",
-    )
+    has_rows = pipeline.actions is not None or schedule != "custom"
+    only_with(has_rows, "pipeline.actions", workload, "pipeline.schedule")
     if schedule in V_SHAPED:
         require(pipeline.chunks in (None, 2), "pipeline.chunks", f"{schedule} has two per rank; set it to 2")
     chunks = len(split_layers(workload)) // ranks
@@ -93,22 +89,12 @@ def _check_pipeline(workload: Workload) -> None:
 
 
 def _check_data_parallel(workload: Workload) -> None:
-    data = workload.data_parallel
+    data, overlap = workload.data_parallel, "data_parallel.overlap_grad_reduce"
+    buckets = ("data_parallel.bucket_size", "data_parallel.buckets")
     only_with(data.zero > 0, "data_parallel.zero above 0", workload, "data_parallel.overlap_param_gather")
     only_with(data.zero == 1, "data_parallel.zero 1", workload, "data_parallel.optimizer_instances")
-    only_with(
-        data.overlap_grad_reduce,
-        "data_parallel.overlap_grad_reduce",
-        workload,
-        "data_parallel.overlap_param_gather",
-    )
-    only_with(
-        data.overlap_grad_reduce and data.zero < 2,
-        "data_parallel.overlap_grad_reduce and zero 0 or 1",
-        workload,
-        "data_parallel.bucket_size",
-        "data_parallel.buckets",
-    )
+    only_with(data.overlap_grad_reduce, overlap, workload, "data_parallel.overlap_param_gather")
+    only_with(data.overlap_grad_reduce and data.zero < 2, f"{overlap} and zero 0 or 1", workload, *buckets)
     only_with(data.bucket_size is None, "no data_parallel.bucket_size", workload, "data_parallel.buckets")
     only_with(data.zero < 3, "data_parallel.zero below 3", workload, "offload.weight_layers")
 
@@ -120,22 +106,15 @@ def _check_precision(workload: Workload) -> None:
         "precision.gradients",
         f"must be fp32 or the weights' type; try {precision.dtype}",
     )
-    only_with(
-        precision.dtype != "fp32" and workload.framework.layers == "transformer_engine",
-        "16-bit weights and framework.layers transformer_engine",
-        workload,
-        "precision.fp8",
-    )
+    can_cast = precision.dtype != "fp32" and workload.framework.layers == "transformer_engine"
+    only_with(can_cast, "16-bit weights and framework.layers transformer_engine", workload, "precision.fp8")
     fp8_keys = ("fp8_params", "fp8_dispatch", "fp8_activation_input", "first_layers_bf16", "last_layers_bf16")
     only_with(precision.fp8 != "none", "precision.fp8", workload, *(f"precision.{key}" for key in fp8_keys))
     sharded = workload.data_parallel.zero > 0
     only_with(sharded, "data_parallel.zero above 0", workload, "precision.fp8_params")
-    only_with(
-        sharded and optimizer.kind == "adam" and precision.dtype != "fp32",
-        "Adam, 16-bit weights and data_parallel.zero above 0",
-        workload,
-        "optimizer.precision_aware",
-    )
+    needs = "Adam, 16-bit weights and data_parallel.zero above 0"
+    is_mixed_adam = optimizer.kind == "adam" and precision.dtype != "fp32"
+    only_with(sharded and is_mixed_adam, needs, workload, "optimizer.precision_aware")
     dtypes = ("optimizer.master_dtype", "optimizer.first_moment_dtype", "optimizer.second_moment_dtype")
     only_with(optimizer.precision_aware, "optimizer.precision_aware", workload, *dtypes)
     require(
@@ -157,12 +136,9 @@ def _check_recompute(workload: Workload) -> None:
     only_with(recompute.mode == "full", "recompute.mode full", workload, *full)
     only_with(recompute.mode == "selective", "recompute.mode selective", workload, *selective)
     only_with(recompute.mode != "none", "a recompute.mode", workload, "recompute.only_ranks")
-    only_with(
-        workload.parallel.tensor > 1 and not workload.sequence_parallel,
-        "parallel.tensor above 1 without parallel.sequence",
-        workload,
-        "recompute.distribute_saved",
-    )
+    needs = "parallel.tensor above 1 without parallel.sequence"
+    is_replicated = workload.parallel.tensor > 1 and not workload.sequence_parallel
+    only_with(is_replicated, needs, workload, "recompute.distribute_saved")
     for key, chosen, count in (
         ("recompute.only_layers", recompute.only_layers, model.layers + model.mtp_layers),
         ("recompute.only_ranks", recompute.only_ranks, workload.parallel.pipeline),
@@ -172,47 +148,26 @@ def _check_recompute(workload: Workload) -> None:
 
 def _check_overlap(workload: Workload) -> None:
     overlap, parallel, moe = workload.overlap, workload.parallel, workload.model.moe
-    schedule, dispatcher = workload.pipeline.schedule, workload.experts.dispatcher
-    only_with(
-        workload.sequence_parallel and workload.framework.layers == "transformer_engine",
-        "parallel.sequence, parallel.tensor above 1 and Transformer Engine's layers",
-        workload,
-        "overlap.tensor",
-    )
-    only_with(
-        moe and moe.shared_ffn_hidden and dispatcher != "allgather" and not overlap.experts,
-        "shared experts, the alltoall or deepep dispatcher and no overlap.experts",
-        workload,
-        "overlap.shared_experts",
-    )
-    one_f_one_b = schedule in ("1f1b", "interleaved")
-    only_with(
-        parallel.expert > 1 and dispatcher != "allgather" and workload.recompute.mode != "full",
-        "parallel.expert above 1, the alltoall or deepep dispatcher and no full recompute",
-        workload,
-        "overlap.experts",
-    )
-    only_with(
-        one_f_one_b and (parallel.pipeline == 1 or len(split_layers(workload)) > parallel.pipeline),
-        "interleaved 1F1B or no pipeline (DualPipe combines passes by itself)",
-        workload,
-        "overlap.experts",
-    )
-    only_with(
-        overlap.experts or schedule in ("dualpipe", "dualpipev", "custom"),
-        "overlap.experts, or a schedule with combined passes",
-        workload,
-        "overlap.delay_wgrad",
-    )
-    only_with(
-        parallel.pipeline > 1 and (one_f_one_b or schedule == "gpipe") and workload.data_parallel.zero < 2,
-        "parallel.pipeline above 1, a 1f1b or gpipe schedule and data_parallel.zero 0 or 1",
-        workload,
-        "overlap.defer_embedding_wgrad",
-    )
-    only_with(
-        overlap.defer_embedding_wgrad, "overlap.defer_embedding_wgrad", workload, "overlap.deferral_limit"
-    )
+    schedule, ranks = workload.pipeline.schedule, parallel.pipeline
+    exchanges, one_f_one_b = workload.experts.dispatcher != "allgather", schedule in ("1f1b", "interleaved")
+
+    def only(key: str, condition: object, needs: str) -> None:
+        only_with(condition, needs, workload, f"overlap.{key}")
+
+    needs = "parallel.sequence, parallel.tensor above 1 and Transformer Engine's layers"
+    only("tensor", workload.sequence_parallel and workload.framework.layers == "transformer_engine", needs)
+    needs = "shared experts, the alltoall or deepep dispatcher and no overlap.experts"
+    only("shared_experts", moe and moe.shared_ffn_hidden and exchanges and not overlap.experts, needs)
+    needs = "parallel.expert above 1, the alltoall or deepep dispatcher and no full recompute"
+    only("experts", parallel.expert > 1 and exchanges and workload.recompute.mode != "full", needs)
+    needs = "interleaved 1F1B or no pipeline (DualPipe combines passes by itself)"
+    only("experts", one_f_one_b and (ranks == 1 or len(split_layers(workload)) > ranks), needs)
+    needs = "overlap.experts, or a schedule with combined passes"
+    only("delay_wgrad", overlap.experts or schedule in ("dualpipe", "dualpipev", "custom"), needs)
+    needs = "parallel.pipeline above 1, a 1f1b or gpipe schedule and data_parallel.zero 0 or 1"
+    drains = ranks > 1 and (one_f_one_b or schedule == "gpipe")
+    only("defer_embedding_wgrad", drains and workload.data_parallel.zero < 2, needs)
+    only("deferral_limit", overlap.defer_embedding_wgrad, "overlap.defer_embedding_wgrad")
 
 
 def idle_settings(workload: Workload) -> Iterator[str]:

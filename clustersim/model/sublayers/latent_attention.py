@@ -69,9 +69,8 @@ def _project(tape: Tape, x: Tensor, mla: LatentAttention) -> Tensor:
             tape, "key and value up", kv_in, mla.kv_rank, model.heads * (mla.qk_dim + mla.v_dim)
         )
         # The one rotary key is copied to every head.
-        size = (
-            tape.width * workload.tokens * model.heads // workload.parallel.tensor * (2 * qk_dim + mla.v_dim)
-        )
+        rows = workload.tokens * model.heads // workload.parallel.tensor
+        size = tape.width * rows * (2 * qk_dim + mla.v_dim)
         cost = {"passes": 1, "calls": 2} if workload.fusion.rope else {**UNFUSED_ROPE, "passes": 2}
         q = transform(tape, "query RoPE", q, q.bytes, **cost)
         kv = transform(tape, "key RoPE", kv, size - q.bytes, **cost)
