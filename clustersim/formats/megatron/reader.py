@@ -10,7 +10,7 @@ from clustersim.formats.megatron.flags import EXPERT_OPTIONS, MODELLED, flag_for
 from clustersim.formats.megatron.releases import NULL_TOKENIZER_EXACT, ONLY_LEARNED_POSITIONS_LIMITED
 from clustersim.formats.settings import Settings, read_overrides, with_keys
 from clustersim.formats.tables import with_tables_read
-from clustersim.spec.arithmetic import require_divides
+from clustersim.spec.checks import require_divides
 from clustersim.spec.errors import InputError, UnusedSettingError, require
 from clustersim.spec.fields import whole_number
 from clustersim.spec.patterns import expand_layout
