@@ -18,7 +18,7 @@ from clustersim.formats.loading import (
     preset_files,
     topology_overrides,
 )
-from clustersim.formats.megatron import workload_to_args
+from clustersim.formats.megatron import notes_on_args, workload_to_args
 from clustersim.spec import units
 from clustersim.spec.errors import blaming, require
 from clustersim.spec.fields import Spec
@@ -73,7 +73,9 @@ def _of_workload(workload: Workload, to: str) -> Conversion:
         return Conversion(workload_to_yaml(workload), workload.warnings)
     cluster = ", ".join(f"cluster.{key}={value}" for key, value in workload.cluster if value)
     left_out = [f"Megatron's arguments name no cluster, so these are left out: {cluster}"] if cluster else []
-    return Conversion(workload_to_args(workload) + "\n", (*workload.warnings, *left_out))
+    return Conversion(
+        workload_to_args(workload) + "\n", (*workload.warnings, *notes_on_args(workload), *left_out)
+    )
 
 
 def _of_topology(name: str, to: str, changes: Mapping[str, object]) -> Conversion:
@@ -123,7 +125,7 @@ def topology_yaml(topology: Topology) -> str:
 
 def spelled(key: str, value: float) -> str:
     """A dotted key's value, as the YAML has it."""
-    return str(_with_unit(value, dict(Topology.keys_and_fields())[key]))
+    return str(with_unit(value, dict(Topology.keys_and_fields())[key]))
 
 
 def _plain(section: Spec) -> dict[str, Any]:
@@ -135,11 +137,11 @@ def _plain(section: Spec) -> dict[str, Any]:
         if isinstance(value, tuple):
             settings[name] = [_plain(item) if isinstance(item, Spec) else item for item in value]
         else:
-            settings[name] = _plain(value) if isinstance(value, Spec) else _with_unit(value, field)
+            settings[name] = _plain(value) if isinstance(value, Spec) else with_unit(value, field)
     return settings
 
 
-def _with_unit(value: Any, field: Any) -> Any:
+def with_unit(value: Any, field: Any) -> Any:
     """In the largest unit that holds the value exactly in a few digits, if it is a quantity."""
     for dimension in _dimensions([*field.metadata, field.annotation]):
         for unit in _UNITS[dimension.name]:

@@ -1,6 +1,5 @@
-"""A whole model as units, and the figures that it is quoted by. Layers that are alike are built once."""
+"""A whole model as units, with its parameter and FLOP counts. Layers that are alike are built once."""
 
-from functools import cache
 from typing import NamedTuple
 
 from clustersim.model.linear import column_linear, join_columns
@@ -9,7 +8,7 @@ from clustersim.model.routing import route_tokens
 from clustersim.model.sublayers import Site, Sublayer, sublayers_at
 from clustersim.model.tape import Tape, Tensor, Unit
 from clustersim.model.vocabulary import embed, load_batch, predict
-from clustersim.spec.number_formats import DTYPE_BYTES, NumberFormat
+from clustersim.spec.number_formats import NumberFormat
 from clustersim.spec.stages import Stage
 from clustersim.spec.workload import Workload
 
@@ -27,15 +26,9 @@ class Transformer:
     def __init__(self, workload: Workload, seed: int = 0) -> None:
         self.workload = workload
         self.routing = route_tokens(workload, seed)
-        self.hidden_bytes = (
-            workload.local_tokens * workload.model.hidden * DTYPE_BYTES[workload.precision.dtype]
-        )
-        self._layers: dict[LayerKind, Unit] = {}
-        routing = self.routing
-        self._sublayers = cache(
-            lambda layer, rank: sublayers_at(Site(workload, layer, routing.get(layer), rank))
-        )
         first, last = Tape(workload), Tape(workload)
+        self.hidden_bytes = workload.local_tokens * workload.model.hidden * first.width
+        self._layers: dict[LayerKind, Unit] = {}
         self.embedding = Unit("embedding", first, 0, lambda _: _load_and_embed(first))
         self.head = Unit(
             "head", last, self.hidden_bytes * (1 + workload.model.mtp_layers), lambda x: predict(last, x)
@@ -58,6 +51,11 @@ class Transformer:
         """As Megatron 0.14 logs them: two for each multiply-add, and twice as many backward as forward."""
         return 6 * sum(unit.multiply_adds for unit in self._units())
 
+    def elementwise_costs(self) -> dict[str, tuple[float, int]]:
+        """The passes and kernels of each operation in the units built so far."""
+        units = (self.embedding, *self._layers.values(), self.head)
+        return {name: cost for unit in units for name, cost in unit.costs.items()}
+
     def _units(self) -> list[Unit]:
         model = self.workload.model
         everything = Stage(range(model.layers + model.mtp_layers), range(0), True, True)
@@ -79,12 +77,12 @@ class Transformer:
             and (recompute.only_layers is None or number in recompute.only_layers)
             and (recompute.only_ranks is None or pipeline_rank in recompute.only_ranks)
         )
-        sublayers = self._sublayers(number, expert_rank)
+        sublayers = sublayers_at(Site(workload, number, self.routing.get(number), expert_rank))
         modules = frozenset[str](recompute.modules if is_recomputed else ())
         return LayerKind(
             sublayers,
             precision.quantised if is_quantised else None,
-            modules.difference(*(sublayer.spared() for sublayer in sublayers)),
+            modules.difference(*(sublayer.not_recomputed() for sublayer in sublayers)),
             max(0, number - layers + 1),
         )
 

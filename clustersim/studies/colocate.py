@@ -28,8 +28,8 @@ from clustersim.simulation.simulate import check_hardware, own_topology
 from clustersim.spec import limits
 from clustersim.spec.errors import InputError, blaming, check_seed, did_you_mean, require
 from clustersim.spec.faults import Faults
-from clustersim.spec.idle import idle_settings
 from clustersim.spec.job import Job, job_for
+from clustersim.spec.rules import idle_settings
 from clustersim.spec.topology import Topology
 from clustersim.spec.workload import Workload
 
@@ -196,7 +196,7 @@ def colocate(
         jobs=found,
         shared_links=tuple(_shared_links(timeline, firsts, busy_s)),
         trust=describe_trust(topology, crosses_nodes=any(len(job.nodes) > 1 for job in found)),
-        assumptions=name_assumptions(topology, Faults()),
+        assumptions=tuple(name_assumptions(topology, [plan.transformer for plan in plans])),
         warnings=(*warnings, *timeline.warnings),
         engine=timeline.engine,
         timeline=replace(timeline, name=" beside ".join(names)),

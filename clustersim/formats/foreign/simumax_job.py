@@ -5,7 +5,7 @@ from functools import partial
 from clustersim.formats.foreign import Keys, as_workload, layer_pattern
 from clustersim.formats.settings import LAYOUT, Pending, Settings, merged, value_at, with_keys
 from clustersim.spec import limits
-from clustersim.spec.arithmetic import require_multiple
+from clustersim.spec.checks import require_multiple
 from clustersim.spec.errors import blaming, require
 from clustersim.spec.stages import split_layers
 from clustersim.spec.workload import Workload
@@ -40,7 +40,7 @@ def read_model(file: Keys) -> Settings:
         }
     elif experts > 1:
         raise file.error("expert_num", "is above 1 in a dense model; set model_type to moe")
-    named = {"name": name} if (name := str(file.get("model_name", ""))) else {}
+    named = {"name": name} if (name := str(file.get("model_name", "")).strip()) else {}
     return as_workload(model) | named | {"warnings": file.warnings("the SimuMax model")}
 
 

@@ -110,7 +110,7 @@ def mean_work_s(job: Job, timer: Timer, seed: int, merges: bool) -> float:
 
     def saving(ahead: Unit, behind: Unit) -> float:
         builder = _builder(job, grid, 0, build_chunks(job.workload, 0, (0, 1), ([ahead], [behind])))
-        merged = builder.task(Overlapped(Action(0, "F", 1), Action(1, "B", 0))).steps
+        (merged,) = builder.steady_passes([Overlapped(Action(0, "F", 1), Action(1, "B", 0))])
         return seconds(ahead.steps("forward") + behind.steps("backward")) - seconds(merged)
 
     total, grid = 0.0, Grid(job)
@@ -233,7 +233,7 @@ class Family:
                 ends = units[0].input_bytes, units[-1].output_bytes
                 arriving, leaving = arriving + ends[kind != "F"], leaving + ends[kind == "F"]
         costs = []
-        for steps in {id(steps): steps for steps in (builder.task(each).steps for each in passes)}.values():
+        for steps in builder.steady_passes(passes):
             rise, change = Allocator().swing(steps)
             costs.append((*self._timer.seconds(_blocks(steps)), arriving + rise, arriving + change - leaving))
         return _Cost(*map(min, zip(*costs, strict=True)))

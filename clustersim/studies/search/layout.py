@@ -8,8 +8,8 @@ from clustersim.formats.settings import Settings, without_key
 from clustersim.plan.schedules.interleaved import group_size
 from clustersim.spec.errors import InputError
 from clustersim.spec.fields import as_typed
-from clustersim.spec.idle import idle_settings
 from clustersim.spec.job import Job
+from clustersim.spec.rules import idle_settings
 from clustersim.spec.stages import split_layers
 from clustersim.spec.workload import Workload
 

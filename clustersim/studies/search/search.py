@@ -108,7 +108,7 @@ def search(
             closest=closest,
             on_more_gpus=on_more_gpus,
             warnings=tuple(
-                dict.fromkeys([*warnings, *unkept, *(each for one in best for each in one.run["warnings"])])
+                dict.fromkeys([*warnings, *unkept, *(each for one in best for each in one.warnings)])
             ),
         )
 

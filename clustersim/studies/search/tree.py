@@ -12,7 +12,7 @@ from heapq import heappop, heappush
 from operator import attrgetter
 from typing import NamedTuple
 
-from clustersim.formats.megatron.writer import check_megatron_runs
+from clustersim.formats.megatron import check_megatron_runs
 from clustersim.hardware.network import Floats
 from clustersim.plan.grid import Grid
 from clustersim.simulation.run import collector_paused
@@ -28,7 +28,12 @@ from clustersim.studies.workers import Progress
 _ROUNDING = 1 - 1e-9  # the engine counts whole ticks, and sums in another order
 _FAMILIES_KEPT, _VARIANTS_KEPT = 128, 4096
 # Megatron's refusals that a choice of the search can cause, and the key by which the user overrules each.
-_OVERRULED_BY = {"recompute.modules": "recompute.modules", "precision.dtype": "parallel.expert"}
+_OVERRULED_BY = {
+    "recompute.modules": "recompute.modules",
+    "precision.dtype": "parallel.expert",
+    "parallel.tensor": "parallel.tensor",
+    "data_parallel.zero": "data_parallel.zero",
+}
 
 
 class Node(NamedTuple):
