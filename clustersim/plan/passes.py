@@ -114,7 +114,8 @@ def _joined(parts: Iterator[Steps]) -> Steps:
 
 def _weights(module: Module, phase: Phase, sharding: Sharding) -> tuple[Allocate, list[Collective]] | None:
     """The module's weights and the transfers that bring them, if they do not stay on this GPU."""
-    if phase == "weight gradient":
+    is_offloaded = module.is_among(sharding.workload.offload.weight_layers)
+    if phase == "weight gradient" or not (sharding.data.zero == 3 or is_offloaded):
         return None
     name = "weights" if phase == "forward" else "weights for backward"
     tensor = Allocate("fetched weights", "weights", sharding.weight_bytes(module.work.parameters))
@@ -124,9 +125,7 @@ def _weights(module: Module, phase: Phase, sharding: Sharding) -> tuple[Allocate
             for bucket in sharding.split(module.work.parameters)
             for each in sharding.gather(bucket, name)
         ]
-    if module.is_among(sharding.workload.offload.weight_layers):
-        return tensor, [on_group(name, "from_host", "self", tensor.bytes)]
-    return None
+    return tensor, [on_group(name, "from_host", "self", tensor.bytes)]
 
 
 def _gradients(module: Module, phase: Phase, sharding: Sharding) -> Allocate | None:
