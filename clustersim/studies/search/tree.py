@@ -1,6 +1,6 @@
 """Best-first branch and bound over a space. A bound is refined only when its turn comes.
 
-Layouts are bounded by family, then by split, then one by one, and last from their whole plan.
+Layouts are bounded by shape, by family, by split, then one by one, and last from their whole plan.
 """
 
 import math
@@ -17,6 +17,7 @@ from clustersim.hardware.network import Floats
 from clustersim.plan.grid import Grid
 from clustersim.simulation.run import collector_paused
 from clustersim.spec.errors import InputError
+from clustersim.spec.job import Job
 from clustersim.spec.workload import Workload
 from clustersim.studies.search.bounds import Family, Outlines, mean_work_s
 from clustersim.studies.search.findings import Point, Refusal
@@ -92,10 +93,11 @@ class Tree:
         to_beat_s: Callable[[], float] = lambda: math.inf,
         order: Callable[[Node], float] = attrgetter("seconds"),
         first: Shape | None = None,
-    ) -> Iterator[tuple[Node, Workload]]:
-        """The layouts that fit and might beat that time. `tick` hears how many have been dealt with.
+    ) -> Iterator[tuple[Node, Workload] | None]:
+        """The layouts that fit and might beat that time, with a None after each refinement.
 
-        Any `order` gives all that matter. Other shapes wait until the `first` has given a layout.
+        `tick` hears how many are settled. Any `order` gives all that matter.
+        Other shapes wait until the `first` has given a layout.
         """
         waiting: list[tuple[float, tuple[int, ...], Node]] = []
         later = [root for root in self._roots if root.layout.shape != first]
@@ -125,6 +127,7 @@ class Tree:
             elif children := self._refined(node):
                 self._log += [(node.seconds, child, None) for child in children]
                 queue(children)
+                yield None
             else:
                 settled += node.layouts
         tick(settled, self.size)
@@ -162,25 +165,19 @@ class Tree:
 
     def _find_work_s(self, shape: Shape) -> float:
         plain = [each for ranks in sorted(self._splits) if (each := self._least_sharded(shape, ranks))]
-        schedules = {
-            (split.ranks, split.schedule, split.chunks): each.layout._replace(split=split)
-            for each in plain
-            for split in self._splits[each.layout.split.ranks]
-        }
-        # Of those that keep the same settings, the one with the fewest ranks stands for all.
-        unlike = {
-            (each.dropped, merges): each.job
-            for each, merges in reversed(list(self._legal(schedules.values())))
-        }
+        # Of the jobs that keep the same settings and merge passes or not, the first stands for all.
+        unlike: dict[tuple[frozenset[str], bool], Job] = {}
+        for layout, _, _ in plain:
+            seen = set()
+            for split in self._splits[layout.split.ranks]:
+                with suppress(InputError):
+                    if (split.schedule, split.chunks) not in seen:
+                        variant = self._fit(layout._replace(split=split))
+                        unlike.setdefault((variant.dropped, self._outlines.of(variant).merges), variant.job)
+                        seen.add((split.schedule, split.chunks))
         timer = Timer(self._prices, *(Grid(each.job) for each in plain))
         works = (mean_work_s(job, timer, self._prices.seed, merges) for (_, merges), job in unlike.items())
         return min(works, default=0.0)
-
-    def _legal(self, layouts: Iterable[Layout]) -> Iterator[tuple[Variant, bool]]:
-        """With whether its schedule merges passes."""
-        for layout in layouts:
-            with suppress(InputError):
-                yield (variant := self._fit(layout)), self._outlines.of(variant).merges
 
     def _least_sharded(self, shape: Shape, ranks: int) -> Variant | None:
         """With no recompute, at the lowest legal ZeRO level."""
@@ -196,9 +193,8 @@ class Tree:
     def _into_splits(self, node: Node) -> Iterator[Node]:
         for number, split in enumerate(self._splits[node.layout.split.ranks]):
             layout, count = node.layout._replace(split=split), len(self._recomputes(split))
-            yield node.then(self._by_paths)._replace(
-                place=(*node.place, number), layouts=count, layout=layout
-            )
+            child = node.then(self._by_paths)
+            yield child._replace(place=(*node.place, number), layouts=count, layout=layout)
 
     def _by_paths(self, node: Node) -> Iterator[Node]:
         paths = self._plain_paths_s(node.layout.shape, node.layout.split)
@@ -225,9 +221,8 @@ class Tree:
 
     def _by_memory(self, node: Node) -> Iterator[Node]:
         variant = self._fit(node.layout)
-        yield node.then(
-            self._by_plan, gib=self._family_of(node).passes_gib(variant, self._outlines.of(variant))
-        )
+        gib = self._family_of(node).passes_gib(variant, self._outlines.of(variant))
+        yield node.then(self._by_plan, gib=gib)
 
     def _by_plan(self, node: Node) -> Iterator[Node]:
         yield node.then(None, *self._family_of(node).of_plan(self._fit(node.layout).job))

@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -24,6 +25,7 @@ from clustersim.studies.search.watch import Watch, check_time
 from clustersim.studies.workers import Progress, Workers
 
 _HEAD_START = 1.02  # about what a refinement adds to a bound
+_SEEKING_S = 1.0
 _DOUBLINGS = 10
 _STEPS = 4  # between two doublings
 _CONFIRMED = 3  # layouts simulated before a GPU count is given up
@@ -47,25 +49,44 @@ class Trials:
 
     def run(self, tree: Tree, workers: Workers, own: Shape) -> None:
         """Until no other layout could be among the best."""
+        search = partial(tree.candidates, self._watch.tick, lambda: self.to_beat_s)
+        # Against a time limit, good layouts must come early: begin near the user's, and finish those begun.
+        is_timed = self._watch.deadline < math.inf
+        candidates = (
+            search(lambda node: node.seconds / _HEAD_START**node.depth, own) if is_timed else search()
+        )
+        simulate_in_time = partial(self._simulate, progress=partial(check_time, self._watch.deadline))
+        while self._round(candidates, workers, simulate_in_time):
+            pass
+
+    def _round(
+        self,
+        candidates: Iterator[tuple[Node, Workload] | None],
+        workers: Workers,
+        simulate_one: Callable[[Workload], Figures],
+    ) -> bool:
+        """Whether it ended early. No answer is heard while a candidate is sought, and that may take long
+        only because of what the answers would rule out. So it stops seeking, to wait for them."""
         sent: list[tuple[Node, Workload]] = []
-        candidates = partial(tree.candidates, self._watch.tick, lambda: self.to_beat_s)
-        if self._watch.deadline < math.inf:
-            # Good layouts must then come early: begin near the user's, and finish with those begun.
-            candidates = partial(candidates, lambda node: node.seconds / _HEAD_START**node.depth, own)
+        answers, heard_at, is_cut_short = 0, time.monotonic(), False
 
         def worth_simulating() -> Iterator[Workload]:
-            for node, workload in candidates():
-                if (run := self._journal.get(workload)) is not None:
-                    self._finish(node, Found(workload, run))
-                else:
-                    sent.append((node, workload))
-                    yield workload
+            nonlocal is_cut_short
+            for candidate in candidates:
+                if candidate and (run := self._journal.get(candidate[1])) is not None:
+                    self._finish(candidate[0], Found(candidate[1], run))
+                elif candidate:
+                    sent.append(candidate)
+                    yield candidate[1]
+                if is_cut_short := answers < len(sent) and time.monotonic() > heard_at + _SEEKING_S:
+                    return
 
-        simulate_in_time = partial(self._simulate, progress=partial(check_time, self._watch.deadline))
-        for number, run in workers.as_completed(simulate_in_time, worth_simulating()):
+        for number, run in workers.as_completed(simulate_one, worth_simulating()):
             node, workload = sent[number]
             self._journal.add(workload, run)
             self._finish(node, Found(workload, run))
+            answers, heard_at = answers + 1, time.monotonic()
+        return is_cut_short
 
     def simulated(self, up_to_s: float) -> list[Found]:
         """The candidates whose bounds are within that time."""
@@ -79,7 +100,7 @@ class Trials:
     def closest(self, space: Space) -> Found | None:
         """The layout that needs the least memory."""
         tree = Tree(space.thriftiest(), Prices(self._topology, space.gpus, self._seed), math.inf)
-        least_first = tree.candidates(self._watch.tick, order=attrgetter("gib"))
+        least_first = filter(None, tree.candidates(self._watch.tick, order=attrgetter("gib")))
         return next((self.simulate(each) for _, each in least_first), None)
 
     def on_fewest_gpus(self, space: Space) -> Found | None:
@@ -98,7 +119,8 @@ class Trials:
         except InputError:  # a graph or a placement that has no room for so many
             return None
         tree = Tree(replace(space, gpus=gpus), prices, prices.capacity_gib - self._margin_gib)
-        simulated = (self.simulate(each) for _, each in islice(tree.candidates(self._watch.tick), _CONFIRMED))
+        quickest = islice(filter(None, tree.candidates(self._watch.tick)), _CONFIRMED)
+        simulated = (self.simulate(each) for _, each in quickest)
         return next((found for found in simulated if found.fits(self._margin_gib)), None)
 
 
