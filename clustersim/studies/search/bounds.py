@@ -4,9 +4,10 @@ They know no feature: only the model's units, the steps that the plan's builder 
 passes. docs/search.md lists the little that they assume.
 """
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from functools import cache
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -26,8 +27,9 @@ from clustersim.plan.schedules.entries import Schedule
 from clustersim.plan.schedules.orders import Pass, microbatch_chains
 from clustersim.plan.sharding import Sharding
 from clustersim.result.gather import overhead_gib
-from clustersim.spec.actions import Action, Overlapped, parts
+from clustersim.spec.actions import Action, Overlapped, PassKind, parts
 from clustersim.spec.job import Job
+from clustersim.spec.stages import Stage
 from clustersim.spec.units import GIB
 from clustersim.studies.search.layout import Variant
 from clustersim.studies.search.uncontended import Prices, Timer
@@ -42,10 +44,8 @@ class Outline(NamedTuple):
     own: Floats  # how many of each kind each rank runs
     bubble: Floats  # and how many must run elsewhere, before its first or after its last
     ends: list[int]  # the rank on which the last of all those runs
-
-    @property
-    def merges(self) -> bool:
-        return any(isinstance(first, Overlapped) for _, first, _ in self.kinds)
+    # The kinds that have each part, and its stages. A merged forward is named with its backward, as (F, B).
+    parts: dict[tuple[PassKind, ...], Indices]
 
 
 class Outlines:
@@ -98,26 +98,54 @@ def _outline(job: Job) -> Outline:
         for _, other, position in way_here + way_back:
             bubble[rank, number[keys[other][position]]] += 1
         ends.append(way_back[-1].rank if way_back else rank)
-    return Outline(schedule.stages_by_rank, list(alike.values()), orders, own, bubble, ends)
+
+    with_part = defaultdict(list)
+    for kind, (_, entry, _) in enumerate(alike.values()):
+        for place, action in enumerate(parts(entry)):
+            with_part[tuple(each.kind for each in parts(entry)[place:])].append((kind, action.stage))
+    by_part = {part: np.array(pairs).T for part, pairs in with_part.items()}
+    return Outline(schedule.stages_by_rank, list(alike.values()), orders, own, bubble, ends, by_part)
 
 
-def mean_work_s(job: Job, timer: Timer, seed: int, merges: bool) -> float:
-    """The mean rank's blocks. If a schedule `merges` passes, each forward saves the most that it can."""
-    units = Counter(_all_units(Transformer(job.workload, seed), job))
+class Work:
+    """The seconds of each unit in each kind of pass, for one shape with no recompute. Stages are sums."""
 
-    def seconds(steps: Steps) -> float:
-        return timer.seconds(_blocks(steps))[0]
+    def __init__(self, job: Job, timer: Timer, seed: int) -> None:
+        self._job, self._grid, self._timer = job, Grid(job), timer
+        self._units = _all_units(Transformer(job.workload, seed), job)
+        self._seconds, self._running = cache(self._find_seconds), cache(self._find_running)
 
-    def saving(ahead: Unit, behind: Unit) -> float:
-        builder = _builder(job, grid, 0, build_chunks(job.workload, 0, (0, 1), ([ahead], [behind])))
-        (merged,) = builder.steady_passes([Overlapped(Action(0, "F", 1), Action(1, "B", 0))])
-        return seconds(ahead.steps("forward") + behind.steps("backward")) - seconds(merged)
+    def paths_s(self, outline: Outline, stages: Sequence[Stage]) -> Floats:
+        """For each rank: a microbatch's way there, all its passes, and a microbatch's way back."""
+        sizes = [each.embedding + len(each.layers) + len(each.mtp_layers) + each.loss for each in stages]
+        edges = np.cumsum([0, *sizes])
+        seconds = np.zeros(len(outline.kinds))
+        for kinds, (numbers, in_stages) in outline.parts.items():
+            running = self._running(kinds)
+            seconds[numbers] += running[edges[in_stages + 1]] - running[edges[in_stages]]
+        paths: Floats = (outline.own + outline.bubble) @ seconds
+        return paths
 
-    total, grid = 0.0, Grid(job)
-    for unit, count in units.items():
-        saved = max(0.0, *(saving(unit, other) for other in units)) if merges else 0.0
-        total += count * (seconds(unit.steps("forward") + unit.steps("backward")) - saved)
-    return total * job.microbatches / job.workload.parallel.pipeline
+    def _find_running(self, kinds: tuple[PassKind, ...]) -> Floats:
+        """The running total over the units. A merged forward counts as the least that it adds to a backward."""
+        kind, *merged_with = kinds
+        seconds = {unit: self._seconds((unit, kind)) for unit in set(self._units)}
+        for unit, other, other_kind in product(seconds, seconds, merged_with):
+            behind = other, other_kind
+            seconds[unit] = min(seconds[unit], self._seconds((unit, kind), behind) - self._seconds(behind))
+        return np.cumsum([0.0, *map(seconds.__getitem__, self._units)])
+
+    def _find_seconds(self, *passes: tuple[Unit, PassKind]) -> float:
+        """Of one pass, or two merged. They are put in the last stages, where the head is."""
+        job = self._job
+        stages = range(len(job.stages) - len(passes), len(job.stages))
+        chunks = build_chunks(job.workload, 0, stages, [[unit] for unit, _ in passes])
+        entries: list[Pass] = []
+        for microbatch in (0, job.microbatches - 1):
+            actions = [Action(s, kind, microbatch) for s, (_, kind) in zip(stages, passes, strict=True)]
+            entries.append(Overlapped(*actions) if len(actions) > 1 else actions[0])
+        builder = _builder(job, self._grid, 0, chunks)
+        return min(self._timer.seconds(_blocks(steps))[0] for steps in builder.steady_passes(entries))
 
 
 def _blocks(steps: Steps) -> Steps:
@@ -165,7 +193,7 @@ class Family:
         return self._required_gib(sum(each.bytes for each in state) // workload.parallel.pipeline)
 
     def paths_s(self, variant: Variant, outline: Outline) -> Floats:
-        """For each rank: a microbatch's way there, all its passes, and a microbatch's way back."""
+        """As `Work.paths_s`, but with its recompute, its merged passes as they are, and its hosts."""
         seconds, host_seconds, _, _ = self._costs(variant, outline)[:, :-1]
         paths: Floats = np.maximum((outline.own + outline.bubble) @ seconds, outline.own @ host_seconds)
         return paths

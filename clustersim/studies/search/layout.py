@@ -10,7 +10,8 @@ from clustersim.spec.errors import InputError
 from clustersim.spec.fields import as_typed
 from clustersim.spec.job import Job
 from clustersim.spec.rules import idle_settings
-from clustersim.spec.stages import split_layers
+from clustersim.spec.stages import Stage, split_layers
+from clustersim.spec.training import Parallel, Pipeline
 from clustersim.spec.workload import Workload
 
 
@@ -127,6 +128,15 @@ class Template:
                     raise
             settings = without_key(settings, key)
             dropped.add(key)
+
+    def stages(self, split: Split) -> tuple[Stage, ...]:
+        """Which are the same in every shape. Raises InputError if the layers cannot be split so."""
+        keys = split._asdict()
+        sections = {
+            "parallel": Parallel.model_construct(pipeline=keys.pop("ranks")),
+            "pipeline": Pipeline(**keys),
+        }
+        return split_layers(self.own.model_copy(update=sections))
 
     def _with(self, layout: Layout) -> Settings:
         (shape, split, recompute, zero), own = layout, self.own.parallel

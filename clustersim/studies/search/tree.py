@@ -1,25 +1,27 @@
 """Best-first branch and bound over a space. A bound is refined only when its turn comes.
 
-Layouts are bounded by shape, by family, by split, then one by one, and last from their whole plan.
+Layouts are bounded by split, then one by one, and last from their whole plan.
 """
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache, partial
 from heapq import heappop, heappush
+from itertools import product
 from operator import attrgetter
 from typing import NamedTuple
+
+import numpy as np
 
 from clustersim.formats.megatron import check_megatron_runs
 from clustersim.hardware.network import Floats
 from clustersim.plan.grid import Grid
 from clustersim.simulation.run import collector_paused
 from clustersim.spec.errors import InputError
-from clustersim.spec.job import Job
 from clustersim.spec.workload import Workload
-from clustersim.studies.search.bounds import Family, Outlines, mean_work_s
+from clustersim.studies.search.bounds import Family, Outline, Outlines, Work
 from clustersim.studies.search.findings import Point, Refusal
 from clustersim.studies.search.layout import Layout, Recompute, Shape, Split, Template, Variant
 from clustersim.studies.search.space import Space, nearly_even
@@ -27,7 +29,8 @@ from clustersim.studies.search.uncontended import Prices, Timer
 from clustersim.studies.workers import Progress
 
 _ROUNDING = 1 - 1e-9  # the engine counts whole ticks, and sums in another order
-_FAMILIES_KEPT, _VARIANTS_KEPT = 128, 4096
+_NONE = np.zeros(1)  # the paths of an illegal split
+_FAMILIES_KEPT, _VARIANTS_KEPT = 128, 512
 # Megatron's refusals that a choice of the search can cause, and the key by which the user overrules each.
 _OVERRULED_BY = {
     "recompute.modules": "recompute.modules",
@@ -71,20 +74,21 @@ class Tree:
             self._splits.setdefault(split.ranks, []).append(split)
         self._recomputes = cache(space.recomputes)
         self._family = lru_cache(_FAMILIES_KEPT)(self._new_family)
-        self._plain_paths_s = cache(self._find_plain_paths_s)
-        self._work_s = cache(self._find_work_s)
+        self._stages, self._paths_s = cache(self._template.stages), cache(self._find_paths_s)
+        self._state_gib = cache(lambda root: self._family(self._roots[root].layout).mean_state_gib())
         self._try = lru_cache(_VARIANTS_KEPT)(self._try_once)
         # Each refinement: the bound that led to it, and what it gave or why the layouts are illegal.
         self._log: list[tuple[float, Node, InputError | None]] = []
 
         self._roots: list[Node] = []
-        for ranks, splits in self._splits.items():
-            plain = nearly_even(space.own.model, ranks)
-            count = sum(len(self._recomputes(each)) for each in splits)
-            for shape in space.shapes():
-                for zero in sorted(space.zeros(plain)):
-                    layout = Layout(shape, plain, Recompute(), zero)
-                    self._roots.append(Node(0, 0, (len(self._roots),), count, layout, self._by_work))
+        counts = {
+            nearly_even(space.own.model, ranks): sum(len(self._recomputes(each)) for each in splits)
+            for ranks, splits in self._splits.items()
+        }
+        for shape, (plain, count) in product(space.shapes(), counts.items()):
+            for zero in space.zeros(plain):
+                layout = Layout(shape, plain, Recompute(), zero)
+                self._roots.append(Node(0, 0, (len(self._roots),), count, layout, self._into_splits))
         self.size = sum(root.layouts for root in self._roots)
 
     def candidates(
@@ -159,25 +163,36 @@ class Tree:
             self._log.append((node.seconds, node, InputError(error.key, error.problem)))  # less its traceback
             return ()
 
-    def _by_work(self, node: Node) -> Iterator[Node]:
+    def _into_splits(self, node: Node) -> Iterator[Node]:
         self._fit(node.layout)
-        yield node.then(self._by_state, self._work_s(node.layout.shape))
+        shape, ranks = node.layout.shape, node.layout.split.ranks
+        for number, split in enumerate(self._splits[ranks]):
+            child = node.then(
+                partial(self._by_state, paths := self._paths_s(shape).get(split, _NONE)), paths.max()
+            )
+            count, layout = len(self._recomputes(split)), node.layout._replace(split=split)
+            yield child._replace(place=(*node.place, number), layouts=count, layout=layout)
 
-    def _find_work_s(self, shape: Shape) -> float:
+    def _find_paths_s(self, shape: Shape) -> dict[Split, Floats]:
+        """Of its legal splits. Those that differ only in their stages' layers share an outline and a `Work`."""
         plain = [each for ranks in sorted(self._splits) if (each := self._least_sharded(shape, ranks))]
-        # Of the jobs that keep the same settings and merge passes or not, the first stands for all.
-        unlike: dict[tuple[frozenset[str], bool], Job] = {}
-        for layout, _, _ in plain:
-            seen = set()
-            for split in self._splits[layout.split.ranks]:
-                with suppress(InputError):
-                    if (split.schedule, split.chunks) not in seen:
-                        variant = self._fit(layout._replace(split=split))
-                        unlike.setdefault((variant.dropped, self._outlines.of(variant).merges), variant.job)
-                        seen.add((split.schedule, split.chunks))
         timer = Timer(self._prices, *(Grid(each.job) for each in plain))
-        works = (mean_work_s(job, timer, self._prices.seed, merges) for (_, merges), job in unlike.items())
-        return min(works, default=0.0)
+        works: dict[frozenset[str], Work] = {}
+        alike: dict[Hashable, tuple[Work, Outline]] = {}
+        paths = {}
+        for layout, split in (
+            (each.layout, split) for each in plain for split in self._splits[each.layout.split.ranks]
+        ):
+            with suppress(InputError):
+                stages = self._stages(split)
+                if (key := (split.ranks, split.schedule, split.chunks, len(stages))) not in alike:
+                    variant = self._fit(layout._replace(split=split))
+                    if variant.dropped not in works:
+                        works[variant.dropped] = Work(variant.job, timer, self._prices.seed)
+                    alike[key] = works[variant.dropped], self._outlines.of(variant)
+                work, outline = alike[key]
+                paths[split] = work.paths_s(outline, stages)
+        return paths
 
     def _least_sharded(self, shape: Shape, ranks: int) -> Variant | None:
         """With no recompute, at the lowest legal ZeRO level."""
@@ -187,24 +202,10 @@ class Tree:
                 return self._fit(Layout(shape, split, Recompute(), zero))
         return None
 
-    def _by_state(self, node: Node) -> Iterator[Node]:
-        yield node.then(self._into_splits, gib=self._family(node.layout).mean_state_gib())
-
-    def _into_splits(self, node: Node) -> Iterator[Node]:
-        for number, split in enumerate(self._splits[node.layout.split.ranks]):
-            layout, count = node.layout._replace(split=split), len(self._recomputes(split))
-            child = node.then(self._by_paths)
-            yield child._replace(place=(*node.place, number), layouts=count, layout=layout)
-
-    def _by_paths(self, node: Node) -> Iterator[Node]:
-        paths = self._plain_paths_s(node.layout.shape, node.layout.split)
-        yield node.then(partial(self._into_layouts, paths), paths.max())
-
-    def _find_plain_paths_s(self, shape: Shape, split: Split) -> Floats:
-        plain = self._least_sharded(shape, split.ranks)
-        assert plain is not None  # its family was legal
-        variant = self._fit(plain.layout._replace(split=split))
-        return self._family(plain.layout).paths_s(variant, self._outlines.of(variant))
+    def _by_state(self, paths: Floats, node: Node) -> Iterator[Node]:
+        if paths is _NONE:  # say why it is illegal, before any work is spent on it
+            self._outlines.of(self._fit(node.layout))
+        yield node.then(partial(self._into_layouts, paths), gib=self._state_gib(node.place[0]))
 
     def _into_layouts(self, paths: Floats, node: Node) -> Iterator[Node]:
         variant = self._fit(node.layout)

@@ -24,7 +24,7 @@ from clustersim.studies.search.uncontended import Prices
 from clustersim.studies.search.watch import Watch, check_time
 from clustersim.studies.workers import Progress, Workers
 
-_HEAD_START = 1.02  # about what a refinement adds to a bound
+_HEAD_START = 1.025  # about what a refinement adds to a bound
 _SEEKING_S = 1.0
 _DOUBLINGS = 10
 _STEPS = 4  # between two doublings
