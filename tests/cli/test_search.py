@@ -22,6 +22,14 @@ def test_the_report_ends_in_arguments_to_paste_and_the_plot_is_drawn(cli):
     assert Path("layouts.svg").stat().st_size
 
 
+def test_running_out_of_time_is_an_answer_with_its_plot_and_report(cli):
+    result = cli(f"{SEARCH} --time-limit 1us --json --plot layouts.svg --report layouts.html")
+    answer = json.loads(result.stdout)
+    assert (result.exit_code, answer["complete"]) == (0, False)
+    assert "time limit" in answer["warnings"][0]
+    assert Path("layouts.svg").stat().st_size and "time limit" in Path("layouts.html").read_text()
+
+
 def test_nothing_fitting_is_an_answer(cli):
     result = cli(f"{SEARCH} --only parallel.tensor=1 --set topology.device.memory=1GiB --plot none.svg")
     assert result.exit_code == 0
@@ -38,6 +46,8 @@ def test_nothing_fitting_is_an_answer(cli):
         ("--only recompute.modules=mlp", "needs selective"),
         ("--memory-margin lots", "--memory-margin"),
         ("--memory-margin 1TiB", "--memory-margin: must be from 0"),
+        ("--time-limit soon", "--time-limit: 'soon' is not a time"),
+        ("--time-limit 0", "--time-limit: must be above 0"),
         ("--top 0", "--top: must be 1 or more"),
         ("--resume small.yaml", "is also an input"),
     ],

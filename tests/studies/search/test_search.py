@@ -1,11 +1,18 @@
 import json
 import random
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
+from operator import attrgetter
+from types import SimpleNamespace
 
 import pytest
 
 from clustersim import InputError, Workload, compare, load_topology, load_workload, search, simulate
 from clustersim.formats.loading import overridden_workload
-from clustersim.studies.search import trials
+from clustersim.studies.search import search as module
+from clustersim.studies.search import trials, watch
 from tests.random_jobs import random_case
 from tests.studies.search.spaces import FEW, JOB, every_layout, simulated, with_memory
 
@@ -40,8 +47,9 @@ def test_pruning_finds_what_simulating_every_layout_does(seed):
 
     pruned = search(workload, topology, gpus=gpus, only=only, top=2, memory_margin_gib=margin, jobs=1)
     assert [each.step_time_s for each in pruned.layouts] == fitting[:2]
-    assert pruned.considered == len(legal)
+    assert pruned.considered >= len(legal)
     assert pruned.fitting >= len(fitting)
+    assert pruned.considered + sum(each.layouts for each in pruned.illegal) == len(results)
 
 
 def test_most_layouts_are_never_simulated():
@@ -93,6 +101,89 @@ def test_settings_are_kept_where_they_work_and_dropped_where_they_cannot():
     assert overlaps == {(1, 1, False, False), (1, 2, False, True), (2, 1, True, False), (2, 2, True, True)}
 
 
+ONE = {"parallel.tensor": 1, "parallel.pipeline": 2, "pipeline.chunks": 1} | FEW
+ONE |= {"recompute.mode": "none", "data_parallel.zero": 0}
+INTERLEAVED = {"parallel.pipeline": 2, "pipeline.chunks": 2}
+
+
+@pytest.mark.parametrize(
+    ("own", "only", "key", "is_kept"),
+    [
+        ({}, {}, {"pipeline.overlap": True}, True),
+        (INTERLEAVED, {}, {"pipeline.overlap": True}, False),  # Megatron could not run it
+        (INTERLEAVED, INTERLEAVED | {"parallel.pipeline": 4}, {"pipeline.group_size": 4}, True),
+        (INTERLEAVED, INTERLEAVED | {"parallel.pipeline": 4}, {"pipeline.group_size": 2}, False),
+        ({}, {}, {"parallel.sequence": True}, True),
+        ({"parallel.tensor": 1}, {"parallel.tensor": 2}, {"parallel.sequence": False}, False),
+        ({"recompute.mode": "full"}, {"recompute.mode": "full"}, {"recompute.only_ranks": (0,)}, True),
+        ({"recompute.mode": "full"}, {}, {"recompute.only_ranks": (0,)}, False),
+        ({"parallel.sequence": True}, {}, {"overlap.tensor": True}, False),
+    ],
+)
+def test_a_setting_that_is_not_searched_is_kept_or_named(own, only, key, is_kept):
+    workload, ((key, value),) = overridden_workload(JOB, own | key | {"batch.total": 16}), key.items()
+    found = search(workload, with_memory("1TiB"), only=ONE | only, top=1, jobs=1)
+    assert (attrgetter(key)(found.layouts[0].workload) == value) == is_kept
+    assert any("layout 1 runs" in each and key in each for each in found.warnings) != is_kept
+
+
+def test_retuning_names_a_setting_that_it_drops():
+    workload = overridden_workload(JOB, {"parallel.context_exchange": "all_to_all"})
+    retuned = module.retuned(workload, load_topology("dgx-h100"), 8, FEW.keys(), 0).workload
+    assert retuned.parallel.context_exchange == "ring"
+    assert "the retuned layout runs without parallel.context_exchange" in simulate(retuned).warnings[0]
+
+
+@pytest.fixture
+def slow_simulations(monkeypatch):
+    """A clock that moves only when a simulation ends, and then by an hour."""
+    clock = SimpleNamespace(hours=0)
+
+    def simulate_slowly(*arguments, **options):
+        result = simulate(*arguments, **options)
+        clock.hours += 1
+        return result
+
+    monkeypatch.setattr(trials, "simulate", simulate_slowly)
+    monkeypatch.setattr(
+        watch, "time", SimpleNamespace(time=lambda: 3600 * clock.hours, monotonic=count().__next__)
+    )
+
+
+def test_a_time_limit_gives_the_best_so_far_beginning_at_the_users_shape(slow_simulations):
+    cut = search(JOB, only=FEW, top=3, jobs=1, time_limit_s=1.5 * 3600)
+    assert (cut.complete, cut.simulated) == (False, 1)  # the first hour went on the baseline
+    assert cut.layouts[0].workload.parallel.tensor == JOB.parallel.tensor
+    assert "time limit of 5400 s" in cut.warnings[0]
+
+
+def test_the_time_limit_holds_while_more_gpus_are_tried_and_in_a_thread(slow_simulations):
+    options = {"only": ONE, "jobs": 1, "time_limit_s": 1.5 * 3600}
+    with ThreadPoolExecutor(1) as thread:
+        cut = thread.submit(search, JOB, with_memory("1GiB"), **options).result()
+    assert (cut.complete, cut.layouts, cut.on_more_gpus) == (False, (), None)
+    assert cut.closest
+
+
+def test_the_time_limit_stops_work_that_reports_no_progress(monkeypatch):
+    monkeypatch.setattr(
+        trials, "simulate", lambda *_, **__: threading.Event().wait(60) or pytest.fail("ran on")
+    )
+    before = signal.getsignal(signal.SIGALRM)
+    assert not search(JOB, only=ONE, jobs=1, time_limit_s=0.05).complete
+    assert (signal.getsignal(signal.SIGALRM), signal.getitimer(signal.ITIMER_REAL)) == (before, (0, 0))
+
+
+def test_a_time_limit_that_is_not_reached_changes_nothing(found):
+    assert search(JOB, only=FEW, top=3, jobs=1, time_limit_s=3600) == found
+
+
+def test_progress_ends_with_every_layout_settled():
+    reports = []
+    search(JOB, only=FEW, top=1, jobs=1, progress=lambda *report: reports.append(report))
+    assert reports[-1] == (len(every_layout(JOB, 8, FEW)),) * 2
+
+
 def test_an_illegal_own_layout_only_costs_the_baseline():
     found = search(JOB, gpus=2, only=FEW, top=1, jobs=1)
     assert found.layouts and found.own is None
@@ -109,7 +200,9 @@ def test_if_nothing_fits_it_names_the_closest_and_enough_gpus():
     assert found.to_dict()["fewest_gpus"] in (3, 4) and found.on_more_gpus.fits()
 
 
-def test_the_answer_does_not_depend_on_the_workers(found):
+@pytest.mark.parametrize("seeking_s", [0, 60])
+def test_the_answer_does_not_depend_on_the_workers(found, seeking_s, monkeypatch):
+    monkeypatch.setattr(trials, "_SEEKING_S", seeking_s)
     assert search(JOB, only=FEW, top=3, jobs=2).to_dict() == found.to_dict()
 
 
