@@ -40,6 +40,7 @@ class Outline(NamedTuple):
 
     held: list[list[int]]  # each rank's stages
     kinds: list[tuple[int, Pass, Pass]]  # the rank, and the first and the last of the kind
+    names: list[Hashable]  # of the kinds, the same whatever the number of microbatches
     orders: Indices  # each rank's passes as kinds, padded with the number of kinds
     own: Floats  # how many of each kind each rank runs
     bubble: Floats  # and how many must run elsewhere, before its first or after its last
@@ -59,12 +60,11 @@ class Outlines:
         job = variant.job
         period = job.workload.pipeline.group_size or job.workload.parallel.pipeline
         periods, rest = divmod(job.microbatches, period)
-        if rest or periods <= 3:
-            return self._with(variant, job.microbatches)
-        two, three = self._with(variant, 2 * period), self._with(variant, 3 * period)
-        if [kind[:2] for kind in two.kinds] != [kind[:2] for kind in three.kinds]:  # not yet steady
-            return self._with(variant, job.microbatches)
-        return three._replace(own=three.own + (periods - 3) * (three.own - two.own))
+        for fewer in range(3, 0 if rest else periods):
+            shorter, short = self._with(variant, (fewer - 1) * period), self._with(variant, fewer * period)
+            if shorter.names == short.names:  # both have the whole steady phase
+                return short._replace(own=short.own + (periods - fewer) * (short.own - shorter.own))
+        return self._with(variant, job.microbatches)
 
     def _with(self, variant: Variant, microbatches: int) -> Outline:
         job, workload = variant.job, variant.job.workload
@@ -104,7 +104,8 @@ def _outline(job: Job) -> Outline:
         for place, action in enumerate(parts(entry)):
             with_part[tuple(each.kind for each in parts(entry)[place:])].append((kind, action.stage))
     by_part = {part: np.array(pairs).T for part, pairs in with_part.items()}
-    return Outline(schedule.stages_by_rank, list(alike.values()), orders, own, bubble, ends, by_part)
+    held, kinds = schedule.stages_by_rank, list(alike.values())
+    return Outline(held, kinds, list(alike), orders, own, bubble, ends, by_part)
 
 
 class Work:
@@ -127,7 +128,7 @@ class Work:
         return paths
 
     def _find_running(self, kinds: tuple[PassKind, ...]) -> Floats:
-        """The running total over the units. A merged forward counts as the least that it adds to a backward."""
+        """The running total over the units. A merged forward counts as the least that it adds."""
         kind, *merged_with = kinds
         seconds = {unit: self._seconds((unit, kind)) for unit in set(self._units)}
         for unit, other, other_kind in product(seconds, seconds, merged_with):
@@ -194,7 +195,8 @@ class Family:
 
     def paths_s(self, variant: Variant, outline: Outline) -> Floats:
         """As `Work.paths_s`, but with its recompute, its merged passes as they are, and its hosts."""
-        seconds, host_seconds, _, _ = self._costs(variant, outline)[:, :-1]
+        chunks = self._chunks_by_rank(variant, outline.held)
+        seconds, host_seconds, _, _ = self._costs(variant, outline, chunks)[:, :-1]
         paths: Floats = np.maximum((outline.own + outline.bubble) @ seconds, outline.own @ host_seconds)
         return paths
 
@@ -208,14 +210,15 @@ class Family:
 
         return np.array([seconds(rank) for rank in outline.ends])
 
-    def passes_gib(self, variant: Variant, outline: Outline) -> float:
-        """On the fullest rank, what is resident and the most that its passes add."""
-        _, _, rise, change = self._costs(variant, outline)
-        added = (np.cumsum(change[outline.orders], axis=1) + (rise - change)[outline.orders]).max(axis=1)
+    def passes_gib(self, variant: Variant, outline: Outline, ranks: int) -> float:
+        """On the fullest of the first `ranks`, what is resident and the most that its passes add."""
+        chunks, orders = self._chunks_by_rank(variant, outline.held[:ranks]), outline.orders[:ranks]
+        _, _, rise, change = self._costs(variant, outline, chunks)
+        added = (np.cumsum(change[orders], axis=1) + (rise - change)[orders]).max(axis=1)
         sharding = Sharding(variant.job.workload, self._grid)
-        for rank, held in enumerate(outline.held):
-            chunks = list(self._chunks(variant, held, rank).values())
-            added[rank] += sum(each.bytes for each in resident_tensors(sharding, chunks, self._workspace))
+        for rank, own in enumerate(chunks):
+            resident = resident_tensors(sharding, list(own.values()), self._workspace)
+            added[rank] += sum(each.bytes for each in resident)
         return self._required_gib(int(added.max()))
 
     def of_plan(self, job: Job) -> tuple[float, float]:
@@ -239,19 +242,24 @@ class Family:
         units = [self._units(transformer, job.stages[stage], rank, 0) for stage in stages]
         return build_chunks(job.workload, rank, stages, units)
 
-    def _costs(self, variant: Variant, outline: Outline) -> Floats:
-        """A row for each field of `_Cost`, with a column for each kind of pass and one of zeros."""
-        chunks = [self._chunks(variant, held, rank) for rank, held in enumerate(outline.held)]
-        costs = []
-        for rank, first, last in outline.kinds:
+    def _chunks_by_rank(self, variant: Variant, held: Sequence[Sequence[int]]) -> list[dict[int, Chunk]]:
+        return [self._chunks(variant, stages, rank) for rank, stages in enumerate(held)]
+
+    def _costs(self, variant: Variant, outline: Outline, chunks: Sequence[dict[int, Chunk]]) -> Floats:
+        """A row for each field of `_Cost`. A column for each kind of pass, and one more; zeros if its rank
+        is past the chunks."""
+        costs = np.zeros((len(outline.kinds) + 1, len(_Cost._fields)))
+        for number, (rank, first, last) in enumerate(outline.kinds):
+            if rank >= len(chunks):
+                break
             own = {action.stage: chunks[rank][action.stage] for action in parts(first)}
             work = tuple([(a.kind, *[each.work for each in own[a.stage].modules]) for a in parts(first)])
             if (cost := self._passes.get(key := (work, variant.dropped))) is None:
                 cost = self._passes[key] = self._cost(
                     _builder(variant.job, self._grid, rank, own), (first, last)
                 )
-            costs.append(cost)
-        return np.array([*costs, _Cost(0, 0, 0, 0)]).T
+            costs[number] = cost
+        return costs.T
 
     def _cost(self, builder: ProgramBuilder, passes: Sequence[Pass]) -> _Cost:
         """The least of these passes, with inputs that arrive just in time and outputs that leave at once."""

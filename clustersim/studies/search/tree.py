@@ -39,6 +39,8 @@ _OVERRULED_BY = {
     "data_parallel.zero": "data_parallel.zero",
 }
 
+Refinement = Callable[["Node"], Iterable["Node"]]
+
 
 class Node(NamedTuple):
     """Some layouts, none of which takes less time or memory than this."""
@@ -48,12 +50,10 @@ class Node(NamedTuple):
     place: tuple[int, ...]  # in the tree, which settles ties
     layouts: int
     layout: Layout  # the only one, or else one that is legal if any of them is
-    refine: Callable[["Node"], Iterable["Node"]] | None  # None once only a simulation can tell more
+    refine: Refinement | None  # None once only a simulation can tell more
     depth: int = 0  # how often its bounds have been refined
 
-    def then(
-        self, refine: Callable[["Node"], Iterable["Node"]] | None, seconds: float = 0, gib: float = 0
-    ) -> "Node":
+    def then(self, refine: Refinement | None, seconds: float = 0, gib: float = 0) -> "Node":
         seconds, gib = max(self.seconds, float(seconds) * _ROUNDING), max(self.gib, gib * _ROUNDING)
         return self._replace(seconds=seconds, gib=gib, refine=refine, depth=self.depth + 1)
 
@@ -174,7 +174,7 @@ class Tree:
             yield child._replace(place=(*node.place, number), layouts=count, layout=layout)
 
     def _find_paths_s(self, shape: Shape) -> dict[Split, Floats]:
-        """Of its legal splits. Those that differ only in their stages' layers share an outline and a `Work`."""
+        """Of its legal splits. Those that differ only in their stages' layers share an outline."""
         plain = [each for ranks in sorted(self._splits) if (each := self._least_sharded(shape, ranks))]
         timer = Timer(self._prices, *(Grid(each.job) for each in plain))
         works: dict[frozenset[str], Work] = {}
@@ -210,20 +210,23 @@ class Tree:
     def _into_layouts(self, paths: Floats, node: Node) -> Iterator[Node]:
         variant = self._fit(node.layout)
         finishes = self._family_of(node).finishes_s(variant, self._outlines.of(variant))
-        node = node.then(partial(self._by_passes, finishes), (paths + finishes).max())
+        # The first rank holds the most microbatches, so it alone rules out most that are too large.
+        refine = partial(self._by_memory, 1, partial(self._by_passes, finishes))
+        node = node.then(refine, (paths + finishes).max())
         for number, recompute in enumerate(self._recomputes(node.layout.split)):
             layout = node.layout._replace(recompute=recompute)
             yield node._replace(place=(*node.place, number), layouts=1, layout=layout)
 
-    def _by_passes(self, finishes: Floats, node: Node) -> Iterator[Node]:
+    def _by_memory(self, ranks: int, then: Refinement, node: Node) -> Iterator[Node]:
         variant = self._fit(node.layout)
-        paths = self._family_of(node).paths_s(variant, self._outlines.of(variant))
-        yield node.then(self._by_memory, (paths + finishes).max())
+        yield node.then(
+            then, gib=self._family_of(node).passes_gib(variant, self._outlines.of(variant), ranks)
+        )
 
-    def _by_memory(self, node: Node) -> Iterator[Node]:
-        variant = self._fit(node.layout)
-        gib = self._family_of(node).passes_gib(variant, self._outlines.of(variant))
-        yield node.then(self._by_plan, gib=gib)
+    def _by_passes(self, finishes: Floats, node: Node) -> Iterator[Node]:
+        variant, ranks = self._fit(node.layout), node.layout.split.ranks
+        paths = self._family_of(node).paths_s(variant, self._outlines.of(variant))
+        yield node.then(partial(self._by_memory, ranks, self._by_plan), (paths + finishes).max())
 
     def _by_plan(self, node: Node) -> Iterator[Node]:
         yield node.then(None, *self._family_of(node).of_plan(self._fit(node.layout).job))

@@ -8,6 +8,9 @@ import pytest
 
 from clustersim import load_topology
 from clustersim.formats.loading import overridden_workload
+from clustersim.spec.job import Job
+from clustersim.studies.search import bounds
+from clustersim.studies.search.layout import Variant
 from clustersim.studies.search.space import Space, read_limits
 from clustersim.studies.search.tree import Tree
 from clustersim.studies.search.uncontended import Prices
@@ -55,3 +58,22 @@ def test_the_bounds_are_close_where_nothing_contends():
         assert by_passes.gib > 0.9 * result.required_gib, by_plan.layout
         assert 0.97 * result.step_time_s < by_plan.seconds <= result.step_time_s, by_plan.layout
         assert by_passes.seconds > 0.75 * result.step_time_s, by_plan.layout
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"pipeline.chunks": 2, "overlap.experts": True},
+        {"pipeline.chunks": 2, "overlap.experts": True, "pipeline.group_size": 8},
+        {"pipeline.schedule": "dualpipe"},
+        {"pipeline.schedule": "dualpipev"},
+    ],
+)
+def test_merged_passes_are_counted_rightly_from_short_schedules(settings):
+    moe = {"model.moe.experts": 4, "model.moe.top_k": 2, "model.moe.ffn_hidden": 64, "parallel.expert": 2}
+    sizes = {"parallel.tensor": 1, "parallel.pipeline": 4, "batch.total": 128}
+    job = Job(overridden_workload(JOB, moe | sizes | settings), 8)
+    short, whole = bounds.Outlines().of(Variant(None, job, frozenset())), bounds._outline(job)
+    assert short.orders.size < whole.orders.size
+    assert short.names == whole.names
+    assert (short.own == whole.own).all() and (short.bubble == whole.bubble).all()
