@@ -28,12 +28,14 @@ class Case(NamedTuple):
     units: float
     mebibytes: int
     simumax: float | None = None  # the units of SimuMax v1.2's event loop alone, where it can run the case
+    is_stretch: bool = False  # its time is a goal, and missing it does not fail
 
 
 def run(workload: str, gpus: int, options: str = "") -> str:
     return f"run {workload}.args --topology dgx-b200 --gpus {gpus} {options}"
 
 
+ECMP = "--set topology.fabric.routing=ecmp"
 FABRICS = ("dgx-h100", "h100-oversubscribed", "h100-rail-only", "h100-dragonfly", "gb200-nvl72")
 CASES = {
     "dense": Case(run("70b", 1024), 1.0, 300, 9.5),
@@ -42,27 +44,55 @@ CASES = {
     "very-large": Case(run("405b-131k", 131072), 8, 2048),
     "moe": Case(run("deepseek-v3", 2048), 3, 500, 65),
     "one-straggler": Case(run("405b", 16384, "--slow-gpu 4242=0.8"), 4, 1024),
-    "every-gpu-different": Case(run("70b", 1024, "--jitter 0.02"), 15, 1024),
-    "hot-experts": Case(run("deepseek-v3", 2048, "--expert-imbalance 1.5"), 20, 2048),
+    "every-gpu-different": Case(run("70b", 1024, "--jitter 0.02"), 3, 1024),
+    "hot-experts": Case(run("deepseek-v3", 2048, "--expert-imbalance 1.5"), 6, 2048),
     "five-fabrics": Case(
         f"compare deepseek-v3.args --gpus 2048 --topology {' --topology '.join(FABRICS)}", 15, 1024
     ),
     "campaign": Case("campaign 405b.args --topology dgx-b200 --gpus 16384 --days 54 --runs 200", 10, 1024),
     "search": Case("search 70b.args --topology dgx-b200 --gpus 1024 --jobs 1", 13, 1024),
     "search-moe": Case("search deepseek-v3.args --topology dgx-b200 --gpus 2048 --jobs 1", 60, 1024),
+    # Presets on their own clusters, where neither folding nor memoisation does much.
+    "70b-jitter": Case("run llama3-70b --jitter 0.02", 2, 2048),
+    "70b-slow-nic": Case("run llama3-70b --slow-nic 9=0.25", 2, 2048),
+    "405b-long-step": Case("run llama3-405b --gpus 2048", 2.5, 2048),
+    "qwen3-hot-experts": Case("run qwen3-235b --expert-imbalance 1.5", 6, 2048),
+    "deepseek-hot-experts": Case("run deepseek-v3 --expert-imbalance 1.5", 8, 2048),
+    "deepseek-jitter": Case("run deepseek-v3 --jitter 0.02", 20, 2048),
+    "deepseek-ecmp": Case(f"run deepseek-v3 {ECMP}", 25, 2048),
+    "405b-jitter": Case("run llama3-405b --jitter 0.02", 60, 6144),
+    "405b-ecmp": Case(f"run llama3-405b {ECMP}", 120, 6144, is_stretch=True),
+    "deepseek-search": Case("search deepseek-v3 --jobs 1", 30, 2048, is_stretch=True),
 }
 
-# Every rank of the full cases would take too long operation by operation, so these have two replicas.
-SMALL = "--set batch.total=32"
-AGAINST_NO_FOLD = {
-    "dense": run("70b", 64, SMALL),
-    "one slow GPU": run("70b", 64, f"{SMALL} --slow-gpu 17=0.8"),
-    "every GPU different": run("70b", 64, f"{SMALL} --jitter 0.02"),
-}
-# A case, the same made larger, and the most that the cost may grow.
+# Jobs near the size at which the engines change places, and how much slower than the better one auto may be.
+EITHER_ENGINE = [
+    "run llama3-8b",
+    "run llama3-8b --jitter 0.02",
+    "run mixtral-8x7b",
+    "run gpt3-175b",
+    "run llama3-70b",
+    "run llama3-405b",
+    "run qwen3-235b",
+    "run deepseek-v2",
+    "run deepseek-v3",
+    CASES["large"].command,
+    CASES["one-straggler"].command,
+]
+AUTO_SLACK = 1.5
+JITTER, HOT = CASES["every-gpu-different"].command, CASES["hot-experts"].command
+# A case, the same made larger, and the most that its time or its memory may grow.
 GROWTH = {
     "10 x the microbatches": (run("70b", 1024), run("70b", 1024, "--set batch.total=10240"), 10),
     "8 x the GPUs": (run("405b", 16384), run("405b-131k", 131072), 8),
+    "with jitter, 10 x the microbatches": (JITTER, f"{JITTER} --set batch.total=10240", 10),
+    "with jitter, 10 x the GPUs": (JITTER, run("70b", 10240, "--jitter 0.02 --set batch.total=10240"), 10),
+    "with hot experts, 10 x the microbatches": (HOT, f"{HOT} --set batch.total=153600", 10),
+    "with hot experts, 10 x the GPUs": (
+        HOT,
+        run("deepseek-v3", 20480, "--expert-imbalance 1.5 --set batch.total=153600"),
+        10,
+    ),
 }
 
 
@@ -100,13 +130,13 @@ def check_cases(names: list[str], unit: float) -> bool:
         case = CASES[name]
         seconds, mebibytes = measure(case.command)
         over = seconds / unit > case.units or mebibytes > case.mebibytes
-        passed &= not over
+        passed &= not over or (case.is_stretch and mebibytes <= case.mebibytes)
         figures = f"{seconds:8.2f}{seconds / unit:8.2f}{case.units:7g}{mebibytes:7.0f}{case.mebibytes:7}"
         faster = ""
         if case.simumax:
             whole, alone = (case.simumax * unit / each for each in (seconds, simulate_seconds(case.command)))
             faster = f"  {whole:.0f}, or {alone:.0f} for simulate alone"
-        print(f"{name:<21}{figures}{faster}{'  OVER' * over}")
+        print(f"{name:<21}{figures}{faster}{'  OVER' * over}{', a stretch' * (over and case.is_stretch)}")
     return passed
 
 
@@ -123,20 +153,33 @@ def simulate_seconds(command: str) -> float:
 
 
 def check_growth() -> bool:
-    for name, command in AGAINST_NO_FOLD.items():
-        ratio = measure(f"{command} --no-fold")[0] / measure(command)[0]
-        print(f"{name}, on 64 GPUs: {ratio:.0f} times as fast as --no-fold")
     passed = True
     for name, (small, large, most) in GROWTH.items():
-        growth = measure(large)[0] / measure(small)[0]
-        passed &= growth <= most
-        print(f"{name} cost {growth:.1f} times as much{'  OVER' * (growth > most)}")
+        seconds, memory = (
+            after / before for before, after in zip(measure(small), measure(large), strict=True)
+        )
+        over = max(seconds, memory) > most
+        passed &= not over
+        print(f"{name}: {seconds:.1f} times the time and {memory:.1f} times the memory{'  OVER' * over}")
+    return passed
+
+
+def check_engines() -> bool:
+    print(f"{'seconds':<50}{'auto':>7}{'simpy':>7}{'compiled':>9}")
+    passed = True
+    for command in EITHER_ENGINE:
+        auto, simpy, compiled = (
+            measure(f"{command} --engine {each}")[0] for each in ("auto", "simpy", "compiled")
+        )
+        over = auto > AUTO_SLACK * min(simpy, compiled)
+        passed &= not over
+        print(f"{command[:49]:<50}{auto:7.2f}{simpy:7.2f}{compiled:9.2f}{'  OVER' * over}")
     return passed
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    known = [*CASES, "growth"]
+    known = [*CASES, "engines", "growth"]
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(known)}; default: all")
     names = parser.parse_args().cases or known
     if unknown := set(names) - set(known):
@@ -144,9 +187,13 @@ def main() -> int:
 
     # An installed package is compiled, and a checkout may not be.
     compileall.compile_dir(Path(clustersim.__file__).parent, quiet=2)
+    measure("run llama3-8b --engine compiled")  # fills the cache of the compiled loop, which is allowed
     unit = median(unit_seconds() for _ in range(3))
     print(f"one unit is {unit:.2f} s\n")
     passed = check_cases([name for name in names if name in CASES], unit)
+    if "engines" in names:
+        print()
+        passed &= check_engines()
     if "growth" in names:
         print()
         passed &= check_growth()

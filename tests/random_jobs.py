@@ -9,13 +9,13 @@ from clustersim.spec.job import fewest_gpus
 from clustersim.spec.workload import Workload
 
 
-def random_case(seed):
+def random_case(seed, **options):
     """The keyword arguments of a `simulate` call that is accepted, and its folded result."""
     rng = random.Random(seed)
     while True:
         try:
             case = _draw(rng)
-            return case, simulate(**case)
+            return case, simulate(**case, **options)
         except InputError:
             continue
 
@@ -47,14 +47,14 @@ def _draw(rng):
     slow_nics = {rng.randrange(gpus): 0.4} if rng.random() < 0.15 else {}
     return {
         "workload": Workload.from_dict(settings),
-        "topology": _topology(rng, gpus),
+        "topology": random_topology(rng, gpus),
         "gpus": gpus,
-        "faults": Faults(slow_gpus=slow, slow_nics=slow_nics, **_other_faults(rng, gpus)),
+        "faults": Faults(slow_gpus=slow, slow_nics=slow_nics, **random_faults(rng, gpus)),
         "seed": rng.randrange(100),
     }
 
 
-def _other_faults(rng, gpus):
+def random_faults(rng, gpus):
     def window():
         start, rank = rng.uniform(0, 0.02), rng.randrange(gpus)
         faults = [
@@ -187,7 +187,7 @@ def _options(rng):
     ]
 
 
-def _topology(rng, ranks):
+def random_topology(rng, ranks):
     settings = {
         "node.host.launch": rng.choice([0, 2e-6, 2e-5]),
         "node.host.library_call": rng.choice([0, 1e-5, 1e-4]),

@@ -7,6 +7,7 @@ import numpy as np
 
 from clustersim.hardware.network import Floats, Indices
 from clustersim.ops.collectives import Fanout
+from clustersim.spec.limits import require_memory
 
 
 class Pattern(NamedTuple):
@@ -41,6 +42,7 @@ def flows_within(pattern: Pattern, nodes: Indices, mesh: bool) -> Flows:
     if pattern.name in ("ring", "hierarchy"):
         count = int(nodes.max()) + 1
         return _rings(_by_node(nodes), 1 if pattern.name == "ring" else (count - 1) / count, mesh)
+    require_memory(5 * 8 * size**2, f"an all-to-all among {size:,} GPUs", "use a smaller group")
     shares = np.array(pattern.shares) if pattern.shares else np.full(size, 1 / size)
     matrix = _deduplicated(shares, nodes, pattern.fanout) if pattern.fanout else np.tile(shares, (size, 1))
     np.fill_diagonal(matrix, 0)

@@ -1,15 +1,18 @@
 """A progress bar on standard error, shown only on a terminal."""
 
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from clustersim.studies.workers import Progress
 
+_REDRAW_S = 0.1
+
 
 @contextmanager
 def progress_bar(label: str) -> Iterator[Progress | None]:
-    """A callback for `Workers`. The bar leaves no trace when the block ends."""
+    """A `progress` callback. The bar leaves no trace when the block ends."""
     if not sys.stderr.isatty():
         yield None
         return
@@ -29,7 +32,15 @@ def progress_bar(label: str) -> Iterator[Progress | None]:
     )
     with bar:
         task = bar.add_task(label, total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total or None, refresh=True)
+        drawn_at = 0.0
+
+        def report(done: int, total: int) -> None:
+            nonlocal drawn_at
+            if done == total or time.monotonic() > drawn_at + _REDRAW_S:
+                bar.update(task, completed=done, total=total or None, refresh=True)
+                drawn_at = time.monotonic()
+
+        yield report
 
 
 @contextmanager

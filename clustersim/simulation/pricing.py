@@ -17,7 +17,10 @@ from clustersim.ops.kernels import Kernel, Opaque
 from clustersim.ops.steps import Programs
 from clustersim.result.network_use import Routed
 from clustersim.simulation.cluster import Cluster
+from clustersim.spec.limits import require_memory
 from clustersim.spec.topology import Device, Topology
+
+_BYTES_PER_SLOT = 1000  # of this process for a collective on a GPU, measured with jitter
 
 
 def as_run(collective: Collective, communicator: Communicator) -> Collective:
@@ -84,6 +87,9 @@ def price(
     else:
         folded = folding.unfolded(len(programs.of_rank), len(network.bandwidth), structure)
 
+    unlike = np.bincount(programs.of_rank[folded.ranks.first], minlength=len(programs.distinct))
+    slots = int(unlike @ [len(each.collectives) for each in programs.distinct]) * len(cluster.intervals)
+    require_memory(_BYTES_PER_SLOT * slots, f"the collectives of {unlike.sum():,} unlike GPUs")
     processors = [processor(network.topology, device, host) for device in cluster.devices]
     by_interval = []
     for interval, in_interval, loads in zip(cluster.intervals, routed, contended, strict=True):

@@ -16,7 +16,10 @@ from clustersim.result.timeline import Timeline, gather_timeline
 from clustersim.simulation.cluster import set_up
 from clustersim.simulation.pricing import price, route
 from clustersim.spec.faults import Faults
+from clustersim.spec.limits import require_memory
 from clustersim.spec.topology import Topology
+
+_BYTES_PER_GPU = 3700  # of this process, measured on a fat tree
 
 
 class Options(NamedTuple):
@@ -60,6 +63,8 @@ def run_programs(
 def _run(
     programs: Programs, topology: Topology, gpu_of_rank: Indices, faults: Faults, options: Options
 ) -> Timeline:
+    gpus = int(gpu_of_rank.max()) + 1
+    require_memory(_BYTES_PER_GPU * gpus, f"the links and routes of {gpus:,} GPUs", "use fewer")
     cluster = set_up(topology, gpu_of_rank, faults, options.seed)
     route_on = cache(lambda network: route(programs, network, gpu_of_rank))
     routed = [route_on(interval.network) for interval in cluster.intervals]

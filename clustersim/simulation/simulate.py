@@ -14,11 +14,13 @@ from clustersim.simulation.run import Options, collector_paused, run_programs
 from clustersim.spec.errors import check_seed, require
 from clustersim.spec.faults import Faults
 from clustersim.spec.job import job_for
+from clustersim.spec.limits import require_memory
 from clustersim.spec.rules import idle_settings
 from clustersim.spec.topology import Topology
 from clustersim.spec.workload import Workload
 
 DEFAULT_TOPOLOGY = "dgx-h100"
+_BYTES_PER_PASS = 1800  # of this process, measured on an interleaved schedule
 
 
 def own_topology(workload: Workload) -> Topology:
@@ -50,6 +52,10 @@ def simulate(
     if gpus is None and workload.cluster.gpus is None:
         warnings.append(f"no GPU count was given, so this is the fewest that the layout allows: {job.gpus}")
     check_seed(seed)
+    passes = len(job.stages) * job.microbatches
+    require_memory(
+        _BYTES_PER_PASS * passes, f"a schedule of {passes:,} stages x microbatches", "lower batch.total"
+    )
     gpu_of_rank = place(topology, Grid(job).turns(topology.placement.order), seed)
     warnings += check_hardware(workload, topology, gpu_of_rank)
     plan = make_plan(job, int(topology.device.kernels.workspace), seed)

@@ -1,8 +1,10 @@
-"""Hand-made programs for the engine."""
+"""Hand-made programs for the engine. Each is run by both loops, which must agree."""
 
-from clustersim.engine import simpy_loop
+import pytest
+
+from clustersim.engine import compiled_loop, simpy_loop
 from clustersim.engine.inputs import Processor, Rank
-from clustersim.engine.record import TICKS_PER_SECOND
+from clustersim.engine.record import TICKS_PER_SECOND, DeadlockError
 from clustersim.ops.collectives import Collective
 from clustersim.ops.kernels import Opaque
 from clustersim.ops.steps import RankProgram, Task
@@ -39,7 +41,18 @@ def simulate(programs, transfers=None, speeds=None, issue=0.0, memoise=True):
         }
         program = RankProgram((Task("all", tuple(steps)),), {})
         ranks.append(Rank(number, program, processor, own, (speeds or {}).get(number, 1.0)))
-    return simpy_loop.run(ranks, memoise=memoise).records
+    try:
+        records = simpy_loop.run(ranks, memoise=memoise).records
+    except DeadlockError as error:
+        with pytest.raises(DeadlockError) as compiled_error:
+            compiled_loop.run(ranks)
+        assert str(compiled_error.value) == str(error)
+        raise
+    for ours, theirs in zip(records, compiled_loop.run(ranks).records, strict=True):
+        for state in ("compute", "exposed", "stage", "host", "meeting", "transfer"):
+            assert seconds_in(theirs, state) == pytest.approx(seconds_in(ours, state), abs=1e-9), state
+        assert theirs.end == pytest.approx(ours.end, rel=1e-9)
+    return records
 
 
 def ends(records):

@@ -57,10 +57,12 @@ def load_loop(machine: Machine, in_child: bool = False) -> Callable[[Machine, in
         pass
     if not in_child:
         again = "once" if can_cache else "each time, until NUMBA_CACHE_DIR names a folder that can be written"
-        print(f"clustersim: compiling the event loop, which is done {again}", file=sys.stderr, flush=True)
+        erase = "\r\x1b[K" * sys.stderr.isatty()  # a progress bar may be on this line
+        print(
+            f"{erase}clustersim: compiling the event loop, which is done {again}", file=sys.stderr, flush=True
+        )
     if can_cache and not in_child:
         # LLVM cannot be interrupted, but a process can be killed.
-        root = str(Path(__file__).parents[3])
-        code = f"import sys; sys.path.append(sys.argv[1]); import {__package__} as c; c.compile_for_cache()"
-        subprocess.run([sys.executable, "-P", "-c", code, root], capture_output=True, check=False)
+        code = f"import sys; sys.path[:] = sys.argv[1:]; import {__package__} as c; c.compile_for_cache()"
+        subprocess.run([sys.executable, "-c", code, *sys.path], capture_output=True, check=False)
     return cast(Callable[[Machine, int], object], loop.compile(signature))
