@@ -12,7 +12,7 @@ from clustersim.spec.errors import did_you_mean, require
 Engine = Literal["auto", "simpy", "compiled"]
 
 # SimPy gets through this many operations in about the time that Numba and the compiled loop take to load.
-_WORTH_LOADING = 100_000
+_WORTH_LOADING = 65_000
 
 
 def check_engine(engine: str) -> None:

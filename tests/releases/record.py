@@ -92,6 +92,7 @@ COMMANDS = {
     "collective": "collective all_reduce --topology dgx-h100 --gpus 16 --bytes 1GiB",
     "compare": "compare job.yaml --vary parallel.tensor=2,3 --jobs 1",
     "compare --retune": f"compare job.yaml --retune --jobs 1 {_PINNED}",
+    "colocate": "colocate job.yaml job.yaml --topology h100-oversubscribed --placement interleaved",
     "search": f"{SEARCH} --resume journal.jsonl",
     "sensitivity": "sensitivity job.yaml --jobs 1",
     "diagnose": "diagnose traces",
@@ -151,8 +152,13 @@ def describe(folder, *, each_class_once=False):
 def _call_everything():
     job, topology = clustersim.load_workload("job.yaml"), clustersim.load_topology("dgx-h100")
     faults, settings = clustersim.load_faults("faults.yaml"), clustersim.load_campaign("campaign.yaml")
-    healthy = clustersim.simulate(job)
+    healthy, program = clustersim.simulate(job), clustersim.Program(2)
+    program.compute(0, 0.001)
+    program.wait(program.send(0, 1, 2**20))
     return {
+        "Program": program,
+        "run_program": clustersim.run_program(program),
+        "colocate": clustersim.colocate([job, job]),
         "InputError": clustersim.InputError("key", "problem"),
         "load_workload": job,
         "load_topology": topology,

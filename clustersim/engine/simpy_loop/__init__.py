@@ -14,7 +14,7 @@ from clustersim.engine.simpy_loop.streams import Gpu, Machine, Process
 from clustersim.spec.limits import require_memory
 
 _WORK_AT_ONCE = 4000  # operations between two looks at progress and at the budget
-_HEAD_START = 0.15  # of the budget, since the first passes are run in full before any can be memoised
+_HEAD_START = 0.3  # of the budget, since the first passes are run in full before any can be memoised
 _BYTES_PER_OPERATION = 200  # of its spans
 
 
@@ -36,9 +36,9 @@ class _Meter:
         if self._work < self._next_look:
             return
         self._next_look, done = self._work + _WORK_AT_ONCE, self.tasks_done / self._tasks
-        if self._budget and self._work > self._budget * (_HEAD_START + done):
+        if self._budget and self._work > self._budget * max(_HEAD_START, done):
             raise OverBudgetError
-        needed = _BYTES_PER_OPERATION * self._work / max(done, _HEAD_START / 10)
+        needed = _BYTES_PER_OPERATION * self._work / max(done, 0.01)
         require_memory(needed, "SimPy's record of every operation", "use the compiled engine")
         if self._progress:
             self._progress(self.tasks_done, self._tasks)
