@@ -16,7 +16,8 @@ a preset to start from.
 - `--set KEY=VALUE` overrides a workload's key, and `--set topology.KEY=VALUE` a topology's. `null` unsets.
 - Quantities carry units: `80 GiB`, `400 Gb/s`, `900 GB/s`, `989 TFLOP/s`, `5 us`. Bare numbers are bytes,
   seconds and FLOPs. Case matters, since `Gb` and `GB` are eight times apart.
-- An unknown key is refused, and so is a setting that would do nothing.
+- An unknown key is refused. A setting that would do nothing is
+  [refused or warned of](model.md#settings-with-no-effect).
 
 This page is written by `python docs/write_settings.py`.
 """

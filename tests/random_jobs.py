@@ -5,7 +5,8 @@ import random
 import networkx as nx
 
 from clustersim import Faults, InputError, load_topology, simulate
-from clustersim.spec.job import fewest_gpus
+from clustersim.plan.plan import make_plan
+from clustersim.spec.job import Job, fewest_gpus
 from clustersim.spec.workload import Workload
 
 
@@ -20,7 +21,19 @@ def random_case(seed):
             continue
 
 
-def _draw(rng):
+def random_job(seed):
+    """A workload and a GPU count that can be planned, with nothing simulated."""
+    rng = random.Random(seed)
+    while True:
+        try:
+            workload, gpus = _job(rng)
+            make_plan(Job(workload, gpus))
+            return workload, gpus
+        except InputError:
+            continue
+
+
+def _job(rng):
     settings = _layout(rng)
     workload = Workload.from_dict(settings)
     gpus = fewest_gpus(workload) * rng.choice([1, 1, 2, 3])
@@ -43,10 +56,15 @@ def _draw(rng):
             settings = trial
         except InputError:
             continue
+    return Workload.from_dict(settings), gpus
+
+
+def _draw(rng):
+    workload, gpus = _job(rng)
     slow = {rng.randrange(gpus): rng.uniform(0.5, 1) for _ in range(rng.choice([0, 1, 1, 3]))}
     slow_nics = {rng.randrange(gpus): 0.4} if rng.random() < 0.15 else {}
     return {
-        "workload": Workload.from_dict(settings),
+        "workload": workload,
         "topology": _topology(rng, gpus),
         "gpus": gpus,
         "faults": Faults(slow_gpus=slow, slow_nics=slow_nics, **_other_faults(rng, gpus)),
@@ -123,9 +141,11 @@ def _options(rng):
     )
     return [
         {"model.kv_heads": 4},
+        {"model.kv_heads": rng.choice([1, 2])},  # often fewer than the tensor size
         {"model.activation": rng.choice(["gelu", "squared_relu"]), "model.norm": "layernorm"},
         {"model.positions": rng.choice(["learned", "none"])},
         {"model.bias": True},
+        {"model.bias": True, "parallel.expert_tensor": 1},  # which experts with biases need
         {"model.tied_embeddings": True},
         {"model.qk_norm": True},
         {"model.attention_dropout": 0.1, "model.hidden_dropout": 0.1},

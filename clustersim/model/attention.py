@@ -9,6 +9,7 @@ from clustersim.model.pointwise import dropout, transform
 from clustersim.model.tape import Tape, Tensor
 from clustersim.ops.kernels import Attention, Elementwise, Gemm, Layout
 from clustersim.spec.constants import constant
+from clustersim.spec.workload import Workload
 
 # Unfused RoPE splits, negates, concatenates, multiplies twice and adds, for queries and for keys.
 UNFUSED_ROPE = {"passes": 5, "calls": 14}  # listed by Tape.map
@@ -25,6 +26,10 @@ _RING_BUFFERS = constant(
     "Transformer Engine 2.7",
     lambda w: w.parallel.context > 1,
 )
+
+
+def is_fused(workload: Workload) -> bool:
+    return workload.fusion.attention != "unfused" and workload.precision.dtype != "fp32"
 
 
 def attend(tape: Tape, qkv: Tensor, qk_dim: int, v_dim: int, window: int | None) -> Tensor:
@@ -55,7 +60,7 @@ def _core(tape: Tape, qkv: Tensor, qk_dim: int, v_dim: int, window: int | None) 
         visible=seen - seen**2 / 2,
     )
     out = tape.tensor("attention output", workload.tokens * kernel.heads * v_dim)
-    if library == "unfused" or tape.dtype == "fp32":
+    if not is_fused(workload):
         return _unfused(tape, kernel, qkv, out)
     _across_context(tape, kernel._replace(library=library), qkv, out)
     if library == "flash" and kernel.batch > 1:

@@ -37,13 +37,14 @@ def norm(tape: Tape, name: str, x: Tensor, size: int, gains: int = 1) -> Tensor:
     return tape.on_backward(y, backward)
 
 
-def activation(tape: Tape, name: str, x: Tensor, recompute: bool = False) -> Tensor:
+def activation(tape: Tape, name: str, x: Tensor, bias: bool, recompute: bool = False) -> Tensor:
+    """With `bias`, it first adds the one that the linear layer before it left out."""
     workload, model = tape.workload, tape.workload.model
     kept = x
     if (narrow := tape.quantised) and workload.precision.fp8_activation_input:
         kept = Tensor(f"{x.name} in {narrow.label}", narrow.bytes(x.bytes // tape.width))
         tape.map(f"{narrow.label} cast", [x], kept)
-    if model.bias and not workload.fusion.activation:
+    if bias and not workload.fusion.activation:
         tape.map(f"{name} bias", [x], passes=2)
     # Unfused SwiGLU keeps the gate after SiLU, and squared ReLU the value before squaring.
     in_two_steps = not workload.fusion.activation and model.activation != "gelu"
@@ -84,11 +85,11 @@ def add(tape: Tape, name: str, x: Tensor, other: Tensor) -> Tensor:
     return tape.on_backward(y, backward)
 
 
-def residual(tape: Tape, branch: Tensor, stream: Tensor) -> Tensor:
+def residual(tape: Tape, branch: Tensor, stream: Tensor, bias: bool) -> Tensor:
     """Bias, dropout and the add that rejoins the residual stream."""
     model = tape.workload.model
     if not tape.workload.fusion.bias_dropout:
-        if model.bias:
+        if bias:
             tape.map("bias add", [branch], passes=2)
         branch = dropout(tape, "dropout", branch) if model.hidden_dropout else branch
     if not (model.hidden_dropout and tape.workload.fusion.bias_dropout):

@@ -232,6 +232,7 @@ class Unit:
             tape.costs,
         )
         self.input_bytes, self.output_bytes = input_bytes, self._output.bytes
+        self.recomputes = any(getattr(op.step, "recomputed", False) for op in self._backward)
         self.saved_bytes = sum(tensor.bytes for tensor in self._saved)
         self._blocks: dict[Phase, Block] = {}
 

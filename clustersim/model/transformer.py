@@ -51,10 +51,9 @@ class Transformer:
         """As Megatron 0.14 logs them: two for each multiply-add, and twice as many backward as forward."""
         return 6 * sum(unit.multiply_adds for unit in self._units())
 
-    def elementwise_costs(self) -> dict[str, tuple[float, int]]:
-        """The passes and kernels of each operation in the units built so far."""
-        units = (self.embedding, *self._layers.values(), self.head)
-        return {name: cost for unit in units for name, cost in unit.costs.items()}
+    def built(self) -> tuple[Unit, ...]:
+        """The distinct units that have been asked for."""
+        return (self.embedding, *self._layers.values(), self.head)
 
     def _units(self) -> list[Unit]:
         model = self.workload.model

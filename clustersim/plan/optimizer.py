@@ -26,9 +26,7 @@ def state_bytes_per_element(workload: Workload) -> int:
     optimizer, precision = workload.optimizer, workload.precision
     if not optimizer.precision_aware:
         return (0 if precision.dtype == "fp32" else 4) + (8 if optimizer.kind == "adam" else 4)
-    # A bf16 weight is the top half of its fp32 master, so only the other half needs keeping.
-    remainder = precision.dtype == "bf16" and (precision.quantised is None or precision.quantised.stale_scale)
-    master = 2 if remainder or optimizer.master_dtype == "fp16" else 4
+    master = 2 if precision.master_is_remainder or optimizer.master_dtype == "fp16" else 4
     return master + DTYPE_BYTES[optimizer.first_moment_dtype] + DTYPE_BYTES[optimizer.second_moment_dtype]
 
 

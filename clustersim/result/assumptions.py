@@ -28,9 +28,8 @@ def name_assumptions(topology: Topology, models: Sequence[Transformer] = ()) -> 
     for topic, statement, when in sorted(CONSTANTS, key=lambda each: each[:2]):
         if any(not when or when(each) for each in workloads) or topic in ("collectives", "host"):
             yield f"{topic}: {statement}"
-    costs = {
-        each: None for model in models for each in model.elementwise_costs().items() if each[1] != (1, 1)
-    }
+    units = (unit for model in models for unit in model.built())
+    costs = dict.fromkeys(each for unit in units for each in unit.costs.items() if each[1] != (1, 1))
     if listed := ", ".join(f"{name} {passes:g}/{calls}" for name, (passes, calls) in costs):
         yield f"layers: passes over memory/kernels are 1/1, except for {listed} (assumed)"
     for narrow in dict.fromkeys(filter(None, (each.precision.quantised for each in workloads))):

@@ -1,7 +1,7 @@
 """Adds to a timeline what only a training step has: throughput, pipeline stages and memory."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import get_args
 
@@ -32,7 +32,8 @@ def gather_result(plan: Plan, timeline: Timeline, warnings: Sequence[str]) -> Re
         each.device.bf16 * size for each, size in zip(results, classes.size.tolist(), strict=True)
     )
     parameters, active_parameters = plan.transformer.count_parameters()
-    dropped = [routing.dropped for routing in plan.transformer.routing.values()]
+    drops = [routing.dropped for routing in plan.transformer.routing.values()]
+    dropped = sum(drops) / max(len(drops), 1)
     return Result(
         gpus=job.gpus,
         data_parallel=job.replicas,
@@ -50,7 +51,7 @@ def gather_result(plan: Plan, timeline: Timeline, warnings: Sequence[str]) -> Re
         peak_allocated_gib=max(stage.peak_allocated_gib for stage in stages),
         required_gib=tightest.required_gib,
         capacity_gib=tightest.capacity_gib,
-        dropped_token_fraction=sum(dropped) / max(len(dropped), 1),
+        dropped_token_fraction=dropped,
         simulated_ranks=timeline.simulated_ranks,
         stages=stages,
         stragglers=timeline.stragglers,
@@ -61,7 +62,11 @@ def gather_result(plan: Plan, timeline: Timeline, warnings: Sequence[str]) -> Re
         unused_gpus=timeline.unused_gpus,
         trust=describe_trust(topology, crosses_nodes="fabric" in timeline.trust),
         assumptions=(*name_assumptions(topology, [plan.transformer]), *name_faults(timeline.faults)),
-        warnings=(*warnings, *timeline.warnings),
+        warnings=(
+            *warnings,
+            *timeline.warnings,
+            *_explain_rates(workload, results, flops / peak_flops, dropped),
+        ),
         workload=workload,
         topology=topology,
         internals=Internals(plan, timeline),
@@ -69,6 +74,27 @@ def gather_result(plan: Plan, timeline: Timeline, warnings: Sequence[str]) -> Re
         seed=timeline.seed,
         engine=timeline.engine,
     )
+
+
+def _explain_rates(
+    workload: Workload, ranks: Sequence[RankResult], mfu: float, dropped: float
+) -> Iterator[str]:
+    if workload.precision.dtype == "fp32" and not all(each.device.fp32 for each in ranks):
+        yield (
+            "fp32 GEMMs are timed at a sixteenth of the 16-bit peak. Transformer Engine runs them in TF32, "
+            "at up to half of it; for that, set topology.device.fp32 to the TF32 peak"
+        )
+    if mfu > 1:
+        causes = {
+            "Megatron's count of FLOPs includes the scores that sliding windows skip": any(
+                workload.model.windows()
+            ),
+            "Megatron's count of FLOPs includes the tokens that experts drop": dropped,
+            "it is a share of the 16-bit peak, and FP8 GEMMs run faster": workload.precision.quantised,
+        }
+        reasons = [cause for cause, holds in causes.items() if holds]
+        otherwise = "the topology's rates or measured kernels exceed device.bf16, so check them"
+        yield f"MFU is above 1: {'; '.join(reasons) or otherwise}"
 
 
 def gather_stages(plan: Plan, timeline: Timeline, ranks: range) -> tuple[StageResult, ...]:

@@ -6,6 +6,7 @@ from clustersim.formats import load_topology
 from clustersim.hardware.network import Indices
 from clustersim.hardware.placement import place
 from clustersim.plan.grid import Grid
+from clustersim.plan.idle import idle_in_plan
 from clustersim.plan.plan import make_plan
 from clustersim.result.gather import gather_result
 from clustersim.result.result import Result
@@ -14,7 +15,6 @@ from clustersim.simulation.run import Options, collector_paused, run_programs
 from clustersim.spec.errors import check_seed, require
 from clustersim.spec.faults import Faults
 from clustersim.spec.job import job_for
-from clustersim.spec.rules import idle_settings
 from clustersim.spec.topology import Topology
 from clustersim.spec.workload import Workload
 
@@ -45,7 +45,7 @@ def simulate(
     `progress` is called now and then with how much is done, and of how much.
     """
     topology = topology or own_topology(workload)
-    warnings = [*workload.warnings, *topology.warnings, *idle_settings(workload)]
+    warnings = [*workload.warnings, *topology.warnings]
     job = job_for(workload, gpus)
     if gpus is None and workload.cluster.gpus is None:
         warnings.append(f"no GPU count was given, so this is the fewest that the layout allows: {job.gpus}")
@@ -53,6 +53,7 @@ def simulate(
     gpu_of_rank = place(topology, Grid(job).turns(topology.placement.order), seed)
     warnings += check_hardware(workload, topology, gpu_of_rank)
     plan = make_plan(job, int(topology.device.kernels.workspace), seed)
+    warnings += idle_in_plan(plan)
     options = Options(seed, fold, progress=progress, engine=engine)
     return gather_result(
         plan, run_programs(plan.programs, topology, gpu_of_rank, faults or Faults(), options), warnings

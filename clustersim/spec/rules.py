@@ -171,43 +171,59 @@ def _check_overlap(workload: Workload) -> None:
 
 
 def idle_settings(workload: Workload) -> Iterator[str]:
-    """Warnings of settings that the layout or the model leaves nothing to act on."""
-    model, parallel, precision = workload.model, workload.parallel, workload.precision
-    exchanges = parallel.expert > 1 and workload.experts.dispatcher != "allgather"
-    fused = workload.fusion.attention != "unfused" and precision.dtype != "fp32"
-    bf16_layers = precision.first_layers_bf16 + precision.last_layers_bf16
-    for holds, needs, keys in (
-        (parallel.context > 1, "parallel.context above 1", ["parallel.context_exchange"]),
-        (
-            parallel.pipeline > 1,
-            "parallel.pipeline above 1",
-            ["pipeline.embedding_as_layer", "pipeline.loss_as_layer", "pipeline.overlap"],
-        ),
-        (
-            parallel.pipeline > 1 and workload.data_parallel.overlap_grad_reduce,
-            "parallel.pipeline above 1 and data_parallel.overlap_grad_reduce",
-            ["data_parallel.align_grad_reduce", "data_parallel.align_param_gather"],
-        ),
-        (model.moe, "an MoE model", ["fusion.permute", "fusion.router"]),
-        (not fused, "unfused attention", ["fusion.softmax"]),
-        (model.positions == "rope" or model.mla, "rotary positions", ["fusion.rope"]),
-        (exchanges, "all-to-alls between experts", ["precision.fp8_dispatch", "overlap.delay_wgrad"]),
-        (
-            parallel.expert > 1 or workload.experts.capacity_factor,
-            "parallel.expert above 1, or a capacity factor",
-            ["routing.skew", "routing.counts"],
-        ),
-        (bf16_layers < model.layers, "a layer that is not kept in bf16", ["precision.fp8"]),
-    ):
-        yield from idle_without(holds, needs, workload, *keys)
+    """Warnings of settings that the layout or the model leaves nothing to act on, each led by its key."""
+    from clustersim.model.sublayers import sublayer_warnings
 
-    sizes = {"tensor": parallel.tensor, "context": parallel.context, "pipeline": parallel.pipeline}
-    sizes["expert"] = parallel.expert * workload.expert_tensor if model.moe else 1
-    for axis in workload.overlap.copy_engine:
-        if sizes.get(axis) == 1:
-            yield f"{axis} in overlap.copy_engine has no effect: the job has no {axis} parallelism"
-    modules = workload.recompute.modules
-    if "mlp" in modules and all(model.moe_layers()):
-        yield "mlp in recompute.modules has no effect: the model has no dense layer"
-    if "layernorm" in modules and not (model.mla or model.moe or workload.framework.layers == "local"):
-        yield "layernorm in recompute.modules has no effect: the norms are fused into linear layers"
+    yield from sublayer_warnings(workload)
+    yield from _idle_in_layout(workload)
+    yield from _idle_in_kernels(workload)
+
+
+def _idle_in_layout(workload: Workload) -> Iterator[str]:
+    parallel, pipeline, data = workload.parallel, workload.pipeline, workload.data_parallel
+    yield from idle_without(parallel.tensor > 1, "parallel.tensor above 1", workload, "parallel.sequence")
+    needs = "parallel.context above 1"
+    yield from idle_without(parallel.context > 1, needs, workload, "parallel.context_exchange")
+    keys = ("pipeline.embedding_as_layer", "pipeline.loss_as_layer", "pipeline.overlap")
+    yield from idle_without(parallel.pipeline > 1, "parallel.pipeline above 1", workload, *keys)
+
+    needs = "data_parallel.zero 0 or 1; with more, no pass that scales gradients is modelled"
+    yield from idle_without(data.zero < 2, needs, workload, "data_parallel.average_in_collective")
+    aligns = parallel.pipeline > 1 and pipeline.schedule in ("1f1b", "interleaved") and data.zero < 2
+    needs = "a 1f1b pipeline, data_parallel.overlap_grad_reduce and zero 0 or 1"
+    yield from idle_without(
+        aligns and data.overlap_grad_reduce, needs, workload, "data_parallel.align_grad_reduce"
+    )
+    if not data.align_param_gather:
+        aligns = aligns and data.overlap_param_gather and len(split_layers(workload)) > parallel.pipeline
+        needs = "interleaved 1F1B, data_parallel.overlap_param_gather and zero 1"
+        yield from idle_without(aligns, needs, workload, "data_parallel.align_param_gather")
+
+
+def _idle_in_kernels(workload: Workload) -> Iterator[str]:
+    model, precision = workload.model, workload.precision
+    needs = "model.bias or model.hidden_dropout"
+    yield from idle_without(model.bias or model.hidden_dropout, needs, workload, "fusion.bias_dropout")
+    needs = "model.bias, or an activation other than gelu"
+    yield from idle_without(model.bias or model.activation != "gelu", needs, workload, "fusion.activation")
+
+    casts = precision.first_layers_bf16 + precision.last_layers_bf16 < model.layers or model.mtp_layers
+    keys = ("precision.fp8", "precision.fp8_params", "precision.fp8_activation_input")
+    yield from idle_without(casts, "a layer that is not kept in bf16", workload, *keys)
+    holds = precision.quantised and precision.quantised.holds_weights
+    needs = f"a recipe that keeps weights in FP8, which {precision.fp8} does not"
+    yield from idle_without(holds, needs, workload, "precision.fp8_params")
+    needs = (
+        "fp16 weights or a recipe with fresh FP8 scales; otherwise a master weight adds only 2 bytes anyway"
+    )
+    yield from idle_without(not precision.master_is_remainder, needs, workload, "optimizer.master_dtype")
+
+    is_listed = "layernorm" in workload.recompute.modules
+    if workload.framework.layers != "local":
+        if is_listed and not (model.mla or model.moe):
+            yield "layernorm in recompute.modules has no effect: the norms are fused into linear layers"
+    elif not (workload.sequence_parallel or is_listed):
+        yield (
+            "framework.layers has no effect: local layers are timed as Transformer Engine's, and differ only "
+            "with sequence parallelism or recomputed norms; fusion.* chooses the kernels"
+        )

@@ -110,6 +110,11 @@ class Precision(Spec):
         """The format of the layers' GEMMs, unless that is `dtype`."""
         return FORMATS.get(self.fp8)
 
+    @property
+    def master_is_remainder(self) -> bool:
+        """A bf16 weight is the top half of its fp32 master, so precision-aware Adam keeps only the rest."""
+        return self.dtype == "bf16" and (self.quantised is None or self.quantised.stale_scale)
+
 
 class Optimizer(Spec):
     kind: Annotated[Literal["adam", "sgd"], AnyCase] = Field("adam", description="Adam, or SGD with momentum")

@@ -98,7 +98,8 @@ def _candidates(result: Result) -> Iterator[_Candidate]:
         except InputError:
             continue
         whole = candidate.workload.model_dump()
-        if whole not in tried and idle.issuperset(idle_settings(candidate.workload)):
+        newly_idle = set(idle_settings(candidate.workload)) - idle
+        if whole not in tried and not any(f"{key} has no" in each for key in settings for each in newly_idle):
             tried.append(whole)
             yield candidate
 

@@ -18,6 +18,7 @@ from clustersim.hardware.placement import place
 from clustersim.ops.collectives import Collective, Communicator, CommunicatorName
 from clustersim.ops.steps import Programs, RankProgram, Sync, Task, blocking
 from clustersim.plan.grid import Grid
+from clustersim.plan.idle import idle_in_plan
 from clustersim.plan.plan import Plan, make_plan
 from clustersim.result.assumptions import describe_trust, name_assumptions
 from clustersim.result.gather import gather_stages
@@ -29,7 +30,6 @@ from clustersim.spec import limits
 from clustersim.spec.errors import InputError, blaming, check_seed, did_you_mean, require
 from clustersim.spec.faults import Faults
 from clustersim.spec.job import Job, job_for
-from clustersim.spec.rules import idle_settings
 from clustersim.spec.topology import Topology
 from clustersim.spec.workload import Workload
 
@@ -133,9 +133,7 @@ def colocate(
         with blaming(name):
             own = check_hardware(job.workload, topology, gpu_of_rank[first : first + job.gpus])
             plans.append(make_plan(job, int(topology.device.kernels.workspace), seed))
-        warnings += [
-            f"{name}: {each}" for each in (*job.workload.warnings, *idle_settings(job.workload), *own)
-        ]
+        warnings += [f"{name}: {each}" for each in (*job.workload.warnings, *idle_in_plan(plans[-1]), *own)]
 
     def run(steps: Sequence[int]) -> tuple[Timeline, list[Sequence[int]]]:
         """Also gives when each job's steps end, in ticks."""

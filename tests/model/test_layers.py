@@ -4,8 +4,10 @@ from collections import Counter
 
 import pytest
 
+from clustersim import InputError
+from clustersim.model.transformer import Transformer
 from clustersim.ops.steps import Allocate, Start, Wait, flatten
-from tests.jobs import layer
+from tests.jobs import layer, workload
 
 T = 4096  # tokens
 TP = {"parallel__tensor": 4, "parallel__sequence": True}
@@ -155,3 +157,68 @@ def test_the_two_halves_of_a_backward_pass_do_the_work_of_the_whole():
     unit = layer(**TP)
     assert kernels("input gradient", "weight gradient") == kernels("backward")
     assert {kernel.layout for kernel in kernels("weight gradient")} == {"NT"}
+
+
+def kernels(unit, phase):
+    return {step.name: step for step in flatten(unit.steps(phase)) if hasattr(step, "calls")}
+
+
+def test_with_more_ranks_than_key_value_heads_all_columns_are_gathered_and_one_head_kept():
+    unit = layer(parallel__tensor=16, parallel__sequence=True)  # 32 heads of 128, in 8 groups
+    size = 2 * T * (32 + 2 * 8) * 128
+    exchanges = [
+        (each.kind, each.bytes) for each in started(unit, "forward", "backward") if "QKV col" in each.name
+    ]
+    assert exchanges == [("all_gather", size), ("reduce_scatter", size)]
+    forward = kernels(unit, "forward")
+    assert (forward["QKV"].n, forward["attention"].heads, forward["attention"].kv_heads) == (384, 2, 1)
+    assert forward["QKV concatenation"].bytes == 2 * size and "QKV slice" not in forward
+    # Norms' inputs and outputs; two query heads, a key, a value and two outputs; the MLP; statistics.
+    elements = 4 * T * 4096 // 16 + T * 128 * (2 + 1 + 1 + 2) + 3 * T * 14336 // 16
+    assert unit.saved_bytes == 2 * elements + 8 * T // 16 + 4 * T * 2
+
+
+def test_sharing_key_value_heads_changes_neither_parameters_nor_flops():
+    whole, shared = (Transformer(workload(parallel__tensor=ways, model__vocab=2**17)) for ways in (1, 16))
+    assert shared.count_parameters() == whole.count_parameters()
+    assert shared.flops_per_token() == whole.flops_per_token()
+
+
+@pytest.mark.parametrize(
+    ("changes", "problem"),
+    [
+        ({"parallel__tensor": 12}, "key and value heads"),  # neither a divisor nor a multiple of 8
+        ({"parallel__tensor": 64}, "model.heads"),
+        ({"preset": "mixtral-8x7b", "model__bias": True, **TP}, "experts that are split"),
+        (
+            {"preset": "mixtral-8x7b", "model__bias": True, "model__moe__shared_ffn_hidden": 64},
+            "shared experts",
+        ),
+    ],
+)
+def test_what_no_megatron_release_builds_is_refused(changes, problem):
+    with pytest.raises(InputError, match=problem):
+        workload(**changes)
+
+
+def test_experts_and_their_router_have_biases():
+    plain, biased = (
+        Transformer(workload("mixtral-8x7b", model__bias=bias, parallel__expert=4)) for bias in (False, True)
+    )
+    attention, router, expert = 6144 + 4096, 8, 2 * 14336 + 4096
+    added = [
+        ours - theirs
+        for ours, theirs in zip(biased.count_parameters(), plain.count_parameters(), strict=True)
+    ]
+    assert added == [2 * (attention + router + experts * expert) for experts in (8, 2)]  # of two layers
+
+
+@pytest.mark.parametrize("grouped", [True, False])
+def test_an_experts_last_bias_is_added_row_by_row_and_not_with_the_residual(grouped):
+    unfused = {"fusion": {"activation": False, "bias_dropout": False}, "experts__grouped_gemm": grouped}
+    unit = layer("mixtral-8x7b", model__bias=True, parallel__expert=2, **unfused)
+    forward, rows = kernels(unit, "forward"), 2 * (2 * T) * 4096
+    # The product is written; the sum reads two and writes one; the concatenation reads one and writes one.
+    assert (forward["expert bias"].bytes, forward["expert bias"].calls) == (6 * rows, 2 * 4 + 1)
+    assert ("expert activation bias" in forward) != grouped
+    assert sum(getattr(step, "name", "") == "bias add" for step in flatten(unit.steps("forward"))) == 1

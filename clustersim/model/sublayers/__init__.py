@@ -6,7 +6,7 @@ parameters, FLOPs, memory and transfers all follow from what its `forward` puts 
 
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from importlib import import_module
 from typing import ClassVar, Literal, NamedTuple, Self
@@ -37,6 +37,7 @@ class Sublayer(ABC):
     norm_name: ClassVar[str]
     # Transformer Engine folds the norm into a first linear layer, and cannot then recompute it alone.
     folds_norm: ClassVar[bool] = True
+    adds_bias: ClassVar[bool] = False  # its last bias, which is otherwise added with the residual
     module: ClassVar[str] = ""  # what `recompute.modules` calls the whole of it
 
     def __init_subclass__(cls) -> None:
@@ -60,6 +61,11 @@ class Sublayer(ABC):
     def check(cls, workload: Workload) -> None:
         """Raise InputError for settings that this kind cannot run with. Every workload is checked."""
 
+    @classmethod
+    def warnings(cls, workload: Workload) -> Iterable[str]:
+        """Of settings that this kind is given and does not act on. Every workload is asked."""
+        return ()
+
     def not_recomputed(self) -> frozenset[str]:
         """The modules that this layer leaves out of `recompute.modules`."""
         return frozenset()
@@ -76,7 +82,8 @@ class Sublayer(ABC):
             return tape.module("layernorm", apply_norm, keep_output=False)
 
         before = None if self.folds_norm else normed()
-        return residual(tape, tape.module(self.module, lambda: self.forward(tape, before or normed())), x)
+        out = tape.module(self.module, lambda: self.forward(tape, before or normed()))
+        return residual(tape, out, x, tape.workload.model.bias and not self.adds_bias)
 
 
 def sublayers_at(site: Site) -> tuple[Sublayer, ...]:
@@ -93,6 +100,10 @@ def check_sublayers(workload: Workload) -> None:
     require_divides_all("parallel.tensor", workload.parallel.tensor, splits)
     for kind in kinds:
         kind.check(workload)
+
+
+def sublayer_warnings(workload: Workload) -> Iterator[str]:
+    return (warning for kind in _kinds() for warning in kind.warnings(workload))
 
 
 def _kinds() -> list[type[Sublayer]]:

@@ -1,6 +1,6 @@
 """The mixture of experts: a router, routed experts between a dispatch and a combine, and shared experts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -11,7 +11,7 @@ from clustersim.model.pointwise import activation, add
 from clustersim.model.sublayers import Site, Sublayer
 from clustersim.model.sublayers.mlp import Mlp
 from clustersim.model.tape import Parameter, Tape, Tensor
-from clustersim.spec.checks import only_with, require_divides
+from clustersim.spec.checks import idle_without, only_with, require_divides
 from clustersim.spec.constants import constant
 from clustersim.spec.errors import require
 from clustersim.spec.model import MixtureOfExperts
@@ -31,6 +31,7 @@ _ROUTER_SAVES = constant(
 @dataclass(frozen=True)
 class Experts(Sublayer):
     slot, norm_name, folds_norm, module = "feed-forward", "MLP norm", False, "moe"
+    adds_bias = True
 
     moe: MixtureOfExperts
     load: ExpertLoad
@@ -58,6 +59,46 @@ class Experts(Sublayer):
     def check(cls, workload: Workload) -> None:
         _check_recompute(workload)
         _check_experts(workload)
+
+    @classmethod
+    def warnings(cls, workload: Workload) -> Iterator[str]:
+        model, parallel, experts, fusion = (
+            workload.model,
+            workload.parallel,
+            workload.experts,
+            workload.fusion,
+        )
+
+        def idle(condition: object, needs: str, *keys: str) -> Iterator[str]:
+            return idle_without(condition, needs, workload, *keys)
+
+        yield from idle(moe := model.moe, "an MoE model", "fusion.permute", "fusion.router")
+        exchanges = parallel.expert > 1 and experts.dispatcher != "allgather"
+        yield from idle(exchanges, "all-to-alls between experts", "precision.fp8_dispatch")
+        if workload.overlap.delay_wgrad and not exchanges:
+            yield "overlap.delay_wgrad has no transfer to hide: it needs all-to-alls between experts"
+        if moe is None:
+            return
+        if not any(model.moe_layers()):
+            yield "model.moe has no effect, nor has any setting of experts: model.moe.layers names no layer"
+        limits_traffic = experts.dispatcher == "deepep" and (moe.group_top_k or moe.groups) < moe.groups
+        needs = (
+            "model.moe.group_top_k below it and the deepep dispatcher; the others send a token to each expert"
+        )
+        yield from idle(limits_traffic, needs, "model.moe.groups")
+        needs = "an unfused router, or to be below model.moe.groups with the deepep dispatcher"
+        yield from idle(limits_traffic or not fusion.router, needs, "model.moe.group_top_k")
+        needs = "an unfused router, or tensor or context parallelism"
+        yield from idle(
+            not fusion.router or parallel.tensor * parallel.context > 1, needs, "model.moe.aux_loss"
+        )
+        several = moe.experts > parallel.expert or experts.replicas or model.bias
+        yield from idle(several, "several experts on a GPU", "experts.grouped_gemm")
+        yield from idle(workload.precision.dtype != "fp32", "16-bit activations", "precision.router")
+        needs = "parallel.expert above 1, or a capacity factor"
+        yield from idle(
+            parallel.expert > 1 or experts.capacity_factor, needs, "routing.skew", "routing.counts"
+        )
 
     def not_recomputed(self) -> frozenset[str]:
         return self.below_threshold
@@ -93,7 +134,7 @@ class Experts(Sublayer):
         width = model.expert_ffn_size // workload.expert_tensor
         owned = self.moe.experts // workload.parallel.expert
 
-        def linear(name: str, rows: Tensor, shape: tuple[int, int]) -> Tensor:
+        def linear(name: str, rows: Tensor, shape: tuple[int, int], sums_bias: bool) -> Tensor:
             weight = Parameter(
                 name, shape, "expert", owned, is_gemm_weight=True, quantised=bool(tape.quantised)
             )
@@ -102,11 +143,28 @@ class Experts(Sublayer):
             if model.bias:
                 tape.parameter(Parameter(f"{name} bias", (1, shape[0]), "expert", owned))
             held = weight._replace(copies=owned + load.copies)
-            return local_linear(tape, name, rows, held, load.received, model.bias)
+            return local_linear(tape, name, rows, held, load.received, sums_bias)
 
-        wide = linear("expert fc1", x, (width * (1 + model.gated), model.hidden))
-        active = activation(tape, "expert activation", wide, "moe_act" in tape.recomputes)
-        return linear("expert fc2", active, (model.hidden, width))
+        wide = linear("expert fc1", x, (width * (1 + model.gated), model.hidden), model.bias)
+        bias = model.bias and not workload.experts.grouped_gemm  # a grouped GEMM has added it
+        active = activation(tape, "expert activation", wide, bias, "moe_act" in tape.recomputes)
+        out = linear("expert fc2", active, (model.hidden, width), False)
+        return _add_weighted_bias(tape, out, owned + load.copies) if model.bias else out
+
+
+def _add_weighted_bias(tape: Tape, x: Tensor, experts: int) -> Tensor:
+    """Rows are scaled by their routing weights before fc2, so its bias must be too.
+
+    `_apply_bias` in Megatron-LM's moe/experts.py multiplies and adds expert by expert, and then concatenates.
+    Backward, the gradients of the bias and of the routing weights each take a product and a sum.
+    """
+
+    def backward(gradient: Tensor) -> None:
+        tape.map("expert bias backward", [gradient], dx := x.gradient(), passes=4, calls=4 * experts + 1)
+        tape.give(x, dx)
+
+    tape.map("expert bias", [x], y := x.like("expert bias output"), passes=3, calls=2 * experts + 1)
+    return tape.on_backward(y, backward)
 
 
 def _route(tape: Tape, x: Tensor, moe: MixtureOfExperts) -> Tensor:
@@ -174,6 +232,9 @@ def _check_experts(workload: Workload) -> None:
         not model.bias or workload.expert_tensor == 1,
         "model.bias",
         "experts that are split have no biases; set it to false, or parallel.expert_tensor to 1",
+    )
+    require(
+        not (model.bias and moe.shared_ffn_hidden), "model.bias", "shared experts have none; set it to false"
     )
     require(
         parallel.tensor == 1 or parallel.sequence,

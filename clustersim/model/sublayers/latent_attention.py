@@ -1,5 +1,6 @@
 """DeepSeek's multi-head latent attention (arXiv:2405.04434)."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -33,6 +34,14 @@ class MultiLatentAttention(Sublayer):
         only_with(mla is None, "a model without MLA", workload, "model.kv_heads", "model.qkv_bias")
         is_listed = "mla_up_proj" in workload.recompute.modules
         require(mla or not is_listed, "recompute.modules", "mla_up_proj needs MLA; remove it")
+
+    @classmethod
+    def warnings(cls, workload: Workload) -> Iterator[str]:
+        model = workload.model
+        if model.mla and model.head_dim:
+            yield "model.head_dim has no effect: model.mla.qk_dim, rope_dim and v_dim size MLA's heads"
+        if model.mla and model.positions == "none":
+            yield "model.positions has no effect: MLA always rotates model.mla.rope_dim of each head"
 
     def forward(self, tape: Tape, x: Tensor) -> Tensor:
         mla = self.mla

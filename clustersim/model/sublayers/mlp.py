@@ -1,6 +1,6 @@
 """The dense MLP."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -26,6 +26,16 @@ class Mlp(Sublayer):
     def tensor_splits(cls, workload: Workload) -> Mapping[str, int]:
         return {} if all(workload.model.moe_layers()) else {"model.ffn_hidden": workload.model.ffn_size}
 
+    @classmethod
+    def warnings(cls, workload: Workload) -> Iterator[str]:
+        model = workload.model
+        if model.moe is None or not all(model.moe_layers()):
+            return
+        if model.ffn_hidden and model.moe.ffn_hidden:
+            yield "model.ffn_hidden has no effect: no layer is dense, and experts take model.moe.ffn_hidden"
+        if "mlp" in workload.recompute.modules:
+            yield "mlp in recompute.modules has no effect: the model has no dense layer"
+
     def forward(self, tape: Tape, x: Tensor) -> Tensor:
         return self.contract(tape, self.expand(tape, x))
 
@@ -33,7 +43,7 @@ class Mlp(Sublayer):
         model = tape.workload.model
         outputs = self.width * (1 + model.gated)
         wide = column_linear(tape, f"{self.prefix}fc1", x, model.hidden, outputs, model.bias)
-        return activation(tape, f"{self.prefix}activation", wide)
+        return activation(tape, f"{self.prefix}activation", wide, model.bias)
 
     def contract(self, tape: Tape, x: Tensor) -> Tensor:
         model = tape.workload.model

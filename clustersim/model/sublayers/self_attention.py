@@ -1,16 +1,16 @@
 """Multi-head and grouped-query attention."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Self
 
-from clustersim.model.attention import UNFUSED_ROPE, attend
+from clustersim.model.attention import UNFUSED_ROPE, attend, is_fused
 from clustersim.model.groups import on_group
 from clustersim.model.linear import column_linear
 from clustersim.model.pointwise import join, norm, transform
 from clustersim.model.sublayers import Site, Sublayer
 from clustersim.model.tape import Tape, Tensor
-from clustersim.spec.checks import only_with, require_divides
+from clustersim.spec.checks import idle_without, only_with, require_divides
 from clustersim.spec.errors import require
 from clustersim.spec.workload import Workload
 
@@ -54,6 +54,27 @@ class SelfAttention(Sublayer):
             "a ring cannot run sliding windows; try all_gather or all_to_all",
         )
 
+    @classmethod
+    def warnings(cls, workload: Workload) -> Iterator[str]:
+        """Those of attention itself hold for every kind that calls `attend`."""
+        model, sequence, fused = workload.model, workload.batch.sequence, is_fused(workload)
+        yield from idle_without(
+            model.positions == "rope" or model.mla, "rotary positions", workload, "fusion.rope"
+        )
+        yield from idle_without(not fused, "unfused attention", workload, "fusion.softmax")
+        if model.bias and model.qkv_bias:
+            yield "model.qkv_bias has no effect: model.bias already gives that bias"
+        if fused and model.attention_dropout:
+            yield (
+                "model.attention_dropout has no effect: fused attention stores no mask, and the time that it "
+                "takes to draw one is not modelled"
+            )
+        if window := model.sliding_window:
+            keys = ("model.sliding_window", "model.window_layers")
+            needs = f"fused attention, and a window shorter than the sequence of {sequence}"
+            yield from idle_without(fused and window < sequence, needs, workload, *keys)
+            yield from idle_without(any(model.windows()), "a layer in model.window_layers", workload, keys[0])
+
     def forward(self, tape: Tape, x: Tensor) -> Tensor:
         workload, model, ways = tape.workload, tape.workload.model, tape.workload.parallel.tensor
         width = (model.heads + 2 * model.kv_head_count) * model.head_size
@@ -87,4 +108,12 @@ def _share_key_value_heads(tape: Tape, columns: Tensor, kept_bytes: int) -> Tens
 
     tape.communicate(gather, columns, whole)
     joined = transform(tape, "QKV concatenation", tape.on_backward(whole, backward), whole.bytes)
-    return transform(tape, "QKV slice", joined, kept_bytes)
+    if tape.workload.model.positions != "rope":
+        return transform(tape, "QKV slice", joined, kept_bytes)
+
+    def slice_backward(gradient: Tensor) -> None:
+        tape.map("QKV slice backward", [gradient], dx := joined.gradient())
+        tape.give(joined, dx)
+
+    tape.run(None, [joined], kept := Tensor("QKV slice", kept_bytes))  # a view, which RoPE copies out
+    return tape.on_backward(kept, slice_backward)

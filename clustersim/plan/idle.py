@@ -1,0 +1,86 @@
+"""Settings with nothing to act on, where that shows only once the step is planned."""
+
+from collections.abc import Iterator
+
+from clustersim.ops.collectives import REDUCING_KINDS, Collective
+from clustersim.plan.plan import Plan
+from clustersim.spec.actions import Overlapped
+from clustersim.spec.checks import default_of, idle_without
+from clustersim.spec.rules import idle_settings
+
+
+def idle_in_plan(plan: Plan) -> list[str]:
+    """Those of the workload alone too. Each key is named once."""
+    warnings: dict[str, str] = {}
+    for warning in (
+        *idle_settings(plan.job.workload),
+        *_of_sizes(plan),
+        *_of_routing(plan),
+        *_of_recompute(plan),
+    ):
+        warnings.setdefault(warning.partition(":")[0], warning)
+    return list(warnings.values())
+
+
+def _of_sizes(plan: Plan) -> Iterator[str]:
+    job, workload = plan.job, plan.job.workload
+    overlap, data = workload.overlap, workload.data_parallel
+
+    def idle(condition: object, needs: str, *keys: str) -> Iterator[str]:
+        return idle_without(condition, needs, workload, *keys)
+
+    replicated, replicas = plan.grid.size("dp_cp") > 1, "several data-parallel or context-parallel ranks"
+    yield from idle(replicated, replicas, "data_parallel.average_in_collective")
+    if workload.model.moe:
+        yield from idle(replicated, replicas, "model.moe.expert_bias")
+    is_shared = replicated or (plan.grid.size("expert_dp") > 1 and bool(plan.transformer.routing))
+    yield from idle(is_shared or data.zero > 1, replicas, "data_parallel.zero")
+    is_sharded = any(each.kind == "all_gather" and each.axis == "data" for each in _collectives(plan))
+    gathers = ("data_parallel.overlap_param_gather", "data_parallel.align_param_gather")
+    yield from idle(is_sharded or data.zero == 3, "weights that are sharded over several ranks", *gathers)
+    checks = workload.framework.nan_check and workload.precision.dtype != "fp16"
+    reductions = ("overlap_grad_reduce", "align_grad_reduce", "bucket_size", "buckets")
+    needs = f"{replicas}, or gradients that are checked for NaN"
+    yield from idle(
+        is_shared or checks or data.zero > 1, needs, *(f"data_parallel.{key}" for key in reductions)
+    )
+
+    needs = "several pipeline ranks and several replicas"
+    yield from idle(workload.parallel.pipeline > 1 and job.replicas > 1, needs, "parallel.order")
+    is_deep = any(len(stage.layers) + len(stage.mtp_layers) > 1 for stage in job.stages)
+    yield from idle(is_deep, "a stage of several layers", "recompute.method", "recompute.layers")
+    needs = f"to be below the {job.microbatches} microbatches"
+    yield from idle((overlap.deferral_limit or 0) < job.microbatches, needs, "overlap.deferral_limit")
+    if overlap.experts or overlap.delay_wgrad:
+        combines = any(isinstance(entry, Overlapped) for rank in plan.schedule.ranks for entry in rank)
+        needs = "enough microbatches for a forward pass to run beside a backward one"
+        yield from idle(combines, needs, "overlap.experts", "overlap.delay_wgrad")
+    for axis in overlap.copy_engine:
+        if not any(each.axis == axis and each.kind not in REDUCING_KINDS for each in _collectives(plan)):
+            yield f"{axis} in overlap.copy_engine has no effect: no {axis} transfer of the job only copies"
+
+
+def _of_routing(plan: Plan) -> Iterator[str]:
+    workload, layers = plan.job.workload, plan.transformer.routing.values()
+    needs = "to load the expert-parallel ranks unevenly, or to drop tokens"
+    is_uneven = any(each.shares or each.dropped or any(each.copies_held) for each in layers)
+    yield from idle_without(is_uneven, needs, workload, "routing.skew", "routing.counts")
+
+
+def _of_recompute(plan: Plan) -> Iterator[str]:
+    workload, layers = plan.job.workload, plan.transformer.routing.values()
+    if workload.recompute.mode == "selective" and not any(
+        unit.recomputes for unit in plan.transformer.built()
+    ):
+        limits = (f"recompute.{name}" for name in ("only_layers", "only_ranks", "token_threshold"))
+        within = "".join(f", within {key}" for key in limits if default_of(workload, key)[1])
+        yield f"recompute.mode selective recomputes nothing: no layer has any of recompute.modules{within}"
+    if threshold := workload.recompute.token_threshold:
+        ranks = range(workload.parallel.expert)
+        least = min((each.received(rank) for each in layers for rank in ranks), default=0)
+        if (least := least * workload.expert_tensor) > threshold:
+            yield f"recompute.token_threshold has no effect: every GPU's experts get at least {least} tokens"
+
+
+def _collectives(plan: Plan) -> Iterator[Collective]:
+    return (each for program in plan.programs.distinct for each in program.collectives)
