@@ -13,6 +13,7 @@ _PLAIN = {
     "batch.sequence": 4096,
     "batch.total": None,
     "cluster.gpus": None,
+    "dormant": (),
     "parallel": {},
     "pipeline": {},
     "data_parallel": {},

@@ -27,3 +27,4 @@ data_parallel: {zero: 1}
 recompute: {mode: selective, modules: [mla_up_proj, moe_act, layernorm]}
 fusion: {cross_entropy: te, permute: true}
 overlap: {shared_experts: true}
+dormant: [parallel.sequence=true, model.moe.groups=8]  # for a larger tensor size, and for DeepEP

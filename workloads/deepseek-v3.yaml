@@ -31,3 +31,4 @@ recompute: {mode: selective, modules: [mla_up_proj, moe_act, layernorm]}
 fusion: {cross_entropy: te, permute: true, router: true}
 experts: {dispatcher: deepep}
 overlap: {delay_wgrad: true}
+dormant: [parallel.sequence=true]  # for a larger tensor size

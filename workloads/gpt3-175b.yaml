@@ -22,3 +22,4 @@ pipeline: {chunks: 6}
 data_parallel: {zero: 1, overlap_grad_reduce: true, overlap_param_gather: true}
 precision: {gradients: bf16}
 overlap: {tensor: true}
+dormant: [model.attention_dropout=0.1]  # only unfused attention is charged for it

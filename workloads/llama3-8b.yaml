@@ -15,3 +15,4 @@ parallel: {context: 2, sequence: true}
 data_parallel: {zero: 1, overlap_grad_reduce: true, overlap_param_gather: true}
 precision: {gradients: bf16}
 fusion: {cross_entropy: native}
+dormant: [parallel.sequence=true]  # for a larger tensor size

@@ -16,3 +16,4 @@ parallel: {pipeline: 4, expert: 8, sequence: true}
 pipeline: {chunks: 8}
 data_parallel: {zero: 1, overlap_grad_reduce: true, overlap_param_gather: true}
 fusion: {cross_entropy: native, permute: true}
+dormant: [parallel.sequence=true]  # for a larger tensor size

@@ -22,3 +22,4 @@ recompute: {mode: selective, modules: [moe_act, layernorm]}
 fusion: {cross_entropy: te, permute: true, router: true}
 experts: {dispatcher: deepep}
 overlap: {experts: true, delay_wgrad: true}
+dormant: [model.ffn_hidden=12288]  # the width that a dense layer would have

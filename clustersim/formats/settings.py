@@ -16,7 +16,7 @@ Settings = dict[str, Any]
 
 # The keys of the `Pending` entries that mark a file as only a model, or only a layout.
 NO_LAYOUT, LAYOUT = "no layout", "layout"
-_LABELS = {"version", "name", "description", "warnings"}
+_LABELS = {"version", "name", "description", "warnings", "dormant"}
 _OF_LAYOUT = {*Workload.model_fields, LAYOUT} - _LABELS - {"model"}
 _THE_JOB_ITSELF = ("model.", "batch.", "parallel.", "precision.dtype", "cluster.")
 

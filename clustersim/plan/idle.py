@@ -1,24 +1,26 @@
 """Settings with nothing to act on, where that shows only once the step is planned."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from operator import attrgetter
 
 from clustersim.ops.collectives import REDUCING_KINDS, Collective
 from clustersim.plan.plan import Plan
 from clustersim.spec.actions import Overlapped
 from clustersim.spec.checks import default_of, idle_without
+from clustersim.spec.fields import as_typed
 from clustersim.spec.rules import idle_settings
 
 
 def idle_in_plan(plan: Plan) -> list[str]:
-    """Those of the workload alone too. Each key is named once."""
-    warnings: dict[str, str] = {}
-    for warning in (
-        *idle_settings(plan.job.workload),
-        *_of_sizes(plan),
-        *_of_routing(plan),
-        *_of_recompute(plan),
-    ):
-        warnings.setdefault(warning.partition(":")[0], warning)
+    """Warnings of these and of those of the workload alone. A key is named once, or if dormant not at all."""
+    workload, warnings = plan.job.workload, dict[str, str]()
+    for warning in (*idle_settings(workload), *_of_sizes(plan), *_of_routing(plan), *_of_recompute(plan)):
+        warnings.setdefault(warning.partition(" has no")[0], warning)
+    for key, _, value in (entry.partition("=") for entry in workload.dormant):
+        with suppress(AttributeError):  # its section is unset
+            if as_typed(attrgetter(key)(workload)) == value:
+                warnings.pop(key, None)
     return list(warnings.values())
 
 
@@ -34,7 +36,8 @@ def _of_sizes(plan: Plan) -> Iterator[str]:
     if workload.model.moe:
         yield from idle(replicated, replicas, "model.moe.expert_bias")
     is_shared = replicated or (plan.grid.size("expert_dp") > 1 and bool(plan.transformer.routing))
-    yield from idle(is_shared or data.zero > 1, replicas, "data_parallel.zero")
+    if data.zero and not is_shared:
+        yield f"data_parallel.zero has nothing to shard: it needs {replicas}"
     is_sharded = any(each.kind == "all_gather" and each.axis == "data" for each in _collectives(plan))
     gathers = ("data_parallel.overlap_param_gather", "data_parallel.align_param_gather")
     yield from idle(is_sharded or data.zero == 3, "weights that are sharded over several ranks", *gathers)

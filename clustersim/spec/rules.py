@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import cache
 
 from clustersim.spec.checks import idle_without, only_with, require_divides, require_multiple
 from clustersim.spec.errors import require
@@ -20,6 +21,14 @@ def check_workload(workload: Workload) -> None:
     _check_precision(workload)
     _check_recompute(workload)
     _check_overlap(workload)
+    for entry in workload.dormant:
+        is_setting = "=" in entry and entry.partition("=")[0] in _keys()
+        require(is_setting, "dormant", f"{entry!r} is not a key and its value, as parallel.sequence=true is")
+
+
+@cache
+def _keys() -> frozenset[str]:
+    return frozenset(key for key, _ in Workload.keys_and_fields())
 
 
 def _check_shapes(workload: Workload) -> None:

@@ -1,10 +1,10 @@
 """A training job, complete and checked."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from clustersim.spec.fields import Spec
+from clustersim.spec.fields import OneOrMore, Spec
 from clustersim.spec.model import Model
 from clustersim.spec.training import (
     Batch,
@@ -36,6 +36,10 @@ class Workload(Spec):
     name: str = Field("workload", description="Shown in reports")
     description: str = Field("", description="One line, shown by `clustersim list`")
     warnings: tuple[str, ...] = Field((), description="Caveats that every result repeats")
+    dormant: Annotated[tuple[str, ...], OneOrMore] = Field(
+        (),
+        description="Settings kept for other layouts, as KEY=VALUE, which may do nothing without a warning",
+    )
     cluster: Cluster = Field(default_factory=Cluster)
     model: Model
     batch: Batch

@@ -16,7 +16,7 @@ ROOT = Path(__file__).parents[2]
 FLAGS = json.loads((ROOT / "tests/oracles/flags.json").read_text())["v0_14"]
 RUNS = [json.loads(line) for line in (ROOT / "benchmarks/data/runs.jsonl").read_text().splitlines()]
 PRESETS = list(list_presets()["workloads"])
-LABELS = {"name", "description", "warnings", "cluster"}
+LABELS = {"name", "description", "warnings", "dormant", "cluster"}
 
 
 def random_cases(count):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from clustersim import load_topology, simulate
+from clustersim import InputError, load_topology, simulate
 from tests.jobs import run, workload
 
 MOE = {"preset": "mixtral-8x7b", "model__layers": 1}
@@ -66,3 +66,15 @@ def test_an_mfu_above_1_is_explained(changes, hardware, reason):
     result = simulate(workload(**changes), load_topology("dgx-h100", hardware), gpus=1)
     (warning,) = result.warnings
     assert result.mfu > 1 and warning.startswith("MFU is above 1") and reason in warning
+
+
+def test_a_dormant_setting_earns_no_warning_until_its_value_changes():
+    idle = {**MOE, "model__moe__ffn_hidden": 1024, "dormant": ["model.ffn_hidden=2048", "model.mla.q_rank=8"]}
+    assert run(gpus=1, model__ffn_hidden=2048, **idle).warnings == ()
+    assert run(gpus=1, model__ffn_hidden=4096, **idle).warnings[0].startswith("model.ffn_hidden has no")
+
+
+@pytest.mark.parametrize("entry", ["parallel.sequence", "parallel.sequense=true"])
+def test_a_dormant_entry_must_be_a_key_with_a_value(entry):
+    with pytest.raises(InputError, match="dormant"):
+        workload(dormant=[entry])

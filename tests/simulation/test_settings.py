@@ -15,9 +15,9 @@ from clustersim import InputError, Topology, Workload, load_topology, simulate
 from clustersim.formats.settings import value_at, with_keys
 from clustersim.model.attention import is_fused
 from clustersim.ops.steps import Block
-from clustersim.plan.chunk import build_chunk
+from clustersim.plan.chunk import build_chunks
 from clustersim.plan.idle import idle_in_plan
-from clustersim.plan.plan import make_plan
+from clustersim.plan.plan import _units, make_plan
 from clustersim.plan.schedules.custom import schedule_rows
 from clustersim.plan.sharding import Buckets, Sharding
 from clustersim.simulation.pricing import as_run
@@ -26,7 +26,7 @@ from clustersim.spec.model import Model
 from tests.random_jobs import random_job
 
 TOPOLOGY = load_topology("dgx-h100", {"node.gpus": 4, "node.nics": 4})
-LABELS = ("version", "name", "description", "warnings", "cluster.topology", "cluster.gpus")
+LABELS = ("version", "name", "description", "warnings", "dormant", "cluster.topology", "cluster.gpus")
 FIELDS = {key: field for key, field in Workload.keys_and_fields() if key not in LABELS}
 
 
@@ -53,16 +53,12 @@ def recomputing(plan):
 
 
 def buckets(plan):
-    job = plan.job
-    units = [
-        *[plan.transformer.embedding],
-        *plan.transformer.layers(job.stages[0]),
-        *[plan.transformer.head] * job.stages[0].loss,
-    ]
-    chunk = build_chunk(job.workload, 0, 0, units, False)
-    return Buckets(
-        chunk, Sharding(job.workload, plan.grid), sum(each.elements for each in chunk.parameters)
-    ).filled
+    job, stages = plan.job, plan.schedule.stages_by_rank[0]
+    chunks = build_chunks(
+        job.workload, 0, stages, [_units(plan.transformer, job, each, 0, 0) for each in stages]
+    )
+    elements = sum(each.elements for chunk in chunks.values() for each in chunk.parameters)
+    return Buckets(chunks[0], Sharding(job.workload, plan.grid), elements).filled
 
 
 # Two values may be two ways to say one thing, such as a layout that spells out the even split.

@@ -34,7 +34,7 @@ _MEMORY = re.compile(
     rf"[^\[]{{,80}}?max allocated: {_NUMBER}\s*\|"
 )
 _WARM_UP_ITERATIONS = 5  # in which kernels are compiled and tuned, and the allocator grows
-_NOT_OF_THE_JOB = {"name", "description", "warnings", "cluster", "routing"}
+_NOT_OF_THE_JOB = {"name", "description", "warnings", "dormant", "cluster", "routing"}
 _NEGATION = re.compile("(?<=-)(?:no|disable)-")
 # Where the name in the dump is not the flag's own, less any "no" or "disable".
 _NAMES = {

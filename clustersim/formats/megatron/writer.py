@@ -15,7 +15,7 @@ from clustersim.spec.workload import Workload
 
 _Flags = dict[str, tuple[object, ...]]
 
-_LABELS = ("version", "name", "description", "warnings", "cluster.topology", "cluster.gpus")
+_LABELS = ("version", "name", "description", "warnings", "dormant", "cluster.topology", "cluster.gpus")
 _ALWAYS_WRITTEN = ("batch.micro", "model.mla.kv_rank", "model.moe.top_k")
 _SHARDING = {2: "optim_grads", 3: "optim_grads_params"}
 # Flags that are newer than 0.14, or that say again what another says.
