@@ -18,7 +18,7 @@ from clustersim.formats.loading import (
     preset_files,
     topology_overrides,
 )
-from clustersim.formats.megatron import workload_to_args
+from clustersim.formats.megatron import notes_on_args, workload_to_args
 from clustersim.spec import units
 from clustersim.spec.errors import blaming, require
 from clustersim.spec.fields import Spec
@@ -73,7 +73,9 @@ def _of_workload(workload: Workload, to: str) -> Conversion:
         return Conversion(workload_to_yaml(workload), workload.warnings)
     cluster = ", ".join(f"cluster.{key}={value}" for key, value in workload.cluster if value)
     left_out = [f"Megatron's arguments name no cluster, so these are left out: {cluster}"] if cluster else []
-    return Conversion(workload_to_args(workload) + "\n", (*workload.warnings, *left_out))
+    return Conversion(
+        workload_to_args(workload) + "\n", (*workload.warnings, *notes_on_args(workload), *left_out)
+    )
 
 
 def _of_topology(name: str, to: str, changes: Mapping[str, object]) -> Conversion:

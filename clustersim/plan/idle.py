@@ -72,12 +72,14 @@ def _of_routing(plan: Plan) -> Iterator[str]:
 
 def _of_recompute(plan: Plan) -> Iterator[str]:
     workload, layers = plan.job.workload, plan.transformer.routing.values()
-    if workload.recompute.mode == "selective" and not any(
-        unit.recomputes for unit in plan.transformer.built()
+    limits = (f"recompute.{name}" for name in ("only_layers", "only_ranks", "token_threshold"))
+    within = " and ".join(key for key in limits if default_of(workload, key)[1])
+    if (
+        within
+        and workload.recompute.mode == "selective"
+        and not any(unit.recomputes for unit in plan.transformer.built())
     ):
-        limits = (f"recompute.{name}" for name in ("only_layers", "only_ranks", "token_threshold"))
-        within = "".join(f", within {key}" for key in limits if default_of(workload, key)[1])
-        yield f"recompute.mode selective recomputes nothing: no layer has any of recompute.modules{within}"
+        yield f"recompute.mode selective recomputes nothing: none of recompute.modules runs within {within}"
     if threshold := workload.recompute.token_threshold:
         ranks = range(workload.parallel.expert)
         least = min((each.received(rank) for each in layers for rank in ranks), default=0)

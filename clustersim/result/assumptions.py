@@ -24,7 +24,7 @@ def name_assumptions(topology: Topology, models: Sequence[Transformer] = ()) -> 
     workloads = [model.workload for model in models]
     yield from _name_parameters(topology, () if models else _OF_TRAINING)
     if models and (measured := topology.device.measured) and measured.seconds:
-        yield f"device.measured: {len(measured.seconds)} kernel shapes take their own time (measured)"
+        yield f"device.measured: {len(measured.seconds)} kernel shapes take their measured time (measured)"
     for topic, statement, when in sorted(CONSTANTS, key=lambda each: each[:2]):
         if any(not when or when(each) for each in workloads) or topic in ("collectives", "host"):
             yield f"{topic}: {statement}"

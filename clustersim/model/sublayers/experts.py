@@ -92,7 +92,7 @@ class Experts(Sublayer):
         yield from idle(
             not fusion.router or parallel.tensor * parallel.context > 1, needs, "model.moe.aux_loss"
         )
-        several = moe.experts > parallel.expert or experts.replicas or model.bias
+        several = moe.experts > parallel.expert or experts.replicas or (model.bias and not fusion.activation)
         yield from idle(several, "several experts on a GPU", "experts.grouped_gemm")
         yield from idle(workload.precision.dtype != "fp32", "16-bit activations", "precision.router")
         needs = "parallel.expert above 1, or a capacity factor"
