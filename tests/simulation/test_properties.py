@@ -23,6 +23,12 @@ def test_random_job_keeps_every_invariant(seed):
 
     assert sum(share.time_s for share in folded.find_critical_path()) == pytest.approx(folded.step_time_s)
 
+    shares = [folded.mfu, folded.dropped_token_fraction, *(tier.mean_use for tier in folded.tiers)]
+    shares += [tier.peak_use for tier in folded.tiers] + [
+        row.peak_fraction for row in folded.operators().kernels
+    ]
+    assert all(0 <= share <= 1 + 1e-9 for share in shares)
+
     # Memoised stretches expand to the very kernels that ran one by one.
     ours, theirs = (
         [i for i in each.rank(0).intervals() if i.state == "compute"] for each in (folded, reference)

@@ -12,6 +12,7 @@ from typing import Literal, get_args, get_origin
 import pytest
 
 from clustersim import InputError, Topology, Workload, load_topology, simulate
+from clustersim.formats.megatron.arguments import READING_KEYS
 from clustersim.formats.settings import value_at, with_keys
 from clustersim.model.attention import is_fused
 from clustersim.ops.steps import Block
@@ -27,7 +28,7 @@ from tests.random_jobs import random_job
 
 TOPOLOGY = load_topology("dgx-h100", {"node.gpus": 4, "node.nics": 4})
 LABELS = ("version", "name", "description", "warnings", "dormant", "cluster.topology", "cluster.gpus")
-FIELDS = {key: field for key, field in Workload.keys_and_fields() if key not in LABELS}
+FIELDS = {key: field for key, field in Workload.keys_and_fields() if key not in LABELS + READING_KEYS}
 
 
 def width(model):
