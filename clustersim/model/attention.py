@@ -60,7 +60,7 @@ def _core(tape: Tape, qkv: Tensor, qk_dim: int, v_dim: int, window: int | None) 
         visible=seen - seen**2 / 2,
     )
     out = tape.tensor("attention output", workload.tokens * kernel.heads * v_dim)
-    if not is_fused(workload):
+    if library == "unfused" or not is_fused(workload):
         return _unfused(tape, kernel, qkv, out)
     _across_context(tape, kernel._replace(library=library), qkv, out)
     if library == "flash" and kernel.batch > 1:
