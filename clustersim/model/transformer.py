@@ -68,9 +68,6 @@ class Transformer:
     def _kind(self, number: int, pipeline_rank: int, expert_rank: int) -> LayerKind:
         workload, precision, recompute = self.workload, self.workload.precision, self.workload.recompute
         layers = workload.model.layers
-        is_quantised = (
-            number >= layers or precision.first_layers_bf16 <= number < layers - precision.last_layers_bf16
-        )
         is_recomputed = (
             recompute.mode == "selective"
             and (recompute.only_layers is None or number in recompute.only_layers)
@@ -80,7 +77,7 @@ class Transformer:
         modules = frozenset[str](recompute.modules if is_recomputed else ())
         return LayerKind(
             sublayers,
-            precision.quantised if is_quantised else None,
+            None if workload.stays_unquantised(number) else precision.quantised,
             modules.difference(*(sublayer.not_recomputed() for sublayer in sublayers)),
             max(0, number - layers + 1),
         )

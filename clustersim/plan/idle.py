@@ -48,6 +48,10 @@ def _of_sizes(plan: Plan) -> Iterator[str]:
         is_shared or checks or data.zero > 1, needs, *(f"data_parallel.{key}" for key in reductions)
     )
 
+    if overlap.defer_embedding_wgrad:
+        needs = "a stage besides the first and the head's, which overlap.defer_embedding_wgrad reduces last"
+        yield from idle(len(job.stages) > 2, needs, "data_parallel.align_grad_reduce")
+
     needs = "several pipeline ranks and several replicas"
     yield from idle(workload.parallel.pipeline > 1 and job.replicas > 1, needs, "parallel.order")
     is_deep = any(len(stage.layers) + len(stage.mtp_layers) > 1 for stage in job.stages)
@@ -81,10 +85,12 @@ def _of_recompute(plan: Plan) -> Iterator[str]:
     ):
         yield f"recompute.mode selective recomputes nothing: none of recompute.modules runs within {within}"
     if threshold := workload.recompute.token_threshold:
-        ranks = range(workload.parallel.expert)
-        least = min((each.received(rank) for each in layers for rank in ranks), default=0)
+        ranks, modules = range(workload.parallel.expert), workload.recompute.modules
+        # A whole MoE block is recomputed by all of a group if its busiest GPU is above the threshold.
+        deciding = min if {"experts", "moe_act"}.intersection(modules) else max
+        least = min((deciding(map(each.received, ranks)) for each in layers), default=0)
         if (least := least * workload.expert_tensor) > threshold:
-            yield f"recompute.token_threshold has no effect: every GPU's experts get at least {least} tokens"
+            yield f"recompute.token_threshold has no effect: it needs to be {least} or more to spare a layer"
 
 
 def _collectives(plan: Plan) -> Iterator[Collective]:

@@ -85,3 +85,8 @@ class Workload(Spec):
     def local_tokens(self) -> int:
         """Tokens of one microbatch that a GPU holds between sublayers."""
         return self.tokens // self.parallel.tensor if self.sequence_parallel else self.tokens
+
+    def stays_unquantised(self, layer: int) -> bool:
+        """Whether it is one of the decoder's first or last layers that are kept in bf16."""
+        first, end = self.precision.first_layers_bf16, self.model.layers
+        return layer < end and not first <= layer < end - self.precision.last_layers_bf16

@@ -204,6 +204,21 @@ def test_each_setting_of_a_random_job_changes_what_runs_or_is_named_or_refused(s
     assert list(faults(seed, list(FIELDS)[seed % 3 :: 3])) == []
 
 
+@pytest.mark.parametrize(
+    ("seed", "key"),
+    [
+        (46, "data_parallel.zero"),
+        (93, "experts.grouped_gemm"),
+        (208, "precision.fp8_dispatch"),
+        (209, "recompute.token_threshold"),
+        (276, "data_parallel.align_grad_reduce"),
+        (292, "precision.fp8_dispatch"),
+    ],
+)
+def test_the_rare_cases_of_a_wider_run(seed, key):
+    assert list(faults(seed, [key])) == []
+
+
 # A small job, and what else each key needs in order to act. A key that is not listed must act on it as it is.
 SMALL = {
     "model": {"layers": 2, "hidden": 2048, "heads": 8, "vocab": 4000},

@@ -73,13 +73,18 @@ class Experts(Sublayer):
             return idle_without(condition, needs, workload, *keys)
 
         yield from idle(moe := model.moe, "an MoE model", "fusion.permute", "fusion.router")
-        exchanges = parallel.expert > 1 and experts.dispatcher != "allgather"
+        exchanges = experts.dispatcher == "deepep" or (
+            experts.dispatcher == "alltoall" and parallel.expert > 1
+        )
         yield from idle(exchanges, "all-to-alls between experts", "precision.fp8_dispatch")
         if workload.overlap.delay_wgrad and not exchanges:
             yield "overlap.delay_wgrad has no transfer to hide: it needs all-to-alls between experts"
         if moe is None:
             return
-        if not any(model.moe_layers()):
+        sparse = [layer for layer, has_experts in enumerate(model.moe_layers()) if has_experts]
+        casts = not all(map(workload.stays_unquantised, sparse))
+        yield from idle(casts, "an MoE layer that is not kept in bf16", "precision.fp8_dispatch")
+        if not sparse:
             yield "model.moe has no effect, nor has any setting of experts: model.moe.layers names no layer"
         limits_traffic = experts.dispatcher == "deepep" and (moe.group_top_k or moe.groups) < moe.groups
         needs = (
