@@ -30,6 +30,7 @@ _LABELS = (
     "name",
     "description",
     "warnings",
+    "dormant",
     "cluster.topology",
     "cluster.gpus",
     *READING_KEYS,
