@@ -51,10 +51,9 @@ class Transformer:
         """As Megatron 0.14 logs them: two for each multiply-add, and twice as many backward as forward."""
         return 6 * sum(unit.multiply_adds for unit in self._units())
 
-    def elementwise_costs(self) -> dict[str, tuple[float, int]]:
-        """The passes and kernels of each operation in the units built so far."""
-        units = (self.embedding, *self._layers.values(), self.head)
-        return {name: cost for unit in units for name, cost in unit.costs.items()}
+    def built(self) -> tuple[Unit, ...]:
+        """The distinct units that have been asked for."""
+        return (self.embedding, *self._layers.values(), self.head)
 
     def _units(self) -> list[Unit]:
         model = self.workload.model
@@ -69,9 +68,6 @@ class Transformer:
     def _kind(self, number: int, pipeline_rank: int, expert_rank: int) -> LayerKind:
         workload, precision, recompute = self.workload, self.workload.precision, self.workload.recompute
         layers = workload.model.layers
-        is_quantised = (
-            number >= layers or precision.first_layers_bf16 <= number < layers - precision.last_layers_bf16
-        )
         is_recomputed = (
             recompute.mode == "selective"
             and (recompute.only_layers is None or number in recompute.only_layers)
@@ -81,7 +77,7 @@ class Transformer:
         modules = frozenset[str](recompute.modules if is_recomputed else ())
         return LayerKind(
             sublayers,
-            precision.quantised if is_quantised else None,
+            None if workload.stays_unquantised(number) else precision.quantised,
             modules.difference(*(sublayer.not_recomputed() for sublayer in sublayers)),
             max(0, number - layers + 1),
         )

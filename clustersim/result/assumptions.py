@@ -24,13 +24,12 @@ def name_assumptions(topology: Topology, models: Sequence[Transformer] = ()) -> 
     workloads = [model.workload for model in models]
     yield from _name_parameters(topology, () if models else _OF_TRAINING)
     if models and (measured := topology.device.measured) and measured.seconds:
-        yield f"device.measured: {len(measured.seconds)} kernel shapes take their own time (measured)"
+        yield f"device.measured: {len(measured.seconds)} kernel shapes take their measured time (measured)"
     for topic, statement, when in sorted(CONSTANTS, key=lambda each: each[:2]):
         if any(not when or when(each) for each in workloads) or topic in ("collectives", "host"):
             yield f"{topic}: {statement}"
-    costs = {
-        each: None for model in models for each in model.elementwise_costs().items() if each[1] != (1, 1)
-    }
+    units = (unit for model in models for unit in model.built())
+    costs = dict.fromkeys(each for unit in units for each in unit.costs.items() if each[1] != (1, 1))
     if listed := ", ".join(f"{name} {passes:g}/{calls}" for name, (passes, calls) in costs):
         yield f"layers: passes over memory/kernels are 1/1, except for {listed} (assumed)"
     for narrow in dict.fromkeys(filter(None, (each.precision.quantised for each in workloads))):

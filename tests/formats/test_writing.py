@@ -19,7 +19,7 @@ FLAGS = json.loads((ROOT / "tests/oracles/flags.json").read_text())["v0_14"]
 BY_RELEASE = json.loads((ROOT / "tests/oracles/flags-by-release.json").read_text())["flags"]
 RUNS = [json.loads(line) for line in (ROOT / "benchmarks/data/runs.jsonl").read_text().splitlines()]
 PRESETS = list(list_presets()["workloads"])
-LABELS = {"name", "description", "warnings", "cluster"}
+LABELS = {"name", "description", "warnings", "dormant", "cluster"}
 
 
 def random_cases(count):
