@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from rich.table import Table
 
 _BLUE, _AMBER = "#2a62c0", "#e0752e"
-_TALLEST = 1.6  # times the best step; slower layouts are of no interest
+_ROOM = 0.03  # above the slowest layout listed, and below the lowest bound
 _MOST_LISTED = 10
 _LINE = 0.2  # inches
 
@@ -219,7 +219,7 @@ def draw_search(search: Search) -> Figure:
         or [1]
     )
     unit, per_second = time_unit(min(steps))
-    tallest = max(_TALLEST * min(steps), 1.05 * steps[-1]) * per_second
+    tallest = (1 + _ROOM) * max(steps) * per_second
     _draw_layouts(search, axes, per_second, tallest)
     for line, (name, found) in enumerate(listed.items()):
         colour = _BLUE if name.isdigit() else _AMBER
@@ -257,7 +257,7 @@ def _draw_layouts(search: Search, axes: Axes, per_second: float, tallest: float)
     if search.times:
         seconds, memory = np.array(search.times).T
         axes.scatter(memory, seconds * per_second, 12, _BLUE, alpha=0.45, linewidths=0, label="simulated")
-    axes.set_ylim(0.96 * least.min(), tallest)
+    axes.set_ylim((1 - _ROOM) * least.min(), tallest)
 
 
 def _draw_limit(axes: Axes, gib: float, name: str, style: str) -> None:

@@ -185,10 +185,8 @@ class Family:
 
     def mean_state_gib(self) -> float:
         """The mean rank's weights, gradients and optimizer state, with the model cut as finely as can be."""
-        workload, units = (
-            self._plain.job.workload,
-            _all_units(self._transformer(self._plain), self._plain.job),
-        )
+        workload = self._plain.job.workload
+        units = _all_units(self._transformer(self._plain), self._plain.job)
         chunks = build_chunks(workload, 0, range(len(units)), [[unit] for unit in units])
         state = model_state(Sharding(workload, self._grid), list(chunks.values()))
         return self._required_gib(sum(each.bytes for each in state) // workload.parallel.pipeline)
@@ -255,9 +253,8 @@ class Family:
             own = {action.stage: chunks[rank][action.stage] for action in parts(first)}
             work = tuple([(a.kind, *[each.work for each in own[a.stage].modules]) for a in parts(first)])
             if (cost := self._passes.get(key := (work, variant.dropped))) is None:
-                cost = self._passes[key] = self._cost(
-                    _builder(variant.job, self._grid, rank, own), (first, last)
-                )
+                builder = _builder(variant.job, self._grid, rank, own)
+                cost = self._passes[key] = self._cost(builder, (first, last))
             costs[number] = cost
         return costs.T
 

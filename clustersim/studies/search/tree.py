@@ -101,7 +101,7 @@ class Tree:
         """The layouts that fit and might beat that time, with a None after each refinement.
 
         `tick` hears how many are settled. Any `order` gives all that matter.
-        Other shapes wait until the `first` has given a layout.
+        Other shapes wait until the `first` has given a time to beat, or has no more layouts.
         """
         waiting: list[tuple[float, tuple[int, ...], Node]] = []
         later = [root for root in self._roots if root.layout.shape != first]
@@ -126,8 +126,7 @@ class Tree:
             node = heappop(waiting)[-1]
             if node.refine is None:
                 yield node, self._fit(node.layout).job.workload
-                queue(later)
-                settled, later = settled + 1, []
+                settled += 1
             elif children := self._refined(node):
                 self._log += [(node.seconds, child, None) for child in children]
                 queue(children)
