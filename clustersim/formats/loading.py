@@ -11,8 +11,15 @@ from clustersim.formats.documents import parse_document, parse_yaml, without_ver
 from clustersim.formats.foreign import translated
 from clustersim.formats.graphs import with_networkx_read, without_wiring
 from clustersim.formats.megatron import READING_KEYS, read_workload_overrides
-from clustersim.formats.megatron.files import is_log, is_megatron_file, is_script, workload_from_file
+from clustersim.formats.megatron.files import (
+    is_log,
+    is_megatron_file,
+    is_script,
+    takes_variables,
+    workload_from_file,
+)
 from clustersim.formats.settings import (
+    CHANGES,
     LAYOUT,
     Settings,
     also_to_set,
@@ -94,8 +101,9 @@ def load_workload(
 ) -> Workload:
     """A workload from a preset's name, a YAML file, or Megatron-LM's arguments, launch script or log.
 
-    A Hugging Face config.json and SimuMax's files are read too. Of several sources, the first model and the
-    last layout are taken whole, and a YAML file with only some keys changes those.
+    A Hugging Face config.json, a Megatron-Bridge run config, MODEL_ARGS YAML and SimuMax's files are read
+    too. Of several sources, the first model and the last layout are taken whole, and a DeepSpeed JSON or a
+    YAML file with only some keys changes those.
 
     `overrides` replaces settings by dotted key before they are checked, as in `{"parallel.tensor": 4}`.
     `variables` are values that a launch script takes from outside, as in `{"NNODES": 4, "1": "70b"}`.
@@ -113,7 +121,9 @@ def _one_workload(
     source: str | Path, overrides: Mapping[str, object] | None, variables: Mapping[str, object] | None
 ) -> Workload:
     path = _locate(source, "workloads")
-    require(not variables or is_script(path), "--var", f"is for launch scripts, and {source} is not one")
+    require(
+        not variables or takes_variables(path), "--var", f"is for launch scripts, and {source} is not one"
+    )
     if is_megatron_file(path):
         with blaming(str(source)):
             return workload_from_file(path, overrides, variables)
@@ -167,7 +177,7 @@ def _combine(
 ) -> Workload:
     paths = {str(source): _locate(source, "workloads") for source in sources}
     require(paths, "source", "is empty; give a preset's name or a file")
-    scripts = [label for label, path in paths.items() if is_script(path)]
+    scripts = [label for label, path in paths.items() if takes_variables(path)]
     require(scripts or not variables, "--var", "is for launch scripts, and none of these files is one")
     # Megatron's files may leave the model out, so they are read once it is known.
     plain = {label: path for label, path in paths.items() if not is_megatron_file(path)}
@@ -180,6 +190,9 @@ def _combine(
                 given = {**whole_model(settings), **overrides}
             job = load_workload(label, given, variables=variables if label in scripts else None)
             read[label] = job.model_dump(exclude_unset=True)
+        if CHANGES in read[label]:
+            so_far = resolved(with_keys(settings, read_workload_overrides(overrides)))
+            read[label] = merged(read[label].pop(CHANGES).fill(so_far), read[label])
         with blaming(label):
             settings = followed_by(settings, read[label], label)
     return _validated(Workload, settings, " with ".join(paths), read_workload_overrides(overrides))
@@ -271,7 +284,9 @@ def _checked_document(path: Path, kind: Kind) -> Settings:
     document = parse_document(text, _NEEDS[kind], path.suffix.lower() == ".json")
     settings = translated(document, str(path)) or _SPEC[kind].without_blanks(without_version(document))
     if not _has_sections(settings, kind):
-        if _has_sections(settings, _OTHER[kind]) or (kind == "topologies" and LAYOUT in settings):
+        if _has_sections(settings, _OTHER[kind]) or (
+            kind == "topologies" and settings.keys() & {LAYOUT, CHANGES}
+        ):
             raise _WrongKindError("", _wrong_kind(kind))
         unknown = settings.keys() - {*_SPEC[kind].model_fields, "base"}
         if kind == "topologies" and "base" not in settings and len(unknown) > 1:
@@ -363,13 +378,21 @@ def overridden_workload(
     variables: Mapping[str, object] | None = None,
     gpus: int | None = None,
 ) -> Workload:
-    """`gpus` is what the job will run on, which a launch script then need not say."""
+    """`gpus` is what the job will run on, which a launch script or a DeepSpeed batch then need not say."""
     if not isinstance(source, Workload):
         files = [source] if isinstance(source, str | Path) else source
-        size = {"cluster.gpus": gpus} if gpus and any(is_script(Path(each)) for each in files) else {}
+        needs_size = any(is_script(Path(each)) or _is_deepspeed(user_path(each)) for each in files)
+        size = {"cluster.gpus": gpus} if gpus and needs_size else {}
         return load_workload(source, {**size, **overrides}, variables=variables)
     settings = with_keys(source.model_dump(exclude_unset=True), read_workload_overrides(overrides))
     return Workload.from_dict(with_tables_read(settings, Path())) if overrides else source
+
+
+def _is_deepspeed(path: Path) -> bool:
+    with suppress(InputError):  # which reading it in earnest reports
+        if path.suffix.lower() == ".json" and os.path.isfile(path):  # noqa: PTH113 (pathlib may raise)
+            return CHANGES in _checked_document(path, "workloads")
+    return False
 
 
 def overridden_topology(source: Topology | str | Path, overrides: Mapping[str, object]) -> Topology:

@@ -17,8 +17,8 @@ from clustersim.spec.workload import Workload
 Settings = dict[str, Any]
 _Spec = TypeVar("_Spec", bound=Spec)
 
-# The keys of the `Pending` entries that mark a file as only a model, or only a layout.
-NO_LAYOUT, LAYOUT = "no layout", "layout"
+# The keys of the `Pending` entries that mark a file as only a model, only a layout, or changes to a job.
+NO_LAYOUT, LAYOUT, CHANGES = "no layout", "layout", "changes"
 _LABELS = {"version", "name", "description", "warnings"}
 _OF_LAYOUT = {*Workload.model_fields, LAYOUT} - _LABELS - {"model"}
 _THE_JOB_ITSELF = ("model.", "batch.", "parallel.", "precision.dtype", "cluster.")

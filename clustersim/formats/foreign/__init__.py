@@ -1,4 +1,4 @@
-"""Other tools' files as settings: Hugging Face's config.json, and SimuMax's three kinds."""
+"""Other tools' files as settings: Hugging Face's config.json, DeepSpeed's JSON and SimuMax's three kinds."""
 
 import reprlib
 from collections.abc import Collection, Iterable
@@ -18,6 +18,7 @@ _MARKS = {
     ("simumax_system", "read_system"): {"accelerator", "networks", "sys_name"},
     ("simumax_job", "read_strategy"): {"seq_len", "micro_batch_num", "tp_size"},
     ("simumax_job", "read_model"): {"layer_num", "head_num"},
+    ("deepspeed", "read_config"): {"zero_optimization", "train_batch_size", "train_micro_batch_size_per_gpu"},
     ("huggingface", "read_config"): {"model_type", "architectures", "num_hidden_layers"},
 }
 _OF_TRANSFORMERS = {"architectures", "num_hidden_layers"}
@@ -106,6 +107,12 @@ class Keys:
         """Keys that are known not to matter, with * for any text."""
         for key in self.values:
             if any(fnmatchcase(key, pattern) for pattern in patterns):
+                self.get(key)
+
+    def ignore_off(self, but: Collection[str] = ()) -> None:
+        """Keys that are false or 0, and sections that are not enabled."""
+        for key, value in self.values.items():
+            if key not in but and not (value.get("enabled", True) if isinstance(value, dict) else value):
                 self.get(key)
 
     def unread(self) -> list[str]:

@@ -1,6 +1,7 @@
-"""The three kinds of file that hold a Megatron job. A kind's reader is imported only when it is needed."""
+"""The kinds of file that hold a Megatron job. A kind's reader is imported only when it is needed."""
 
 import os.path
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -14,10 +15,23 @@ _LOG_SUFFIXES = (".log", ".out", ".err")
 _SCRIPT_SUFFIXES = (".sh", ".bash", ".slurm", ".sbatch")
 _OTHER_SUFFIXES = (".yaml", ".yml", ".json", ".jsonl", ".csv", ".args")
 _IN_A_LOG = (b"--- arguments ---", b"elapsed time per iteration")
+_MODEL_ARGS = re.compile(rb"""^(?:\xef\xbb\xbf)?[ "']*+MODEL_ARGS[ "']*+:""", re.MULTILINE)
+_BRIDGE = re.compile(rb"""\.ConfigContainer\b|^[ "']++(?:global|micro)_batch_size[ "']*+:""", re.MULTILINE)
 
 
 def is_megatron_file(path: Path) -> bool:
-    return path.suffix.lower() in (*_ARGUMENT_SUFFIXES, *_LOG_SUFFIXES) or is_script(path) or is_log(path)
+    by_name = path.suffix.lower() in (*_ARGUMENT_SUFFIXES, *_LOG_SUFFIXES)
+    return by_name or takes_variables(path) or is_log(path) or _is_bridge(path)
+
+
+def takes_variables(path: Path) -> bool:
+    return is_script(path) or bool(_MODEL_ARGS.search(_yaml(path)))
+
+
+def _is_bridge(path: Path) -> bool:
+    """A workload of ours with a stray global_batch_size has no train section."""
+    text = _yaml(path)
+    return bool(_BRIDGE.search(text) and re.search(rb"""\btrain[ "']*+:""", text))
 
 
 def workload_from_file(
@@ -31,6 +45,14 @@ def workload_from_file(
         from clustersim.formats.megatron.log import read_log
 
         return read_log(path).workload(overrides)
+    if takes_variables(path):
+        from clustersim.formats.megatron.model_args import workload_from_model_args
+
+        return workload_from_model_args(path, overrides, variables or {})
+    if _is_bridge(path):
+        from clustersim.formats.megatron.bridge import workload_from_bridge
+
+        return workload_from_bridge(path, overrides)
     return workload_from_args(read_text(path), overrides, path.stem)
 
 
@@ -48,9 +70,13 @@ def is_log(path: Path) -> bool:
     return is_long_log or any(sign in head for sign in _IN_A_LOG)
 
 
-def _head(path: Path, size: int) -> bytes:
+def _yaml(path: Path) -> bytes:
+    return _head(path, limits.FILE_BYTES, ()) if path.suffix.lower() in (".yaml", ".yml") else b""
+
+
+def _head(path: Path, size: int, unless: tuple[str, ...] = _OTHER_SUFFIXES) -> bytes:
     """Nothing of a pipe, which could not be read again."""
-    if path.suffix.lower() in _OTHER_SUFFIXES or not os.path.isfile(path):  # noqa: PTH113 (pathlib may raise)
+    if path.suffix.lower() in unless or not os.path.isfile(path):  # noqa: PTH113 (pathlib may raise)
         return b""
     with reading(path), path.open("rb") as file:
         return file.read(size)

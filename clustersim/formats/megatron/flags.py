@@ -296,6 +296,14 @@ def key_for(flag: str) -> str | None:
     return row.key if row else None
 
 
+def arity_of(flag: str) -> Arity:
+    """A fork's flag may take any number of values."""
+    if not flag or flag in REPLACED:
+        return "none"
+    row = MODELLED.get(RENAMED.get(flag, flag)) or other_flags().get(flag)
+    return row.arity if row else "many"
+
+
 def first_release(flag: str) -> Release:
     """The oldest release that has the flag. Those before 0.18 share their defaults, and count as one."""
     other = other_flags().get(flag)

@@ -208,7 +208,7 @@ def _read(path: Path, _version: object) -> Log:
         warnings.append("DeepSpeed's engine is not modelled; the job is simulated as Megatron-LM's")
     if last.unread_line and not last.iterations:
         warnings.append(f"line {last.unread_line} gives the step time in an unknown form, so none is read")
-    arguments = shlex.join(_flags_from_dump(last.dump | _vocabulary(last)))
+    arguments = shlex.join(flags_from_dump(last.dump | _vocabulary(last)))
     times = tuple(seconds for attempt in alike for seconds in _steady_times(attempt))
     settings = {"fusion.attention": "flash"} if _has_legacy_flash_attention(last.dump) else {}
     return Log(path.stem, last.line, arguments, settings, _world_size(last), times, peaks, tuple(warnings))
@@ -222,7 +222,7 @@ def _has_legacy_flash_attention(dump: Mapping[str, str]) -> bool:
 
 
 def _job(attempt: Attempt) -> tuple[str | None, ...]:
-    return (attempt.dump.get("world_size"), *_flags_from_dump(attempt.dump))
+    return (attempt.dump.get("world_size"), *flags_from_dump(attempt.dump))
 
 
 def _world_size(attempt: Attempt) -> int:
@@ -270,7 +270,7 @@ def name_in_dump(flag: str) -> str:
     return _NAMES.get(flag) or _NEGATION.sub("", flag).removeprefix("--").replace("-", "_")
 
 
-def _flags_from_dump(dump: Mapping[str, str]) -> Iterator[str]:
+def flags_from_dump(dump: Mapping[str, str]) -> Iterator[str]:
     """The words of a command line. A fork's names are passed over, unless they may change the model."""
     values = {name: text for name, text in dump.items() if text not in ("None", "[]", "")}
     values = _as_given(_in_megatrons_names(values))

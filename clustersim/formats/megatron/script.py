@@ -9,7 +9,7 @@ from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
 from clustersim.formats.megatron.arguments import GO_ON, HOLDS_FLAGS, Draft, parse_arguments, reading_settings
-from clustersim.formats.megatron.flags import MODELLED, RENAMED, REPLACED, Arity, key_for, other_flags
+from clustersim.formats.megatron.flags import arity_of, key_for, other_flags
 from clustersim.formats.megatron.reader import read_workload_overrides, refusals_of, workload_from_args
 from clustersim.formats.settings import Settings
 from clustersim.formats.shell.script import Command, Script
@@ -95,7 +95,7 @@ class Launch:
 
     def _may_be_flags(self, word: str, flag: str, values: list[str]) -> bool:
         """Whether an unknown may be further flags, rather than a value of this flag."""
-        arity = _arity(flag)
+        arity = arity_of(flag)
         if MARK.fullmatch(word) and any("--" in each for each in self._scope.unknowns[word].options):
             return True
         if arity == "many":
@@ -145,13 +145,6 @@ def _grouped(words: Sequence[str]) -> list[list[str]]:
 
 def _flag(word: str) -> str:
     return word.partition("=")[0]
-
-
-def _arity(flag: str) -> Arity:
-    if not flag or flag in REPLACED:
-        return "none"
-    row = MODELLED.get(RENAMED.get(flag, flag)) or other_flags().get(flag)
-    return row.arity if row else "many"
 
 
 def workload_from_script(

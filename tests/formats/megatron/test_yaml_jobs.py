@@ -1,0 +1,71 @@
+"""Megatron-Bridge's run configs, and MODEL_ARGS."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from clustersim import InputError, load_workload
+
+SAMPLES = Path(__file__).with_name("samples")
+MODEL_ARGS, RUN_CONFIG = SAMPLES / "model_args.yaml", SAMPLES / "run_config.yaml"
+
+
+@pytest.fixture
+def bridge(write):
+    return lambda old, new: load_workload(write("run.yaml", RUN_CONFIG.read_text().replace(old, new)))
+
+
+def test_model_args_are_flags_with_variables():
+    job = load_workload(MODEL_ARGS, variables={"TP": 2, "SP": "true"})
+    assert (job.sequence_parallel, job.batch.sequence, job.model.activation) == (True, 128, "gelu")
+    assert job.recompute.modules == ("core_attn", "mlp")
+    assert job.warnings == ("these ENV_VARS are not modelled: NCCL_NVLS_ENABLE",)
+    job = load_workload(MODEL_ARGS, {"parallel.tensor": 4}, variables={"SP": "false", "SEQ": 256})
+    assert (job.parallel.tensor, job.sequence_parallel, job.batch.sequence) == (4, False, 256)
+
+
+@pytest.mark.parametrize(
+    ("variables", "message"),
+    [
+        ({}, r"--var TP=VALUE\n.*--var SP=VALUE$"),
+        ({"TP": 2, "SP": "yes"}, "--sequence-parallel: is a switch"),
+        ({"TP": 2, "SP": "true", "PP": 2}, "--var PP: changes nothing"),
+    ],
+)
+def test_variables_that_are_missing_or_wrong_are_named(variables, message):
+    with pytest.raises(InputError, match=message):
+        load_workload(MODEL_ARGS, variables=variables)
+
+
+def test_a_run_config_is_read_by_its_field_names():
+    job = load_workload(RUN_CONFIG)
+    model = job.model
+    assert (model.activation, model.kv_heads, model.moe.experts) == ("swiglu", 2, 8)
+    assert (model.tied_embeddings, job.batch.sequence, job.batch.total) == (False, 128, 16)
+    assert (job.pipeline.layout, job.fusion.attention, job.data_parallel.zero) == ("Et|tttL", "flash", 1)
+    assert (job.precision.dtype, job.precision.gradient_dtype, job.warnings) == ("bf16", "fp32", ())
+
+
+def test_precision_and_overlap_overwrite_the_other_sections(bridge):
+    precision = bridge("bf16_mixed", "bf16_with_fp8_current_scaling_mixed").precision
+    assert (precision.fp8, precision.fp8_params, precision.last_layers_bf16) == ("tensorwise", True, 1)
+    data = bridge("comm_overlap: null", "comm_overlap: {tp_comm_overlap: true}").data_parallel
+    assert (data.overlap_param_gather, data.bucket_size) == (True, 2**27)
+
+
+def test_fields_that_are_not_modelled_are_named(bridge):
+    extra = "  tp_comm_atomic_ag: true\n  tp_comm_atomic_rs: false\n  cuda_graph_impl: local\n  hidden_size"
+    graphs, atomic = bridge("  hidden_size", extra).warnings
+    assert graphs.startswith("--cuda-graph-impl is not modelled")
+    assert atomic.endswith("not modelled: model.tp_comm_atomic_ag")
+    with pytest.raises(InputError, match="peft"):
+        bridge("comm_overlap: null", "peft: {dim: 32}")
+
+
+def test_no_target_or_tag_is_imported(bridge):
+    with pytest.raises(InputError, match="activation_func"):
+        bridge("torch.nn.functional.silu", "this.s")
+    with pytest.raises(InputError, match="has a YAML tag"):
+        bridge("bf16_mixed", "!!python/module:this")
+    assert "this" not in sys.modules
