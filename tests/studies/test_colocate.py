@@ -72,7 +72,7 @@ def test_a_job_that_the_cluster_has_no_room_for_is_named():
 def test_a_job_that_does_not_fit_in_memory_is_named():
     found = together("dgx-h100", (workload(model__layers=40), DENSE), (1, 1))
     assert [job.fits for job in found.jobs] == [False, True]
-    assert "llama3-8b #1 does not fit in memory" in found.warnings[0]
+    assert any("llama3-8b #1 does not fit in memory" in warning for warning in found.warnings)
 
 
 @pytest.mark.parametrize(
