@@ -190,10 +190,6 @@ def test_sharing_key_value_heads_changes_neither_parameters_nor_flops():
         ({"parallel__tensor": 12}, "key and value heads"),  # neither a divisor nor a multiple of 8
         ({"parallel__tensor": 64}, "model.heads"),
         ({"preset": "mixtral-8x7b", "model__bias": True, **TP}, "experts that are split"),
-        (
-            {"preset": "mixtral-8x7b", "model__bias": True, "model__moe__shared_ffn_hidden": 64},
-            "shared experts",
-        ),
     ],
 )
 def test_what_no_megatron_release_builds_is_refused(changes, problem):

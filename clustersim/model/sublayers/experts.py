@@ -239,9 +239,6 @@ def _check_experts(workload: Workload) -> None:
         "experts that are split have no biases; set it to false, or parallel.expert_tensor to 1",
     )
     require(
-        not (model.bias and moe.shared_ffn_hidden), "model.bias", "shared experts have none; set it to false"
-    )
-    require(
         parallel.tensor == 1 or parallel.sequence,
         "parallel.sequence",
         "MoE with tensor parallelism needs it; set it to true",
