@@ -7,7 +7,7 @@ from typing import Any, get_args
 from clustersim.formats.conversion import with_unit
 from clustersim.model.transformer import Transformer
 from clustersim.spec.constants import CONSTANTS
-from clustersim.spec.faults import Faults, Window
+from clustersim.spec.faults import SLOWEST_DRAW, Faults, Window
 from clustersim.spec.fields import Spec
 from clustersim.spec.measured import Evidence, Part
 from clustersim.spec.topology import Topology
@@ -83,7 +83,8 @@ def _numbers(section: Spec, prefix: str, unused: tuple[str, ...]) -> Iterator[tu
 
 def name_faults(faults: Faults) -> Iterator[str]:
     if faults.jitter:
-        yield f"slow GPUs: each one's speed is drawn with a standard deviation of {faults.jitter:g}"
+        least = f"and is at least {SLOWEST_DRAW:g} (assumed)"
+        yield f"slow GPUs: each one's speed is drawn with a standard deviation of {faults.jitter:g}, {least}"
     for condition in (faults, *faults.windows):
         when = f" from {condition.start:g} to {condition.end:g} s" if isinstance(condition, Window) else ""
         listed: tuple[tuple[str, str, Collection[Any]], ...] = (

@@ -10,13 +10,12 @@ import numpy as np
 
 from clustersim.hardware.network import Floats, Indices, Network, NetworkWithOutages
 from clustersim.spec.errors import InputError, require
-from clustersim.spec.faults import Condition, Faults
+from clustersim.spec.faults import SLOWEST_DRAW, Condition, Faults
 from clustersim.spec.topology import Device, Topology
 
 _Key = TypeVar("_Key")
 
 _KINDS_NAMED = 8
-_SLOWEST_DRAW = 0.1
 _JITTER_STREAM = 1  # keeps its draws apart from those of placement, which has the same seed
 
 
@@ -47,7 +46,7 @@ def set_up(topology: Topology, gpus: Indices, faults: Faults, seed: int) -> Clus
     drawn = np.ones(ranks)
     if faults.jitter:
         drawn = (
-            np.random.default_rng([seed, _JITTER_STREAM]).normal(1, faults.jitter, ranks).clip(_SLOWEST_DRAW)
+            np.random.default_rng([seed, _JITTER_STREAM]).normal(1, faults.jitter, ranks).clip(SLOWEST_DRAW)
         )
     intervals = [
         FaultInterval(

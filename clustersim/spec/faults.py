@@ -11,6 +11,7 @@ from clustersim.spec.fields import DistinctKeys, Number, OneOrMore, Seconds, Spe
 Speed = Annotated[Number, Field(ge=0.001, le=1)]
 ByNumber = Annotated[dict[Whole, Speed], DistinctKeys]
 
+SLOWEST_DRAW = 0.1  # of a speed with jitter
 _MOST_WINDOWS = 16
 _LATEST = 1e6
 
