@@ -8,7 +8,7 @@ import math
 from typing import Literal, NamedTuple
 
 from clustersim.ops.collectives import Collective
-from clustersim.ops.kernels import Attention, Elementwise, Gemm, Kernel, Opaque, shape_of
+from clustersim.ops.kernels import Attention, Elementwise, Gemm, Kernel, Opaque, Roofline, shape_of
 from clustersim.ops.steps import Op
 from clustersim.spec.constants import constant
 from clustersim.spec.number_formats import DTYPE_BYTES, Dtype
@@ -51,19 +51,22 @@ def kernel_time(device: Device, kernel: Kernel) -> KernelTime:
     elif isinstance(kernel, Attention):
         computing = kernel.calls * attention_seconds(device, kernel)
     busy, launching = max(computing, moving), launches * device.kernels.latency
+    if isinstance(kernel, Roofline):
+        computing = kernel.flops / (device.bf16 * device.kernels.sustained_share)
+        busy = max(computing, moving) / kernel.efficiency
 
     measured = _measured_seconds(device, kernel)
     seconds = measured or busy + launching
     bound: Bound = "launch" if launching >= busy else "compute" if computing > moving else "memory"
     if not busy:
         return KernelTime(seconds, 0.0, 0.0, bound, bool(measured))
-    sms = max(computing / busy, _SMS_TO_SATURATE_MEMORY)
+    sms = max(computing / max(computing, moving), _SMS_TO_SATURATE_MEMORY)
     return KernelTime(seconds, sms, min(1.0, moving / seconds), bound, bool(measured))
 
 
 def _measured_seconds(device: Device, kernel: Kernel) -> float:
     """Zero if this shape was not measured."""
-    if device.measured is None:
+    if device.measured is None or isinstance(kernel, Roofline):
         return 0.0
     table = device.measured.seconds
     if isinstance(kernel, Elementwise):
@@ -82,7 +85,7 @@ def issue_seconds(host: Host, op: Op) -> tuple[float, float]:
     through layers of Python first, but whose groups are then launched from C++.
     """
     match op:
-        case Elementwise():
+        case Elementwise() | Roofline():
             return host.launch, host.launch * (op.calls - 1)
         case Attention():
             return _ATTENTION_CALLS * host.library_call, 0.0

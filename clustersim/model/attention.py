@@ -5,12 +5,18 @@ It is fused or unfused, and context parallelism splits it by a ring, all-to-alls
 
 from clustersim.model.groups import on_group
 from clustersim.model.linear import row_linear
-from clustersim.model.pointwise import dropout, transform
-from clustersim.model.tape import Tape, Tensor
-from clustersim.ops.kernels import Attention, Elementwise, Gemm, Layout
+from clustersim.model.pointwise import dropout, gated, soft_cap, transform
+from clustersim.model.tape import Parameter, Tape, Tensor
+from clustersim.ops.kernels import Attention, Elementwise, Gemm, Layout, Roofline
 from clustersim.spec.constants import constant
 from clustersim.spec.workload import Workload
 
+# The settings that every kind of attention reads, and no other layer.
+ATTENTION_KEYS = (
+    *("model.qk_norm", "model.sliding_window", "model.attention_chunk", "model.window_layers"),
+    *("model.attention_dropout", "model.attention_sinks", "model.attention_softcap"),
+    *("fusion.attention", "fusion.softmax", "fusion.rope", "parallel.context_exchange"),
+)
 # Unfused RoPE splits, negates, concatenates, multiplies twice and adds, for queries and for keys.
 UNFUSED_ROPE = {"passes": 5, "calls": 14}  # listed by Tape.map
 _SOFTMAX_PASSES, _SOFTMAX_CALLS = constant(
@@ -26,28 +32,52 @@ _RING_BUFFERS = constant(
     "Transformer Engine 2.7",
     lambda w: w.parallel.context > 1,
 )
+_SOFT_CAP_FLOPS = constant(
+    "layers",
+    88,
+    "a soft cap costs fused attention {} FLOPs a score in each pass, which is what its softmax costs",
+    when=lambda w: w.model.attention_softcap,
+)
 
 
 def is_fused(workload: Workload) -> bool:
     return workload.fusion.attention != "unfused" and workload.precision.dtype != "fp32"
 
 
-def attend(tape: Tape, qkv: Tensor, qk_dim: int, v_dim: int, window: int | None) -> Tensor:
+def attend(
+    tape: Tape, qkv: Tensor, qk_dim: int, v_dim: int, window: int | None, gate: Tensor | None = None
+) -> Tensor:
     """Attention, and the projection of its output back to hidden states."""
     model = tape.workload.model
-    # Megatron counts half of the scores, whatever the window.
-    tape.count(tape.workload.batch.sequence * model.heads * (qk_dim + v_dim) / 2)
+    count_scores(tape, qk_dim, v_dim)
+    if model.attention_sinks:
+        tape.parameter(Parameter("sinks", (1, model.heads // tape.workload.parallel.tensor), "tensor"))
     out = tape.module("core_attn", lambda: _core(tape, qkv, qk_dim, v_dim, window))
     if not (tape.quantised and tape.quantised.stale_scale):
         tape.kept_anyway.add(out)
+    if gate:
+        out = gated(tape, "attention gate", out, gate)
     return row_linear(tape, "attention projection", out, model.heads * v_dim, model.hidden, model.bias)
+
+
+def count_scores(tape: Tape, qk_dim: int, v_dim: int) -> None:
+    """Megatron counts half of the scores, whatever the mask."""
+    tape.count(tape.workload.batch.sequence * tape.workload.model.heads * (qk_dim + v_dim) / 2)
+
+
+def visible_share(sequence: int, window: int | None, chunked: bool = False) -> float:
+    """Of a sequence's scores, those that a causal mask leaves, within a sliding window or within chunks."""
+    if window and chunked:
+        chunks, rest = divmod(sequence, window)
+        return (chunks * window**2 + rest**2) / (2 * sequence**2)
+    seen = min(window or sequence, sequence) / sequence
+    return seen - seen**2 / 2
 
 
 def _core(tape: Tape, qkv: Tensor, qk_dim: int, v_dim: int, window: int | None) -> Tensor:
     workload = tape.workload
     model, ways, sequence = workload.model, workload.parallel.tensor, workload.batch.sequence
     library = workload.fusion.attention
-    seen = min(window or sequence, sequence) / sequence
     kernel = Attention(
         "attention",
         batch=workload.batch.micro,
@@ -57,18 +87,33 @@ def _core(tape: Tape, qkv: Tensor, qk_dim: int, v_dim: int, window: int | None) 
         kv_heads=max(1, model.kv_head_count // ways),
         qk_dim=qk_dim,
         v_dim=v_dim,
-        visible=seen - seen**2 / 2,
+        visible=visible_share(sequence, window, bool(model.attention_chunk)),
     )
     out = tape.tensor("attention output", workload.tokens * kernel.heads * v_dim)
     if library == "unfused" or not is_fused(workload):
-        return _unfused(tape, kernel, qkv, out)
+        return unfused(tape, kernel, qkv, out)
     _across_context(tape, kernel._replace(library=library), qkv, out)
+    if model.attention_softcap:
+        _cap_fused_scores(tape, kernel, out)
     if library == "flash" and kernel.batch > 1:
         return transform(tape, "attention transpose", out, out.bytes)  # FlashAttention is batch-first
     return out
 
 
-def _unfused(tape: Tape, shape: Attention, qkv: Tensor, out: Tensor) -> Tensor:
+def _cap_fused_scores(tape: Tape, kernel: Attention, out: Tensor) -> None:
+    """The tanh runs inside the fused kernel. Its time is shown apart, as no timing of attention has it."""
+    scores = kernel.flops / (2 * (kernel.qk_dim + kernel.v_dim) * tape.workload.parallel.context)
+    cap = Roofline("attention soft-cap", _SOFT_CAP_FLOPS * scores, 0, 1.0)
+
+    def backward(gradient: Tensor) -> None:
+        tape.run(cap._replace(name="attention soft-cap backward"))
+        tape.give(out, gradient)
+
+    tape.run(cap)
+    tape.on_backward(out, backward)
+
+
+def unfused(tape: Tape, shape: Attention, qkv: Tensor, out: Tensor) -> Tensor:
     workload, length, heads = tape.workload, shape.queries, shape.batch * shape.heads
     if shape.kv_heads < shape.heads:
         expanded = tape.width * heads * length * (2 * shape.qk_dim + shape.v_dim)
@@ -83,8 +128,11 @@ def _unfused(tape: Tape, shape: Attention, qkv: Tensor, out: Tensor) -> Tensor:
             return Elementwise(name, scores.bytes * (1 + (tensors - 1) / 2))
         return Elementwise(name, scores.bytes * (tensors + _SOFTMAX_PASSES), _SOFTMAX_CALLS)
 
-    def scores_backward(gradient: Tensor) -> None:
+    def softmax_backward(gradient: Tensor) -> None:
         tape.run(softmax("softmax backward", 3), [gradient, weights], raw := scores.gradient())
+        tape.give(capped, raw)
+
+    def scores_backward(raw: Tensor) -> None:
         dqkv = qkv.gradient()
         tape.run(product("query gradient", length, shape.qk_dim, length, "NN"), [raw, qkv], dqkv)
         tape.run(product("key gradient", length, shape.qk_dim, length, "NT"), [raw, qkv, dqkv])
@@ -99,8 +147,10 @@ def _unfused(tape: Tape, shape: Attention, qkv: Tensor, out: Tensor) -> Tensor:
 
     scores = tape.tensor("attention scores", heads * length * length)
     tape.run(product("scores", length, length, shape.qk_dim, "TN"), [qkv], scores)
-    tape.run(softmax("softmax", 2), [scores], weights := scores.like("softmax output"))
-    tape.on_backward(weights, scores_backward)
+    tape.on_backward(scores, scores_backward)
+    capped = soft_cap(tape, "attention", scores) if workload.model.attention_softcap else scores
+    tape.run(softmax("softmax", 2), [capped], weights := scores.like("softmax output"))
+    tape.on_backward(weights, softmax_backward)
     used = dropout(tape, "attention dropout", weights) if workload.model.attention_dropout else weights
     tape.run(product("weighted values", length, shape.v_dim, length, "NN"), [used, qkv], out)
     return transform(tape, "attention transpose", tape.on_backward(out, output_backward), out.bytes)

@@ -93,7 +93,7 @@ class Dispatch:
         )
 
     def _bytes(self, rows: int) -> int:
-        return rows * self.tape.workload.model.hidden * self.tape.width
+        return rows * (self.moe.latent or self.tape.workload.model.hidden) * self.tape.width
 
     def _permute(self, name: str, x: Tensor, rows: int) -> Tensor:
         """Unfused, a permutation also builds its index and zeroes its output."""

@@ -117,12 +117,16 @@ def local_linear(
     return tape.on_backward(y, backward)
 
 
-def replicated_linear(tape: Tape, name: str, x: Tensor, inputs: int, outputs: int) -> Tensor:
+def replicated_linear(
+    tape: Tape, name: str, x: Tensor, inputs: int, outputs: int, bias: bool = False
+) -> Tensor:
     """Every tensor-parallel rank holds the whole weight, and applies it to its own tokens."""
     weight = Parameter(name, (outputs, inputs), "none", is_gemm_weight=True, quantised=bool(tape.quantised))
     tape.parameter(weight)
     tape.count(inputs * outputs)
-    return local_linear(tape, name, x, weight, tape.workload.local_tokens)
+    if bias:
+        tape.parameter(Parameter(f"{name} bias", (1, outputs), "none"))
+    return local_linear(tape, name, x, weight, tape.workload.local_tokens, bias)
 
 
 def column_linear(

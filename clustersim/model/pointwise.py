@@ -15,10 +15,11 @@ def transform(tape: Tape, name: str, x: Tensor, out_bytes: int, passes: float = 
 
 
 def norm(tape: Tape, name: str, x: Tensor, size: int, gains: int = 1) -> Tensor:
-    """Normalise each `size` elements of `x`, with `gains` distinct weight vectors."""
+    """Normalise each `size` elements of `x`, with `gains` distinct weight vectors, which every rank holds."""
     # LayerNorm has a bias with each gain, and saves a mean with each scale.
     vectors = 2 if tape.workload.model.norm == "layernorm" else 1
-    tape.parameter(Parameter(name, (vectors * gains, size), "none"))
+    if gains:
+        tape.parameter(Parameter(name, (vectors * gains, size), "none"))
     elements = x.bytes // tape.width
     y = x.like(f"{name} output")
     saved = [Tensor(f"{name} statistics", 4 * vectors * elements // size)]
@@ -65,6 +66,30 @@ def activation(tape: Tape, name: str, x: Tensor, bias: bool, recompute: bool = F
     return tape.recomputed(activate, keep_output=False) if recompute else activate()
 
 
+def soft_cap(tape: Tape, what: str, x: Tensor) -> Tensor:
+    """cap * tanh(x / cap) in three kernels, of which the tanh saves its output."""
+    name, tanh = f"{what} soft-cap", x.like(f"{what} tanh")
+
+    def backward(gradient: Tensor) -> None:
+        tape.map(f"{name} backward", [gradient, tanh], dx := x.gradient(), passes=7 / 3, calls=3)
+        tape.give(x, dx)
+
+    tape.map(name, [x], y := x.like(f"{name} output"), tanh, passes=2, calls=3)
+    return tape.on_backward(y, backward)
+
+
+def gated(tape: Tape, name: str, x: Tensor, gate: Tensor) -> Tensor:
+    """`x` times a sigmoid or SiLU of `gate`, in one kernel that saves both."""
+
+    def backward(gradient: Tensor) -> None:
+        tape.map(f"{name} backward", [gradient, x, gate], dx := x.gradient(), dgate := gate.gradient())
+        tape.give(x, dx)
+        tape.give(gate, dgate)
+
+    tape.map(name, [x, gate], y := x.like(f"{name} output"))
+    return tape.on_backward(y, backward)
+
+
 def dropout(tape: Tape, name: str, x: Tensor) -> Tensor:
     mask = Tensor(f"{name} mask", x.bytes // tape.width)
     tape.map(name, [x], y := x.like(f"{name} output"), mask)
@@ -104,6 +129,18 @@ def residual(tape: Tape, branch: Tensor, stream: Tensor, bias: bool) -> Tensor:
         tape.give(stream, gradient)
 
     return tape.on_backward(y, backward)
+
+
+def split(tape: Tape, name: str, x: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    """Views of `size` bytes of `x` and of the rest. The backward pass concatenates their gradients."""
+    part, rest, later = Tensor(name, size), Tensor(x.name, x.bytes - size), list[Tensor]()
+
+    def backward(gradient: Tensor) -> None:
+        tape.map(f"{name} split backward", [gradient, later.pop()], dx := x.gradient())
+        tape.give(x, dx)
+
+    tape.run(None, [x], part, rest)
+    return tape.on_backward(part, backward), tape.on_backward(rest, later.append)
 
 
 def join(tape: Tape, name: str, parts: list[Tensor], size: int) -> Tensor:

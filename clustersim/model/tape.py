@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from clustersim.ops.collectives import Collective
-from clustersim.ops.kernels import Attention, Elementwise, Gemm, Kernel
+from clustersim.ops.kernels import Attention, Elementwise, Gemm, Kernel, Roofline
 from clustersim.ops.steps import Allocate, Block, MemoryKind, Start, Step, Steps, Sync, Wait
 from clustersim.spec.number_formats import DTYPE_BYTES, NumberFormat
 from clustersim.spec.workload import Workload
@@ -36,6 +36,7 @@ class Parameter(NamedTuple):
     is_gemm_weight: bool = False
     quantised: bool = False
     role: Literal["embedding", "head", "router"] | None = None  # of the weights that get special treatment
+    borrowed: bool = False  # an earlier layer of the stage holds it, and its gradient
 
     @property
     def elements(self) -> int:
@@ -58,7 +59,7 @@ def rerun(step: Step | None) -> Step | None:
             return Start(collective._replace(name=f"{collective.name} (recompute)"))
         case Wait(collectives):
             return Wait(tuple(each._replace(name=f"{each.name} (recompute)") for each in collectives))
-        case Gemm() | Attention() | Elementwise():
+        case Gemm() | Attention() | Elementwise() | Roofline():
             return step._replace(name=f"{step.name} (recompute)", recomputed=True)
     return step
 
@@ -233,6 +234,8 @@ class Unit:
         )
         self.input_bytes, self.output_bytes = input_bytes, self._output.bytes
         self.recomputes = any(getattr(op.step, "recomputed", False) for op in self._backward)
+        steps = (op.step for op in (*self._forward, *self._backward))
+        self.rooflines = [step for step in steps if isinstance(step, Roofline) and not step.recomputed]
         self.saved_bytes = sum(tensor.bytes for tensor in self._saved)
         self._blocks: dict[Phase, Block] = {}
 

@@ -39,7 +39,7 @@ class Transformer:
         workload, model = self.workload, self.workload.model
         expert_ways = workload.expert_tensor * workload.parallel.expert
         ways = {"none": 1, "tensor": workload.parallel.tensor, "expert": expert_ways}
-        weights = [each for unit in self._units() for each in unit.parameters]
+        weights = [each for unit in self._units() for each in unit.parameters if not each.borrowed]
         total = model.vocab * model.hidden * (1 if model.tied_embeddings else 2)
         total += sum(
             each.elements * ways[each.split] for each in weights if each.role not in ("embedding", "head")
@@ -88,6 +88,8 @@ class Transformer:
             function = _mtp_layer if kind.mtp_depth else _decoder_layer
             input_bytes = self.hidden_bytes * max(1, kind.mtp_depth)
             unit = self._layers[kind] = Unit("layer", tape, input_bytes, lambda x: function(tape, x, kind))
+            if kind.mtp_depth > 1 and self.workload.model.mtp_repeated:
+                unit.parameters = tuple(each._replace(borrowed=True) for each in unit.parameters)
         return unit
 
 
@@ -108,7 +110,8 @@ def _mtp_layer(tape: Tape, x: Tensor, kind: LayerKind) -> Tensor:
     """`x` stacks the hidden states of every depth so far, and the output stacks one more for the head."""
     workload, hidden = tape.workload, tape.workload.model.hidden
     size = x.bytes // kind.mtp_depth
-    tape.count(3 * hidden)  # Megatron counts its three norms
+    # Megatron counts its three norms, but in a hybrid neither them nor the projection.
+    tape.count(3 * hidden if workload.model.pattern is None else -2 * hidden**2)
     previous = norm(tape, "MTP hidden norm", transform(tape, "MTP split", x, size), hidden)
     ahead = norm(tape, "MTP embedding norm", embed(tape), hidden)
     joined = transform(tape, "MTP concatenation", add(tape, "MTP join", previous, ahead), 2 * size)

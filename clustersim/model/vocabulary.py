@@ -2,7 +2,7 @@
 
 from clustersim.model.groups import on_group
 from clustersim.model.linear import accumulate, column_linear
-from clustersim.model.pointwise import dropout, norm, transform
+from clustersim.model.pointwise import dropout, norm, soft_cap, transform
 from clustersim.model.tape import Parameter, Tape, Tensor
 from clustersim.ops.kernels import Elementwise
 from clustersim.ops.steps import Sync
@@ -70,9 +70,12 @@ def predict(tape: Tape, x: Tensor) -> Tensor:
     losses = []
     for depth in range(1 + model.mtp_layers):
         hidden = transform(tape, "MTP split", x, x.bytes // (1 + model.mtp_layers)) if model.mtp_layers else x
-        normed = norm(tape, "final norm" if depth == 0 else f"MTP norm {depth}", hidden, model.hidden)
+        name = f"MTP norm {1 if model.mtp_repeated else depth}" if depth else "final norm"
+        normed = norm(tape, name, hidden, model.hidden)
         logits = column_linear(tape, weight, normed, model.hidden, workload.padded_vocab, is_head=True)
-        losses.append(_cross_entropy(tape, logits))
+        losses.append(
+            _cross_entropy(tape, soft_cap(tape, "logit", logits) if model.logit_softcap else logits)
+        )
 
     def backward(gradient: Tensor) -> None:
         for loss in losses:

@@ -98,6 +98,22 @@ class Elementwise(NamedTuple):
         return f"{self.bytes / 2**20:.4g} MiB"
 
 
+class Roofline(NamedTuple):
+    """Kernels that reach `efficiency` of the sustained FLOP rate or of memory bandwidth, whichever binds."""
+
+    name: str
+    flops: float
+    bytes: float
+    efficiency: float
+    published: bool = False  # the efficiency comes from published timings, and is otherwise assumed
+    calls: int = 1
+    recomputed: bool = False
+
+    @property
+    def shape(self) -> str:
+        return f"{self.flops / 1e9:.4g} GFLOP, {self.bytes / 2**20:.4g} MiB"
+
+
 class Opaque(NamedTuple):
     """Work of which only the duration is known, and the shares of SMs and memory bandwidth that it uses."""
 
@@ -107,7 +123,7 @@ class Opaque(NamedTuple):
     memory: float
 
 
-Kernel = Gemm | Attention | Elementwise  # those whose time follows from their shape
+Kernel = Gemm | Attention | Elementwise | Roofline  # those whose time follows from their shape
 
 
 def shape_of(kernel: Kernel) -> tuple[object, ...]:
@@ -121,7 +137,9 @@ _CAUSAL_SHARE = 0.5
 
 
 def single_call(kernel: Kernel) -> Kernel:
-    if isinstance(kernel, Elementwise):
+    if isinstance(kernel, Roofline):
+        kernel = kernel._replace(flops=kernel.flops / kernel.calls)
+    if isinstance(kernel, Elementwise | Roofline):
         return kernel._replace(bytes=kernel.bytes / kernel.calls, calls=1)
     return kernel._replace(calls=1)
 

@@ -98,7 +98,7 @@ def build_chunk(workload: Workload, stage: int, rank: int, units: list[Unit], ha
     for work, place in (*before, *works, *after):
         own = []
         for parameter in work.parameters:
-            if not (parameter.role == "embedding" and has_embedding):
+            if not (parameter.borrowed or (parameter.role == "embedding" and has_embedding)):
                 own.append(parameter)
             has_embedding |= parameter.role == "embedding"
         modules.append(Module(work, tuple(own), place))

@@ -315,6 +315,7 @@ def basis_lines(result: Result, in_full: bool) -> list[str]:
     kinds = {"calibrated on measurements": calibrated, "not calibrated": estimated}
     return [
         *(f"{kind}: {', '.join(parts)}" for kind, parts in kinds.items() if parts),
+        *(f"{part}: {basis}" for part, basis in trust.items() if part == "rooflines"),
         "--assumptions lists the data, and every constant with its source",
     ]
 

@@ -114,6 +114,18 @@ def describe_trust(topology: Topology, crosses_nodes: bool = False) -> dict[str,
     return trust
 
 
+def describe_rooflines(model: Transformer) -> dict[str, str]:
+    """The kernels that no calibration covers, if the model has any."""
+    kernels = {each.name: each.published for unit in model.built() for each in unit.rooflines}
+    bases = {True: "an efficiency from timings published for one GPU", False: "no published timing"}
+    listed = [
+        f"{basis} for {', '.join(names)}"
+        for published, basis in bases.items()
+        if (names := [name for name in kernels if kernels[name] == published])
+    ]
+    return {"rooflines": f"{ESTIMATE}, with {'; '.join(listed)}"} if listed else {}
+
+
 def _trust(topology: Topology, part: Part) -> str:
     evidence: Evidence | None = getattr(topology.calibration, part)
     if evidence is None:

@@ -14,7 +14,7 @@ from clustersim.result.result import Result
 # Compute is nearly always the largest part of a step, so it is named only if no loss is as large as this.
 NOTABLE_LOSS = 0.1
 
-_KERNELS = {"gemm": "GEMMs", "memory_bound": "memory-bound kernels"}
+_KERNELS = {"gemm": "GEMMs", "memory_bound": "memory-bound kernels", "roofline": "roofline kernels"}
 _IDLE = {"pipeline": "pipeline bubble", "host": "host launching kernels"}
 
 

@@ -9,7 +9,7 @@ from clustersim.ops.collectives import HOST_KINDS, Collective
 from clustersim.ops.steps import MemoryKind
 from clustersim.plan.memory import Allocator, registered_bytes
 from clustersim.plan.plan import Plan
-from clustersim.result.assumptions import describe_trust, name_assumptions, name_faults
+from clustersim.result.assumptions import describe_rooflines, describe_trust, name_assumptions, name_faults
 from clustersim.result.rank import RankResult
 from clustersim.result.result import Internals, Result, StageResult
 from clustersim.result.timeline import Timeline
@@ -60,7 +60,8 @@ def gather_result(plan: Plan, timeline: Timeline, warnings: Sequence[str]) -> Re
         busiest_links=timeline.busiest_links,
         groups=timeline.groups,
         unused_gpus=timeline.unused_gpus,
-        trust=describe_trust(topology, crosses_nodes="fabric" in timeline.trust),
+        trust=describe_trust(topology, crosses_nodes="fabric" in timeline.trust)
+        | describe_rooflines(plan.transformer),
         assumptions=(*name_assumptions(topology, [plan.transformer]), *name_faults(timeline.faults)),
         warnings=(
             *warnings,
@@ -89,6 +90,7 @@ def _explain_rates(
             "Megatron's count of FLOPs includes the scores that sliding windows skip": any(
                 workload.model.windows()
             ),
+            "Megatron's count of FLOPs takes sparse attention for dense": workload.model.sparse_attention,
             "Megatron's count of FLOPs includes the tokens that experts drop": dropped,
             "it is a share of the 16-bit peak, and FP8 GEMMs run faster": workload.precision.quantised,
         }

@@ -19,7 +19,7 @@ from clustersim.hardware.kernels import (
     peak_flops,
 )
 from clustersim.ops.collectives import Collective, bus_factor
-from clustersim.ops.kernels import Attention, Elementwise, Gemm, Kernel, mask_of, single_call
+from clustersim.ops.kernels import Attention, Elementwise, Gemm, Kernel, Roofline, mask_of, single_call
 from clustersim.plan.plan import Plan
 from clustersim.result.rank import RankResult
 from clustersim.spec.topology import Device, Topology
@@ -38,7 +38,7 @@ class KernelRow:
     """The shape is one call's. Times are of all calls, as they ran in the step."""
 
     name: str
-    kind: str  # gemm, attention or elementwise
+    kind: str  # gemm, attention, roofline or elementwise
     shape: str
     layout: str | None  # a GEMM's transposes, or attention's mask and library
     dtype: str | None
@@ -127,6 +127,8 @@ def _kernel_row(plan: Plan, device: Device, kernel: Kernel, tally: _Tally, step_
         layout, dtype = str(kernel.layout), kernel.dtype
     elif isinstance(kernel, Attention):
         layout, dtype = f"{mask_of(kernel)} {library_of(device, kernel)}", plan.job.workload.precision.dtype
+    elif isinstance(kernel, Roofline):
+        dtype = "bf16"
     elif kernel.bytes >= GIB:
         shape = f"{kernel.bytes / GIB:.4g} GiB"
 
@@ -176,6 +178,8 @@ def ideal_seconds(device: Device, kernel: Kernel) -> float:
     """The kernel's work at the rate that a large, well-shaped one of its kind sustains."""
     if isinstance(kernel, Elementwise):
         return kernel.bytes / device.achieved_bandwidth
+    if isinstance(kernel, Roofline):
+        return kernel_time(device, kernel._replace(efficiency=1.0, calls=0)).seconds
     if isinstance(kernel, Gemm):
         large = Gemm("large", _LARGE, _LARGE, _LARGE, kernel.dtype, kernel.out_dtype)
         return kernel.flops * _per_flop(device, large)
@@ -185,6 +189,8 @@ def ideal_seconds(device: Device, kernel: Kernel) -> float:
 
 def main_cause(device: Device, kernel: Kernel, seconds: float) -> str:
     """What loses most time in a kernel that took `seconds` in the step."""
+    if isinstance(kernel, Roofline):
+        return f"it is taken to reach {kernel.efficiency:.0%} of its roofline"
     alone = kernel_time(device, kernel).seconds
     modelled = kernel_time(device.model_copy(update={"measured": None}), kernel).seconds
     moving = kernel.bytes / device.achieved_bandwidth

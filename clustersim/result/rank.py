@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from clustersim.engine.record import TICKS_PER_SECOND, Record, State
 from clustersim.ops.collectives import Collective
-from clustersim.ops.kernels import Attention, Elementwise, Gemm, Kernel, Opaque
+from clustersim.ops.kernels import Elementwise, Kernel, Opaque
 from clustersim.ops.steps import Op, RankProgram, levels_by_kernel
 from clustersim.spec.actions import Action, Overlapped
 from clustersim.spec.topology import Device
@@ -66,7 +66,7 @@ class RankResult:
 
     @property
     def compute_by_kind_s(self) -> dict[str, float]:
-        """Time in gemm, attention and memory_bound kernels, in recompute, and in given ones by name."""
+        """Time in gemm, attention, roofline and memory_bound kernels, recompute, and given ones by name."""
         return self._split("compute", _kernel_kind)
 
     @property
@@ -140,4 +140,4 @@ def _kernel_kind(kernel: Kernel | Opaque) -> str:
         return kernel.name
     if kernel.recomputed:
         return "recompute"
-    return {Gemm: "gemm", Attention: "attention", Elementwise: "memory_bound"}[type(kernel)]
+    return "memory_bound" if isinstance(kernel, Elementwise) else type(kernel).__name__.lower()

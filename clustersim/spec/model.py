@@ -178,12 +178,12 @@ class Model(Spec):
 
     @lru_cache(8)  # noqa: B019
     def windows(self) -> tuple[int | None, ...]:
-        """Each layer's sliding window, if it has one."""
+        """Each layer's sliding window or attention chunk, if it has one."""
         flags = self.chosen(self.window_layers, "model.window_layers")
-        return tuple(self.sliding_window if flag else None for flag in flags)
+        return tuple((self.sliding_window or self.attention_chunk) if flag else None for flag in flags)
 
     @lru_cache(32)  # noqa: B019
-    def chosen(self, pattern: LayerPattern | None, key: str) -> tuple[bool, ...]:
+    def chosen(self, pattern: str | None, key: str) -> tuple[bool, ...]:
         """Flags, or all but every nth layer, or all. MTP layers are like the decoder's last."""
         flags = (True,) * self.layers if pattern is None else expand_layer_pattern(pattern, self.layers, key)
         if isinstance(flags, int):

@@ -216,6 +216,8 @@ def _idle_in_kernels(workload: Workload) -> Iterator[str]:
     needs = "model.bias, or an activation other than gelu"
     yield from idle_without(model.bias or model.activation != "gelu", needs, workload, "fusion.activation")
 
+    yield from idle_without(model.mtp_layers > 1, "model.mtp_layers above 1", workload, "model.mtp_repeated")
+
     casts = precision.first_layers_bf16 + precision.last_layers_bf16 < model.layers or model.mtp_layers
     keys = ("precision.fp8", "precision.fp8_params", "precision.fp8_activation_input")
     yield from idle_without(casts, "a layer that is not kept in bf16", workload, *keys)
@@ -228,10 +230,12 @@ def _idle_in_kernels(workload: Workload) -> Iterator[str]:
     yield from idle_without(not precision.master_is_remainder, needs, workload, "optimizer.master_dtype")
 
     is_listed = "layernorm" in workload.recompute.modules
+    if is_listed and model.norm_position == "post":
+        yield "layernorm in recompute.modules has no effect: no norm comes before a sublayer"
     if workload.framework.layers != "local":
         if is_listed and not (model.mla or model.moe):
             yield "layernorm in recompute.modules has no effect: the norms are fused into linear layers"
-    elif not (workload.sequence_parallel or is_listed):
+    elif not (workload.sequence_parallel or (is_listed and model.norm_position != "post")):
         yield (
             "framework.layers has no effect: local layers are timed as Transformer Engine's, and differ only "
             "with sequence parallelism or recomputed norms; fusion.* chooses the kernels"

@@ -14,7 +14,15 @@ ScheduleName = Literal[
     "1f1b", "interleaved", "gpipe", "zb_h1", "zb_interleaved", "zbv", "dualpipe", "dualpipev", "custom"
 ]
 RecomputeModule = Literal[
-    "core_attn", "mlp", "moe", "moe_act", "layernorm", "mla_up_proj", "shared_experts", "experts"
+    "core_attn",
+    "mlp",
+    "moe",
+    "moe_act",
+    "layernorm",
+    "mla_up_proj",
+    "shared_experts",
+    "experts",
+    "gdn_norm_out",
 ]
 MEGATRON_RELEASES = tuple(f"0.{minor}" for minor in range(14, 22))
 

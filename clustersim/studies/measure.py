@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from clustersim.formats.timings import KernelTiming, kernel_csv
 from clustersim.hardware.kernels import library_of
-from clustersim.ops.kernels import Attention, Gemm, Kernel, mask_of, single_call
+from clustersim.ops.kernels import Attention, Gemm, Kernel, Roofline, mask_of, single_call
 from clustersim.ops.steps import flatten
 from clustersim.plan.plan import Plan, make_plan
 from clustersim.result.result import SCHEMA_VERSION
@@ -124,6 +124,8 @@ def distinct_kernels(plan: Plan, device: Device) -> list[Kernel]:
 
 def _why_unsupported(kernel: Kernel, workload: Workload) -> str | None:
     """Why PyTorch has no call that matches this kernel, on any device."""
+    if isinstance(kernel, Roofline):
+        return "PyTorch has no such kernel"
     if isinstance(kernel, Attention):
         if mask_of(kernel) == "window":
             return "scaled_dot_product_attention has no sliding window"

@@ -137,6 +137,7 @@ def launches_of(kernel: Kernel, device: torch.device) -> list[Call]:
             return [_attention(kernel, device)]
         case Elementwise():
             return [_elementwise(kernel, device)]
+    raise CannotRunError("PyTorch has no such kernel")
 
 
 def _random(shape: tuple[int, ...], dtype: Dtype, device: torch.device) -> torch.Tensor:

@@ -1,20 +1,22 @@
-"""The kinds of sublayer. A decoder layer is a mixer, such as attention, and then a feed-forward sublayer.
+"""The kinds of sublayer. A layer is attention and then an MLP or experts, or in a hybrid just one sublayer.
 
 A kind is a subclass of `Sublayer` in a file of this package, and is found without being listed. Its
 parameters, FLOPs, memory and transfers all follow from what its `forward` puts on the tape.
 """
 
 import pkgutil
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from importlib import import_module
-from typing import ClassVar, Literal, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 from clustersim.model.pointwise import norm, residual
 from clustersim.model.routing import LayerRouting
 from clustersim.model.tape import Tape, Tensor
-from clustersim.spec.checks import require_divides_all
+from clustersim.spec.checks import idle_without, only_with, require_divides_all
+from clustersim.spec.errors import require
 from clustersim.spec.workload import Workload
 
 _KINDS: list[type["Sublayer"]] = []
@@ -32,8 +34,9 @@ class Site(NamedTuple):
 class Sublayer(ABC):
     """Subclasses are frozen dataclasses. Layers with equal sublayers are built once, and share blocks."""
 
-    slot: ClassVar[Literal["mixer", "feed-forward"]]
-    is_default: ClassVar[bool] = False  # it fills its slot only where no other kind does
+    letter: ClassVar[str]  # the place that it fills, as `model.pattern` spells it
+    precedence: ClassVar[int] = 9  # of the kinds that offer to fill a place, the highest does
+    keys: ClassVar[tuple[str, ...]] = ()  # settings that do nothing unless some layer's kind lists them
     norm_name: ClassVar[str]
     # Transformer Engine folds the norm into a first linear layer, and cannot then recompute it alone.
     folds_norm: ClassVar[bool] = True
@@ -42,6 +45,7 @@ class Sublayer(ABC):
 
     def __init_subclass__(cls) -> None:
         _KINDS.append(cls)
+        _KINDS.sort(key=lambda kind: (kind.letter != "*", -kind.precedence, kind.__name__))
 
     @classmethod
     @abstractmethod
@@ -71,30 +75,36 @@ class Sublayer(ABC):
         return frozenset()
 
     def run(self, tape: Tape, x: Tensor) -> Tensor:
-        """With its norm and its residual connection."""
+        """With its norms and its residual connection."""
+        model = tape.workload.model
 
         def apply_norm() -> Tensor:
-            return norm(tape, self.norm_name, x, tape.workload.model.hidden)
+            return norm(tape, self.norm_name, x, model.hidden)
 
         def normed() -> Tensor:
+            if model.norm_position == "post":
+                return x
             if self.folds_norm and tape.workload.framework.layers != "local":
                 return apply_norm()
             return tape.module("layernorm", apply_norm, keep_output=False)
 
         before = None if self.folds_norm else normed()
         out = tape.module(self.module, lambda: self.forward(tape, before or normed()))
-        return residual(tape, out, x, tape.workload.model.bias and not self.adds_bias)
+        if model.norm_position != "pre":
+            out = norm(tape, f"post-{self.norm_name}", out, model.hidden)
+        return residual(tape, out, x, model.bias and not self.adds_bias)
 
 
 def sublayers_at(site: Site) -> tuple[Sublayer, ...]:
-    found: dict[str, Sublayer] = {}
-    for kind in _kinds():
-        if kind.slot not in found and (sublayer := kind.at(site)):
-            found[kind.slot] = sublayer
-    return tuple(found[slot] for slot in ("mixer", "feed-forward") if slot in found)
+    offers = (
+        (kind.at(site) for kind in _kinds() if kind.letter == letter)
+        for letter in site.workload.model.blocks()[site.layer]
+    )
+    return tuple(found for each in offers if (found := next(filter(None, each), None)))
 
 
 def check_sublayers(workload: Workload) -> None:
+    _check_pattern(workload)
     kinds = _kinds()
     splits = {what: size for kind in kinds for what, size in kind.tensor_splits(workload).items()}
     require_divides_all("parallel.tensor", workload.parallel.tensor, splits)
@@ -103,12 +113,39 @@ def check_sublayers(workload: Workload) -> None:
 
 
 def sublayer_warnings(workload: Workload) -> Iterator[str]:
-    return (warning for kind in _kinds() for warning in kind.warnings(workload))
+    for kind in _kinds():
+        yield from kind.warnings(workload)
+    sites = (Site(workload, layer, None, 0) for layer in range(len(workload.model.blocks())))
+    used = {type(sublayer) for site in sites for sublayer in sublayers_at(site)}
+    idle = {key for kind in _kinds() for key in kind.keys}.difference(*(kind.keys for kind in used))
+    yield from idle_without(False, "a layer of a kind that uses it", workload, *sorted(idle))
+
+
+def _check_pattern(workload: Workload) -> None:
+    model, letters = workload.model, {kind.letter for kind in _kinds()}
+    needs = "model.pattern and model.mtp_layers"
+    only_with(model.pattern is not None and model.mtp_layers, needs, workload, "model.mtp_pattern")
+    if model.pattern is None:
+        return
+    for key, pattern in (("model.pattern", model.pattern), ("model.mtp_pattern", model.mtp_pattern or "")):
+        unknown = min(set(pattern) - letters, default="")
+        remedy = "pipeline.layout cuts stages, and model.mtp_pattern gives MTP's blocks; " * (unknown in "|/")
+        require(not unknown, key, f"cannot read {unknown!r}; {remedy}use {' '.join(sorted(letters))}")
+    require(
+        len(model.pattern) == model.layers,
+        "model.pattern",
+        f"has {len(model.pattern)} letters, but model.layers is {model.layers}; give one for each layer",
+    )
+    require(
+        model.mtp_pattern is None or re.fullmatch(r"(?=.)M?\*?[-E]?", model.mtp_pattern),
+        "model.mtp_pattern",
+        "may have one M, one * and one of - and E, in that order; try *E or *-",
+    )
 
 
 def _kinds() -> list[type[Sublayer]]:
     _import_kinds()
-    return sorted(_KINDS, key=lambda kind: (kind.slot != "mixer", kind.is_default))
+    return _KINDS
 
 
 @cache

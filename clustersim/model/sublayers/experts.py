@@ -6,8 +6,8 @@ from typing import Self
 
 from clustersim.model.dispatch import Dispatch, ExpertLoad
 from clustersim.model.groups import on_group
-from clustersim.model.linear import local_linear
-from clustersim.model.pointwise import activation, add
+from clustersim.model.linear import local_linear, replicated_linear
+from clustersim.model.pointwise import activation, add, gated
 from clustersim.model.sublayers import Site, Sublayer
 from clustersim.model.sublayers.mlp import Mlp
 from clustersim.model.tape import Parameter, Tape, Tensor
@@ -30,7 +30,7 @@ _ROUTER_SAVES = constant(
 
 @dataclass(frozen=True)
 class Experts(Sublayer):
-    slot, norm_name, folds_norm, module = "feed-forward", "MLP norm", False, "moe"
+    letter, norm_name, folds_norm, module = "E", "MLP norm", False, "moe"
     adds_bias = True
 
     moe: MixtureOfExperts
@@ -59,6 +59,7 @@ class Experts(Sublayer):
     def check(cls, workload: Workload) -> None:
         _check_recompute(workload)
         _check_experts(workload)
+        _check_variants(workload)
 
     @classmethod
     def warnings(cls, workload: Workload) -> Iterator[str]:
@@ -85,7 +86,8 @@ class Experts(Sublayer):
         casts = not all(map(workload.stays_unquantised, sparse))
         yield from idle(casts, "an MoE layer that is not kept in bf16", "precision.fp8_dispatch")
         if not sparse:
-            yield "model.moe has no effect, nor has any setting of experts: model.moe.layers names no layer"
+            cause = "model.pattern has no E" if model.pattern else "model.moe.layers names no layer"
+            yield f"model.moe has no effect, nor has any setting of experts: {cause}"
         limits_traffic = experts.dispatcher == "deepep" and (moe.group_top_k or moe.groups) < moe.groups
         needs = (
             "model.moe.group_top_k below it and the deepep dispatcher; the others send a token to each expert"
@@ -120,8 +122,17 @@ class Experts(Sublayer):
         def experts(rows: Tensor) -> Tensor:
             return tape.module("experts", lambda: self._routed_experts(tape, rows))
 
+        def gate(rows: Tensor) -> Tensor:
+            if not self.moe.shared_gate:
+                return rows
+            tape.parameter(weight := Parameter("shared gate", (1, model.hidden), "none"))
+            logits = local_linear(tape, "shared gate logit", x, weight, tape.workload.local_tokens)
+            return gated(tape, "shared gate", rows, logits)
+
         scores = _route(tape, x, self.moe)
-        out = Dispatch(tape, self.moe, self.load, experts, beside)(x)
+        model, latent = tape.workload.model, self.moe.latent
+        sent = replicated_linear(tape, "latent down", x, model.hidden, latent, model.bias) if latent else x
+        out = Dispatch(tape, self.moe, self.load, experts, beside)(sent)
 
         def weigh_backward(gradient: Tensor) -> None:
             tape.run(None, [], score_gradient := scores.gradient())
@@ -130,14 +141,17 @@ class Experts(Sublayer):
 
         tape.hold(scores)
         tape.on_backward(out, weigh_backward)
+        up = replicated_linear(tape, "latent up", out, latent, model.hidden, model.bias) if latent else out
         if mlp.width and not overlapped:
-            shared.append(tape.module("shared_experts", lambda: mlp.forward(tape, x)))
-        return add(tape, "shared add", out, shared[-1]) if mlp.width else out
+            shared.append(tape.module("shared_experts", lambda: gate(mlp.forward(tape, x))))
+        elif mlp.width:
+            shared.append(gate(shared[-1]))
+        return add(tape, "shared add", up, shared[-1]) if mlp.width else up
 
     def _routed_experts(self, tape: Tape, x: Tensor) -> Tensor:
         workload, model, load = tape.workload, tape.workload.model, self.load
         width = model.expert_ffn_size // workload.expert_tensor
-        owned = self.moe.experts // workload.parallel.expert
+        owned, size = self.moe.experts // workload.parallel.expert, self.moe.latent or model.hidden
 
         def linear(name: str, rows: Tensor, shape: tuple[int, int], sums_bias: bool) -> Tensor:
             weight = Parameter(
@@ -150,10 +164,10 @@ class Experts(Sublayer):
             held = weight._replace(copies=owned + load.copies)
             return local_linear(tape, name, rows, held, load.received, sums_bias)
 
-        wide = linear("expert fc1", x, (width * (1 + model.gated), model.hidden), model.bias)
+        wide = linear("expert fc1", x, (width * (1 + model.gated), size), model.bias)
         bias = model.bias and not workload.experts.grouped_gemm  # a grouped GEMM has added it
         active = activation(tape, "expert activation", wide, bias, "moe_act" in tape.recomputes)
-        out = linear("expert fc2", active, (model.hidden, width), False)
+        out = linear("expert fc2", active, (size, width), False)
         return _add_weighted_bias(tape, out, owned + load.copies) if model.bias else out
 
 
@@ -266,6 +280,17 @@ def _check_experts(workload: Workload) -> None:
     )
     if routing.counts is not None:
         _check_counts(routing.counts, moe, sum(model.moe_layers()))
+
+
+def _check_variants(workload: Workload) -> None:
+    model = workload.model
+    if (moe := model.moe) is None:
+        key = "model.pattern" if "E" in (model.pattern or "") else "model.mtp_pattern"
+        require(not model.has("E"), key, "E needs model.moe; give model.moe.experts, or write - for an MLP")
+        return
+    only_with(model.pattern is None, "no model.pattern, whose E says where", workload, "model.moe.layers")
+    only_with(moe.shared_ffn_hidden, "model.moe.shared_ffn_hidden", workload, "model.moe.shared_gate")
+    only_with(not moe.latent, "no model.moe.latent", workload, "overlap.shared_experts")
 
 
 def _check_counts(counts: Sequence[Sequence[float]], moe: MixtureOfExperts, layers: int) -> None:

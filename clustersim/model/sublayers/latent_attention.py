@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from clustersim.model.attention import UNFUSED_ROPE, attend
+from clustersim.model.attention import ATTENTION_KEYS, UNFUSED_ROPE, attend
 from clustersim.model.groups import on_group
 from clustersim.model.linear import column_linear, replicated_linear
 from clustersim.model.pointwise import join, norm, transform
@@ -18,7 +18,8 @@ from clustersim.spec.workload import Workload
 
 @dataclass(frozen=True)
 class MultiLatentAttention(Sublayer):
-    slot, norm_name, folds_norm = "mixer", "attention norm", False
+    letter, precedence, norm_name, folds_norm = "*", 1, "attention norm", False
+    keys = (*ATTENTION_KEYS, "model.mla")
 
     mla: LatentAttention
     window: int | None
@@ -31,7 +32,8 @@ class MultiLatentAttention(Sublayer):
     @classmethod
     def check(cls, workload: Workload) -> None:
         mla = workload.model.mla
-        only_with(mla is None, "a model without MLA", workload, "model.kv_heads", "model.qkv_bias")
+        keys = ("kv_heads", "qkv_bias", "attention_gate", "rope_layers", "qk_norm_kind")
+        only_with(mla is None, "a model without MLA", workload, *(f"model.{key}" for key in keys))
         is_listed = "mla_up_proj" in workload.recompute.modules
         require(mla or not is_listed, "recompute.modules", "mla_up_proj needs MLA; remove it")
 
@@ -45,13 +47,13 @@ class MultiLatentAttention(Sublayer):
 
     def forward(self, tape: Tape, x: Tensor) -> Tensor:
         mla = self.mla
-        tape.count((mla.q_rank or 0) + mla.kv_rank)  # Megatron counts the latents' norms
         return attend(tape, _project(tape, x, mla), mla.qk_dim + mla.rope_dim, mla.v_dim, self.window)
 
 
-def _project(tape: Tape, x: Tensor, mla: LatentAttention) -> Tensor:
-    """Down to the latents, and up to queries, keys and values."""
+def project_down(tape: Tape, x: Tensor, mla: LatentAttention) -> tuple[Tensor, Tensor]:
+    """What queries are made from, and the latent of keys and values."""
     workload, model = tape.workload, tape.workload.model
+    tape.count((mla.q_rank or 0) + mla.kv_rank)  # Megatron counts the latents' norms
     query_source = x
     if mla.q_rank:
         query_source = replicated_linear(tape, "query down", x, model.hidden, mla.q_rank)
@@ -66,12 +68,23 @@ def _project(tape: Tape, x: Tensor, mla: LatentAttention) -> Tensor:
 
         tape.communicate(gather, down)
         tape.on_backward(latent, scatter)
+    return query_source, latent
+
+
+def norm_latents(tape: Tape, query: Tensor, latent: Tensor, mla: LatentAttention) -> tuple[Tensor, Tensor]:
+    if not tape.workload.model.qk_norm:
+        return query, latent
+    query = norm(tape, "query latent norm", query, mla.q_rank) if mla.q_rank else query
+    return query, norm(tape, "key and value latent norm", latent, mla.kv_rank)
+
+
+def _project(tape: Tape, x: Tensor, mla: LatentAttention) -> Tensor:
+    """Down to the latents, and up to queries, keys and values."""
+    workload, model = tape.workload, tape.workload.model
+    latents = project_down(tape, x, mla)
 
     def up() -> Tensor:
-        q_in, kv_in = query_source, latent
-        if model.qk_norm:
-            q_in = norm(tape, "query latent norm", q_in, mla.q_rank) if mla.q_rank else q_in
-            kv_in = norm(tape, "key and value latent norm", kv_in, mla.kv_rank)
+        q_in, kv_in = norm_latents(tape, *latents, mla)
         qk_dim = mla.qk_dim + mla.rope_dim
         q = column_linear(tape, "query up", q_in, mla.q_rank or model.hidden, model.heads * qk_dim)
         kv = column_linear(

@@ -8,12 +8,13 @@ from clustersim.model.linear import column_linear, row_linear
 from clustersim.model.pointwise import activation
 from clustersim.model.sublayers import Site, Sublayer
 from clustersim.model.tape import Tape, Tensor
+from clustersim.spec.checks import idle_without
 from clustersim.spec.workload import Workload
 
 
 @dataclass(frozen=True)
 class Mlp(Sublayer):
-    slot, is_default, norm_name, module = "feed-forward", True, "MLP norm", "mlp"
+    letter, precedence, norm_name, module = "-", 0, "MLP norm", "mlp"
 
     width: int
     prefix: str = ""  # of its kernels' names
@@ -24,14 +25,22 @@ class Mlp(Sublayer):
 
     @classmethod
     def tensor_splits(cls, workload: Workload) -> Mapping[str, int]:
-        return {} if all(workload.model.moe_layers()) else {"model.ffn_hidden": workload.model.ffn_size}
+        return {"model.ffn_hidden": workload.model.ffn_size} if workload.model.has("-") else {}
 
     @classmethod
     def warnings(cls, workload: Workload) -> Iterator[str]:
         model = workload.model
-        if model.moe is None or not all(model.moe_layers()):
+        if model.has("-"):
             return
-        if model.ffn_hidden and model.moe.ffn_hidden:
+        if model.moe is None:
+            keys = (
+                "model.ffn_hidden",
+                "model.activation",
+                "fusion.activation",
+                "precision.fp8_activation_input",
+            )
+            yield from idle_without(False, "- or E in model.pattern", workload, *keys)
+        elif model.ffn_hidden and model.moe.ffn_hidden:
             yield "model.ffn_hidden has no effect: no layer is dense, and experts take model.moe.ffn_hidden"
         if "mlp" in workload.recompute.modules:
             yield "mlp in recompute.modules has no effect: the model has no dense layer"

@@ -4,41 +4,64 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Self
 
-from clustersim.model.attention import UNFUSED_ROPE, attend, is_fused
+from clustersim.model.attention import ATTENTION_KEYS, UNFUSED_ROPE, attend, is_fused
 from clustersim.model.groups import on_group
 from clustersim.model.linear import column_linear
-from clustersim.model.pointwise import join, norm, transform
+from clustersim.model.pointwise import join, norm, split, transform
 from clustersim.model.sublayers import Site, Sublayer
-from clustersim.model.tape import Tape, Tensor
+from clustersim.model.tape import Parameter, Tape, Tensor
 from clustersim.spec.checks import idle_without, only_with, require_divides
 from clustersim.spec.errors import require
+from clustersim.spec.model import Model
 from clustersim.spec.workload import Workload
 
 
 @dataclass(frozen=True)
 class SelfAttention(Sublayer):
-    slot, is_default, norm_name = "mixer", True, "attention norm"
+    letter, precedence, norm_name = "*", 0, "attention norm"
+    keys = (
+        *ATTENTION_KEYS,
+        "model.kv_heads",
+        "model.head_dim",
+        "model.qkv_bias",
+        "model.attention_gate",
+        "model.rope_layers",
+        "model.qk_norm_kind",
+    )
 
     window: int | None
+    rotates: bool
 
     @classmethod
     def at(cls, site: Site) -> Self:
-        return cls(site.workload.model.windows()[site.layer])
+        model = site.workload.model
+        return cls(model.windows()[site.layer], _rotating(model)[site.layer])
 
     @classmethod
     def tensor_splits(cls, workload: Workload) -> Mapping[str, int]:
         model = workload.model
+        if not model.has("*"):
+            return {}
         if model.mla or workload.parallel.tensor % model.kv_head_count:
             return {"the key and value heads": model.kv_head_count}
-        width = (model.heads + 2 * model.kv_head_count) * model.head_size
-        return {"model.heads": model.heads, "the width of queries, keys and values": width}
+        return {"model.heads": model.heads, "the width of queries, keys and values": _width(model)}
 
     @classmethod
     def check(cls, workload: Workload) -> None:
         model, parallel = workload.model, workload.parallel
-        only_with(model.sliding_window, "model.sliding_window", workload, "model.window_layers")
+        window = model.sliding_window or model.attention_chunk
+        only_with(window, "model.sliding_window or model.attention_chunk", workload, "model.window_layers")
+        only_with(not model.sliding_window, "no model.sliding_window", workload, "model.attention_chunk")
+        only_with(model.positions == "rope", "model.positions rope", workload, "model.rope_layers")
+        only_with(model.qk_norm, "model.qk_norm", workload, "model.qk_norm_kind")
         model.windows()
-        if parallel.context == 1:
+        _rotating(model)
+        require(
+            not model.attention_sinks or workload.fusion.attention != "flash",
+            "fusion.attention",
+            "FlashAttention has no sinks; try cudnn",
+        )
+        if parallel.context == 1 or not model.has("*"):
             return
         require(
             workload.fusion.attention != "unfused",
@@ -49,9 +72,15 @@ class SelfAttention(Sublayer):
             local = max(1, model.kv_head_count // parallel.tensor)
             require_divides("parallel.context", parallel.context, "each GPU's key and value heads", local)
         require(
-            not model.sliding_window or parallel.context_exchange != "ring",
+            not model.attention_sinks or parallel.context_exchange == "all_to_all",
             "parallel.context_exchange",
-            "a ring cannot run sliding windows; try all_gather or all_to_all",
+            "attention sinks need whole sequences; try all_to_all",
+        )
+        mask = "sliding windows" if model.sliding_window else "chunks"
+        require(
+            not window or parallel.context_exchange != "ring",
+            "parallel.context_exchange",
+            f"a ring cannot run {mask}; try all_gather or all_to_all",
         )
 
     @classmethod
@@ -59,7 +88,7 @@ class SelfAttention(Sublayer):
         """Those of attention itself hold for every kind that calls `attend`."""
         model, sequence, fused = workload.model, workload.batch.sequence, is_fused(workload)
         yield from idle_without(
-            model.positions == "rope" or model.mla, "rotary positions", workload, "fusion.rope"
+            any(_rotating(model)) or model.mla, "rotary positions", workload, "fusion.rope"
         )
         yield from idle_without(not fused, "unfused attention", workload, "fusion.softmax")
         if model.bias and model.qkv_bias:
@@ -69,31 +98,68 @@ class SelfAttention(Sublayer):
                 "model.attention_dropout has no effect: fused attention stores no mask, and the time that it "
                 "takes to draw one is not modelled"
             )
-        if window := model.sliding_window:
-            keys = ("model.sliding_window", "model.window_layers")
+        recompute = workload.recompute
+        if recompute.mode == "selective" and "core_attn" in recompute.modules and not model.has("*"):
+            yield "core_attn in recompute.modules has no effect: the model has no attention"
+        if window := model.sliding_window or model.attention_chunk:
+            keys = (
+                "model.sliding_window" if model.sliding_window else "model.attention_chunk",
+                "model.window_layers",
+            )
             needs = f"fused attention, and a window shorter than the sequence of {sequence}"
             yield from idle_without(fused and window < sequence, needs, workload, *keys)
             yield from idle_without(any(model.windows()), "a layer in model.window_layers", workload, keys[0])
 
     def forward(self, tape: Tape, x: Tensor) -> Tensor:
         workload, model, ways = tape.workload, tape.workload.model, tape.workload.parallel.tensor
-        width = (model.heads + 2 * model.kv_head_count) * model.head_size
-        qkv = column_linear(tape, "QKV", x, model.hidden, width, model.bias or model.qkv_bias)
+        qkv = column_linear(tape, "QKV", x, model.hidden, _width(model), model.bias or model.qkv_bias)
         head_bytes = workload.tokens * model.head_size * tape.width
         queries, keys = head_bytes * model.heads // ways, head_bytes * max(1, model.kv_head_count // ways)
         if ways > model.kv_head_count:
-            qkv = _share_key_value_heads(tape, qkv, queries + 2 * keys)
+            qkv = _share_key_value_heads(
+                tape, qkv, queries * (1 + model.attention_gate) + 2 * keys, self.rotates
+            )
+        gate, qkv = split(tape, "gate", qkv, queries) if model.attention_gate else (None, qkv)
         if model.qk_norm:
             part = transform(tape, "QK split", qkv, queries + keys, calls=2)
-            qkv = join(tape, "normed QKV", [norm(tape, "QK norm", part, model.head_size, gains=2)], qkv.bytes)
-        if model.positions == "rope":
+            qkv = join(tape, "normed QKV", [_norm_queries_and_keys(tape, part)], qkv.bytes)
+        if self.rotates:
             # Queries are copied out of the packed output before they are rotated, and so are values.
             cost = {"passes": 2, "calls": 4} if workload.fusion.rope else UNFUSED_ROPE
             qkv = transform(tape, "RoPE", qkv, qkv.bytes, **cost)
-        return attend(tape, qkv, model.head_size, model.head_size, self.window)
+        return attend(tape, qkv, model.head_size, model.head_size, self.window, gate)
 
 
-def _share_key_value_heads(tape: Tape, columns: Tensor, kept_bytes: int) -> Tensor:
+def _width(model: Model) -> int:
+    return (model.heads * (1 + model.attention_gate) + 2 * model.kv_head_count) * model.head_size
+
+
+def _rotating(model: Model) -> tuple[bool, ...]:
+    flags = model.chosen(model.rope_layers, "model.rope_layers")
+    return flags if model.positions == "rope" else (False,) * len(flags)
+
+
+def _norm_queries_and_keys(tape: Tape, x: Tensor) -> Tensor:
+    workload, model, ways = tape.workload, tape.workload.model, tape.workload.parallel.tensor
+    if model.qk_norm_kind != "across_heads":
+        return norm(tape, "QK norm", x, model.head_size, gains=2 * (model.qk_norm_kind == "per_head"))
+
+    def sum_over_ranks(name: str, tensor: Tensor) -> None:
+        for part in ("query", "key") * (ways > 1):  # one fp32 value for each token
+            tape.communicate(on_group(f"{part} {name}", "all_reduce", "tp", 4 * workload.tokens), tensor)
+
+    def backward(gradient: Tensor) -> None:
+        sum_over_ranks("norm gradient", gradient)
+        tape.give(y, gradient)
+
+    gains = (model.heads + model.kv_head_count) * model.head_size // ways
+    tape.parameter(Parameter("QK norm", (2 if model.norm == "layernorm" else 1, gains), "tensor"))
+    sum_over_ranks("norm", x)
+    y = norm(tape, "QK norm", x, x.bytes // (2 * tape.width * workload.tokens) or 1, gains=0)
+    return tape.on_backward(y, backward)
+
+
+def _share_key_value_heads(tape: Tape, columns: Tensor, kept_bytes: int, rotates: bool) -> Tensor:
     """With fewer key and value heads than ranks, each rank gathers all columns and keeps those it needs.
 
     This is `get_query_key_value_tensors` in Megatron-LM's transformer/attention.py, from 0.16.
@@ -108,7 +174,7 @@ def _share_key_value_heads(tape: Tape, columns: Tensor, kept_bytes: int) -> Tens
 
     tape.communicate(gather, columns, whole)
     joined = transform(tape, "QKV concatenation", tape.on_backward(whole, backward), whole.bytes)
-    if tape.workload.model.positions != "rope":
+    if not rotates:
         return transform(tape, "QKV slice", joined, kept_bytes)
 
     def slice_backward(gradient: Tensor) -> None:

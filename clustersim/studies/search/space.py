@@ -174,10 +174,11 @@ class Space:
         model, own = self.own.model, self.own.recompute
         is_unfused = self.own.fusion.attention == "unfused" or self.own.precision.dtype == "fp32"
         cheap = ("core_attn",) * is_unfused + ("mla_up_proj",) * bool(model.mla)
+        cheap += ("gdn_norm_out",) * bool(model.delta_net)
         ladder = [cheap]
         if model.moe:
             ladder += [(*cheap, "moe_act", "layernorm"), (*cheap, "moe")]
-        else:
+        elif model.has("-"):
             ladder += [(*cheap, "mlp")]
         ladder += [own.modules] * (own.mode == "selective")
         return list({frozenset(modules): modules for modules in ladder if modules}.values())
