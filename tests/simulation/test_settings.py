@@ -70,6 +70,14 @@ MEANINGS = {
     ("model.vocab_multiple",): lambda plan: plan.job.workload.padded_vocab,
     ("model.moe.layers",): lambda plan: plan.job.workload.model.moe_layers(),
     ("model.window_layers",): lambda plan: plan.job.workload.model.windows(),
+    ("model.mtp_pattern",): lambda plan: plan.job.workload.model.blocks(),
+    ("model.rope_layers", "model.delta_net.layers"): lambda plan: [
+        plan.job.workload.model.chosen(getattr(section, name, None), name)
+        for section, name in (
+            (plan.job.workload.model, "rope_layers"),
+            (plan.job.workload.model.delta_net, "layers"),
+        )
+    ],
     # Without learned positions it is a limit, which the sequence is checked against.
     ("model.max_positions",): lambda plan: plan.transformer.embedding.parameters,
     ("batch.total",): lambda plan: plan.job.global_batch,
@@ -104,6 +112,10 @@ def other_values(key, settings):
     particular = {
         "model.moe.layers": ["2", "3", f"[0]*{model.layers}"],
         "model.window_layers": ["1", "2", "3"],
+        "model.rope_layers": ["1", "2"],
+        "model.delta_net.layers": ["1", "2", "3"],
+        "model.pattern": ["M" * model.layers, ("*-" * model.layers)[: model.layers]],
+        "model.mtp_pattern": ["M", "*"],
         "pipeline.layout": [f"E{'|'.join(stages)}{'m' * model.mtp_layers}L"],
         "pipeline.actions": [[["0F0", "0B0"]]],
         "routing.counts": [[[1] * experts], [[3] + [2] * (experts - 1)]],
@@ -239,6 +251,13 @@ NEEDS = {
     "framework.layers": {"recompute": {"mode": "selective", "modules": ["layernorm"]}},
     "model.attention_dropout fusion.softmax": {"fusion.attention": "unfused"},
     "model.window_layers": {"model.sliding_window": 64},
+    "model.mamba.": {"model.pattern": "M-", "model.mamba": {"heads": 64}},
+    "model.delta_net.": {"model.delta_net": {"key_heads": 16}},
+    "model.sparse_attention.": {"model.mla": {"kv_rank": 256}, "model.sparse_attention": {"heads": 64}},
+    "model.qk_norm_kind": {"model.qk_norm": True},
+    "model.mtp_repeated": {"model.mtp_layers": 2},
+    "model.mtp_pattern": {"model.pattern": "M-", "model.mtp_layers": 1},
+    "model.moe.shared_gate": MOE | {"model.moe.shared_ffn_hidden": 1024},
     "model.mla.": {"model.mla": {"kv_rank": 256}},
     "model.moe. fusion.permute fusion.router experts. routing. precision.router overlap.experts": MOE,
     "parallel.expert": MOE | {"parallel.expert": 1},
