@@ -225,7 +225,17 @@ def run_program(
     unordered = ["placement.order has no effect: a program has no parallel axes"] * bool(
         topology.placement.order
     )
-    return replace(timeline, name=program.name, warnings=(*topology.warnings, *unordered, *timeline.warnings))
+    shares = {call.memory for _, call in program._calls if isinstance(call, Opaque)}
+    usual = [
+        f"kernels: by default one uses all SMs and {_USUAL_MEMORY_SHARE:.0%} of memory bandwidth (assumed)"
+    ]
+    assumptions = (*usual * (_USUAL_MEMORY_SHARE in shares), *timeline.assumptions)
+    return replace(
+        timeline,
+        assumptions=assumptions,
+        name=program.name,
+        warnings=(*topology.warnings, *unordered, *timeline.warnings),
+    )
 
 
 def _lower(program: Program, network: Network, gpu_of_rank: Indices) -> Programs:
