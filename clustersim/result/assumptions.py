@@ -7,7 +7,7 @@ from typing import Any, get_args
 from clustersim.formats.conversion import with_unit
 from clustersim.model.transformer import Transformer
 from clustersim.spec.constants import CONSTANTS
-from clustersim.spec.faults import Faults, Window
+from clustersim.spec.faults import SLOWEST_DRAW, Faults, Window
 from clustersim.spec.fields import Spec
 from clustersim.spec.measured import Evidence, Part
 from clustersim.spec.topology import Topology
@@ -83,7 +83,8 @@ def _numbers(section: Spec, prefix: str, unused: tuple[str, ...]) -> Iterator[tu
 
 def name_faults(faults: Faults) -> Iterator[str]:
     if faults.jitter:
-        yield f"slow GPUs: each one's speed is drawn with a standard deviation of {faults.jitter:g}"
+        least = f"and is at least {SLOWEST_DRAW:g} (assumed)"
+        yield f"slow GPUs: each one's speed is drawn with a standard deviation of {faults.jitter:g}, {least}"
     for condition in (faults, *faults.windows):
         when = f" from {condition.start:g} to {condition.end:g} s" if isinstance(condition, Window) else ""
         listed: tuple[tuple[str, str, Collection[Any]], ...] = (
@@ -111,6 +112,18 @@ def describe_trust(topology: Topology, crosses_nodes: bool = False) -> dict[str,
     if crosses_nodes:
         trust["fabric"] = trust["collectives"] if ACROSS_NODES in trust["collectives"] else ESTIMATE
     return trust
+
+
+def describe_rooflines(model: Transformer) -> dict[str, str]:
+    """The kernels that no calibration covers, if the model has any."""
+    kernels = {each.name: each.published for unit in model.built() for each in unit.rooflines}
+    bases = {True: "an efficiency from timings published for one GPU", False: "no published timing"}
+    listed = [
+        f"{basis} for {', '.join(names)}"
+        for published, basis in bases.items()
+        if (names := [name for name in kernels if kernels[name] == published])
+    ]
+    return {"rooflines": f"{ESTIMATE}, with {'; '.join(listed)}"} if listed else {}
 
 
 def _trust(topology: Topology, part: Part) -> str:
