@@ -16,6 +16,7 @@ ROOT = Path(__file__).resolve().parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MEGATRON = ROOT / "tests/formats/megatron/samples"
 SAMPLES = {path.name: path for path in ROOT.glob("tests/formats/*/samples/*")}
+SAMPLES["model_args.yaml"] = MEGATRON.with_name("yaml_jobs") / "model_args.yaml"
 SAMPLES |= {"train.sh": MEGATRON / "llama.sh", "slurm-4242.out": MEGATRON / "train.log"}
 
 _BLOCK = re.compile(r"```(\w*)\n(.*?)```", re.DOTALL)

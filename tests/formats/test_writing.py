@@ -42,7 +42,7 @@ def through_args(workload):
     known = {flag for group in groups for flags in group.values() for flag in flags.split()}
     words = shlex.split(text)
     for flag, value in zip(words, [*words[1:], "--"], strict=True):
-        assert flag in known or not flag.startswith("--")
+        assert flag.partition("=")[0] in known or not flag.startswith("--")
         if flag in FLAGS:
             assert ("sets" in FLAGS[flag]) == value.startswith("--")
             assert value in FLAGS[flag].get("choices", [value])
@@ -52,6 +52,10 @@ def through_args(workload):
 def without_what_megatron_lacks(workload):
     if workload.data_parallel.zero == 2:
         workload = overridden_workload(workload, {"data_parallel.overlap_grad_reduce": True})
+    if workload.model.activation == "geglu":
+        workload = overridden_workload(workload, {"fusion.activation": False})
+    if workload.model.sparse_attention:
+        workload = overridden_workload(workload, {"fusion.rope": False})
     if workload.model.moe and workload.model.bias:
         workload = overridden_workload(workload, {"fusion.bias_dropout": False})
     for _ in range(8):

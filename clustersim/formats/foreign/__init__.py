@@ -41,13 +41,18 @@ def translated(document: Settings, source: str) -> Settings | None:
 class Keys:
     """Another tool's mapping. It remembers what has been read, so that no key is dropped in silence.
 
-    A null counts as a missing key, and a missing key with no default is an error.
+    A null counts as a missing key, and a missing key with no default is an error. `defaults` are for
+    keys that are absent, and not for those that a null turns off.
     """
 
-    def __init__(self, values: dict[str, Any], source: str = "", prefix: str = "") -> None:
+    def __init__(
+        self, values: dict[str, Any], source: str = "", prefix: str = "", defaults: Settings | None = None
+    ) -> None:
         self.values = values
         self.source = source
         self.prefix = prefix
+        self.defaulted: Settings = {}  # those of `defaults` that have been used
+        self._defaults = defaults or {}
         self._read: dict[str, Keys | None] = {}
 
     def error(self, key: str, problem: str) -> InputError:
@@ -55,6 +60,8 @@ class Keys:
 
     def get(self, key: str, default: object = None) -> Any:
         self._read.setdefault(key, None)
+        if key not in self.values and key in self._defaults:
+            return self.defaulted.setdefault(key, self._defaults[key])
         return default if self.values.get(key) is None else self.values[key]
 
     def whole(self, key: str, default: int | None = None, *, least: int = 0, most: int = limits.WIDTH) -> int:
@@ -155,10 +162,16 @@ def as_workload(model: Settings, sequence: int = USUAL_SEQUENCE) -> Settings:
 
 
 def layer_pattern(flags: Iterable[bool]) -> str:
-    """As in [0]*3+[1]*58."""
-    runs = [(int(flag), len(list(run))) for flag, run in groupby(flags)]
-    if [flag for flag, _ in runs] == [1]:
-        return "1"
+    """As `layer_flags`, but a frequency of 1 for every layer."""
+    listed = list(flags)
+    return "1" if all(listed) else layer_flags(listed)
+
+
+def layer_flags(flags: Iterable[bool]) -> str:
+    """As in [0]*3+[1]*58, or [1,0]*12."""
+    bits = list(map(int, flags))
+    runs = [(bit, len(list(run))) for bit, run in groupby(bits)]
     if len(runs) > 8:  # a long sum nests too deeply for the parser
-        return str([flag for flag, length in runs for _ in range(length)]).replace(" ", "")
+        period = next(n for n in range(1, len(bits) + 1) if bits == bits[:n] * (len(bits) // n))
+        return f"{bits[:period]}*{len(bits) // period}".replace(" ", "").removesuffix("*1")
     return "+".join(f"[{flag}]*{length}" for flag, length in runs)

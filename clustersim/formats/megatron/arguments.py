@@ -46,6 +46,7 @@ _OF_THE_IMPLEMENTATION = re.compile(
     r"\b(fus|recomput|checkpoint|offload|log|loss|stage|zero|comm|profil|cp\b)"
 )
 _GPT_SPEC = re.compile(r"local|\S*gpt_layer_specs .*")
+_HYBRID_SPEC = re.compile(r"\S*_layer_specs (mamba|hybrid)_stack_spec")
 HOLDS_FLAGS = re.compile("ARGS|OPTS|OPTIONS|FLAGS|EXTRA", re.IGNORECASE)  # in the name of a variable
 READING_KEYS = ("framework.version", "framework.ignore_unknown")
 GO_ON = "--set framework.ignore_unknown=true"
@@ -106,7 +107,9 @@ def parse_arguments(text: str) -> Arguments:
             value = " ".join(_values(flag, other.arity, words))
             if not other.matters or (value and value.removesuffix(".0") == other.neutral_value):
                 continue
-            if other.is_refused and not (flag == "--spec" and _GPT_SPEC.fullmatch(value)):
+            if flag == "--spec" and _HYBRID_SPEC.fullmatch(value):
+                parsed.modelled["--is-hybrid-model"] = ()
+            elif other.is_refused and not (flag == "--spec" and _GPT_SPEC.fullmatch(value)):
                 problem = (
                     f"is not modelled ({other.reason}), and an answer without it would be for another job"
                 )

@@ -70,9 +70,9 @@ _MODEL: tuple[Row, ...] = (
     Value("--make-vocab-size-divisible-by", "model.vocab_multiple"),
     Switch("--no-pad-vocab-size", "model.vocab_multiple", 1),
     Switch("--swiglu", "model.activation", "swiglu"),
-    Switch("--quick-geglu", "model.activation", "swiglu"),  # another gate, with the same tensors
-    Switch("--geglu", "model.activation", "swiglu"),  # the spelling of several forks
-    Choice("--glu-activation", "model.activation", dict.fromkeys(("swiglu", "geglu", "reglu"), "swiglu")),
+    Switch("--quick-geglu", "model.activation", "geglu"),
+    Switch("--geglu", "model.activation", "geglu"),  # the spelling of several forks
+    Choice("--glu-activation", "model.activation", _same("swiglu", "geglu") | {"reglu": "swiglu"}),
     Switch("--squared-relu", "model.activation", "squared_relu"),
     Choice("--normalization", "model.norm", {"LayerNorm": "layernorm", "RMSNorm": "rmsnorm"}),
     Choice(
@@ -102,6 +102,44 @@ _MODEL: tuple[Row, ...] = (
     Value("--qk-pos-emb-head-dim", "model.mla.rope_dim"),
     Value("--v-head-dim", "model.mla.v_dim"),
     Value("--num-experts", "model.moe.experts"),
+)
+
+# The joint ones are read and written in `layer_kinds`.
+_LAYER_KINDS: tuple[Row, ...] = (
+    Joint("--hybrid-layer-pattern", "model.pattern", "one"),
+    Joint("--hybrid-override-pattern", "model.pattern", "one"),
+    Joint("--hybrid-attention-ratio", "model.pattern", "one"),
+    Joint("--hybrid-mlp-ratio", "model.pattern", "one"),
+    Joint("--is-hybrid-model", "model.pattern"),
+    Value("--mtp-hybrid-override-pattern", "model.mtp_pattern"),
+    Switch("--mtp-use-repeated-layer", "model.mtp_repeated"),
+    Value("--mamba-num-heads", "model.mamba.heads"),
+    Value("--mamba-head-dim", "model.mamba.head_dim"),
+    Value("--mamba-num-groups", "model.mamba.groups"),
+    Value("--mamba-state-dim", "model.mamba.state_dim"),
+    Value("--linear-attention-freq", "model.delta_net.layers"),
+    Joint("--experimental-attention-variant", "model.delta_net.layers", "one"),
+    Value("--linear-num-key-heads", "model.delta_net.key_heads"),
+    Value("--linear-num-value-heads", "model.delta_net.value_heads"),
+    Value("--linear-key-head-dim", "model.delta_net.key_dim"),
+    Value("--linear-value-head-dim", "model.delta_net.value_dim"),
+    Value("--linear-conv-kernel-dim", "model.delta_net.conv_kernel"),
+    Value("--dsa-indexer-n-heads", "model.sparse_attention.heads"),
+    Value("--dsa-indexer-head-dim", "model.sparse_attention.head_dim"),
+    Value("--dsa-indexer-topk", "model.sparse_attention.top_k"),
+    Value("--dsa-indexer-topk-freq", "model.sparse_attention.every"),
+    Joint("--dsa-indexer-loss-coeff", "model.sparse_attention.loss", "one"),
+    Joint("--dsa-indexer-use-sparse-loss", "model.sparse_attention.loss"),
+    Switch("--attention-output-gate", "model.attention_gate"),
+    Choice(
+        "--softmax-type",
+        "model.attention_sinks",
+        {"vanilla": False, "learnable": True},
+        {"off-by-one": "learnable"},
+    ),
+    Joint("--attn-logit-softcapping", "model.attention_softcap", "one"),
+    Joint("--qk-l2-norm", "model.qk_norm_kind"),
+    Joint("--no-rope-freq", "model.rope_layers", "one"),
 )
 
 _TRAINING: tuple[Row, ...] = (
@@ -173,6 +211,7 @@ _TRAINING: tuple[Row, ...] = (
         {"auto": "auto", "flash": "flash", "fused": "cudnn", "unfused": "unfused", "local": "unfused"},
         otherwise="auto",
     ),
+    Joint("--dsa-kernel-backend", "fusion.attention", "one"),
     Switch("--no-masked-softmax-fusion", "fusion.softmax", False),
     Joint("--no-bias-swiglu-fusion", "fusion.activation"),
     Joint("--no-bias-gelu-fusion", "fusion.activation"),
@@ -204,6 +243,8 @@ EXPERT_OPTIONS: tuple[Row, ...] = (
     Value("--moe-router-topk", "model.moe.top_k"),
     Value("--moe-ffn-hidden-size", "model.moe.ffn_hidden"),
     Value("--moe-shared-expert-intermediate-size", "model.moe.shared_ffn_hidden"),
+    Switch("--moe-shared-expert-gate", "model.moe.shared_gate"),
+    Value("--moe-latent-size", "model.moe.latent"),
     Value("--moe-layer-freq", "model.moe.layers"),
     Value("--moe-router-num-groups", "model.moe.groups"),
     Value("--moe-router-group-topk", "model.moe.group_top_k"),
@@ -233,7 +274,7 @@ EXPERT_OPTIONS: tuple[Row, ...] = (
 )
 
 # Where two flags set one key, the later row wins, as it does in Megatron.
-MODELLED = {row.flag: row for row in (*_MODEL, *EXPERT_OPTIONS, *_TRAINING)}
+MODELLED = {row.flag: row for row in (*_MODEL, *_LAYER_KINDS, *EXPERT_OPTIONS, *_TRAINING)}
 
 # Where Megatron's defaults differ from a workload file's.
 DEFAULTS: dict[str, object] = {
@@ -262,6 +303,7 @@ RENAMED: dict[str, str] = {
     "--disable-align-grad-reduce": "--no-align-grad-reduce",
     "--disable-pad-vocab-size": "--no-pad-vocab-size",
     "--disable-moe-grouped-gemm": "--no-moe-grouped-gemm",
+    "--linear-attention-type": "--experimental-attention-variant",
     "--use-custom-fsdp": "--use-megatron-fsdp",
 }
 
@@ -281,6 +323,9 @@ REPLACED: dict[str, dict[str, str]] = {
 _SINCE = {
     "--no-pad-vocab-size": (0, 18),
     "--moe-flex-dispatcher-num-sms": (0, 19),
+    "--dsa-indexer-topk-freq": (0, 19),
+    "--dsa-kernel-backend": (0, 19),
+    "--attn-logit-softcapping": (0, 20),
     "--no-moe-grouped-gemm": (0, 21),
 }
 

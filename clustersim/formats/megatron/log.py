@@ -320,6 +320,10 @@ def _as_given(values: dict[str, str]) -> dict[str, str]:
     ):
         if values.get(name) == implied:
             values.pop(name, None)
+    if "hybrid_layer_pattern" in values:
+        values.pop("hybrid_override_pattern", None)
+    if "|" in values.get("hybrid_layer_pattern", ""):
+        values.pop("num_virtual_stages_per_pipeline_rank", None)
     if values.get("multi_latent_attention") == "True":
         values.pop("kv_channels", None)
     if values.get("position_embedding_type", "rope") != "rope":

@@ -13,15 +13,10 @@ refused:
   models that are not a decoder alone: >
     --bert-no-binary-head --decoder-num-layers= --retro-add-retriever --retro-project-dir=
     --vision-pretraining
-  Mamba and hybrid models: >
-    --hybrid-attention-ratio=0 --hybrid-layer-pattern= --hybrid-mlp-ratio=0 --hybrid-override-pattern=
-    --is-hybrid-model --mtp-hybrid-override-pattern=
-  gated, linear and sparse attention: >
-    --attention-output-gate --experimental-attention-variant= --linear-attention-freq=
-    --linear-attention-type= since-0.20 --csa-compress-ratios=
+  compressed attention: >
+    since-0.20 --csa-compress-ratios=
   layers with other weights or connections: >
-    --moe-latent-size= --mtp-use-repeated-layer since-0.20 --enable-mhc-connections --moe-shortcut-connection
-    --wide-residual=
+    since-0.20 --enable-mhc-connections --moe-shortcut-connection --wide-residual=
   parts of the model in another number format: >
     --disable-fp8-wgrad --fp32-residual-connection --no-fp8-wgrad since-0.18 --fp8-output-proj since-0.20
     --keep-mtp-in-bf16 --moe-combine-bwd-dtype=bf16 --moe-dispatch-fwd-dtype=bf16 --output-logit-dtype=bf16
@@ -35,22 +30,17 @@ not modelled:
   settings kept in another file or in code: >
     --nccl-communicator-config-path= --use-checkpoint-args --use-mp-args-from-checkpoint-args
   an option of another kind of model: >
-    --decoder-seq-length= --disable-mamba-mem-eff-path --mamba-head-dim=64 --mamba-num-groups=8
-    --mamba-num-heads= --mamba-state-dim=128 --relative-attention-max-distance=128
+    --decoder-seq-length= --disable-mamba-mem-eff-path --relative-attention-max-distance=128
     --relative-attention-num-buckets=32 --retro-attention-gate=1 --retro-cyclic-train-iters=
     --retro-encoder-attention-dropout=0.1 --retro-encoder-hidden-dropout=0.1 --retro-encoder-layers=2
     --retro-no-verify-neighbor-count --retro-num-neighbors=2 --retro-num-retrieved-chunks=2
     --swin-backbone-type=tiny --vision-backbone-type=vit --vision-pretraining-type=classify since-0.19
     --mamba-training-ssm-states-dtype=
   a variant of attention: >
-    --dsa-indexer-head-dim= --dsa-indexer-loss-coeff= --dsa-indexer-n-heads= --dsa-indexer-topk=
-    --dsa-indexer-use-sparse-loss --linear-conv-kernel-dim=4 --linear-key-head-dim=128
-    --linear-num-key-heads=16 --linear-num-value-heads=32 --linear-value-head-dim=128 --no-rope-freq=
-    --qk-clip --qk-l2-norm --softmax-type=vanilla since-0.19 --disable-dsa-indexer-rotate-activation
-    --disable-dsa-indexer-scoring-relu --dsa-indexer-k-norm-epsilon= --dsa-indexer-k-norm-fp32
-    --dsa-indexer-rope-interleaved --dsa-indexer-skip-topk-offset=0 --dsa-indexer-topk-freq=1
-    --dsa-kernel-backend=none --no-dsa-indexer-rotate-activation --no-dsa-indexer-scoring-relu since-0.20
-    --attention-cp-layout=zigzag --attn-logit-softcapping= --csa-dense-mode --csa-window-size=128
+    --qk-clip since-0.19 --disable-dsa-indexer-rotate-activation --disable-dsa-indexer-scoring-relu
+    --dsa-indexer-k-norm-epsilon= --dsa-indexer-k-norm-fp32 --dsa-indexer-rope-interleaved
+    --dsa-indexer-skip-topk-offset=0 --no-dsa-indexer-rotate-activation --no-dsa-indexer-scoring-relu
+    since-0.20 --attention-cp-layout=zigzag --csa-dense-mode --csa-window-size=128
     --disable-dsa-indexer-weights-proj-use-quantization --dsa-indexer-weights-proj-output-dtype=bf16
     --gdp-cutedsl-kernel --gdp-num-chunk-states-to-recompute=2 --gdp-num-householder=3
     --linear-cp-layout=zigzag --linear-cp-mode=headwise --no-dsa-indexer-weights-proj-use-quantization
@@ -60,15 +50,15 @@ not modelled:
     --dsa-indexer-mode=standard --gdn-conv-pad-alignment= --no-dsa-indexer-kpool-always-select-tail
     --no-dsa-indexer-qk-proj-use-quantization
   a variant of the layer: >
-    --apply-residual-connection-post-layernorm --moe-shared-expert-gate --mtp-standalone --vocab-extra-ids=0
-    since-0.18 --mlp-chunks-for-training=1 since-0.19 --mtp-detach-heads since-0.20
-    --mhc-init-gating-factor=0.01 --mhc-num-residual-streams=4 --mhc-recompute-layer-num=
-    --mhc-sinkhorn-iterations=20 --moe-shortcut-parallel --moe-shortcut-post-norm
-    --moe-use-norm-before-up-proj --mtp-hsm --residual-stream-recompute-num-layers=
-    --wide-residual-learned-retention --wide-residual-retention-init=0.999
-    --wide-residual-retention-max-forget=0.1 --wide-residual-streamwise-sigmoid-init-scale=0.01 since-0.21
-    --disable-mhc-learned-output-contract --mhc-keep-mappings-in-fp32 --mhc-norm-eps-inside-sqrt
-    --moe-shortcut-disable-mtp --mtp-kl-loss-weight=0 --no-mhc-learned-output-contract
+    --apply-residual-connection-post-layernorm --mtp-standalone --vocab-extra-ids=0 since-0.18
+    --mlp-chunks-for-training=1 since-0.19 --mtp-detach-heads since-0.20 --mhc-init-gating-factor=0.01
+    --mhc-num-residual-streams=4 --mhc-recompute-layer-num= --mhc-sinkhorn-iterations=20
+    --moe-shortcut-parallel --moe-shortcut-post-norm --moe-use-norm-before-up-proj --mtp-hsm
+    --residual-stream-recompute-num-layers= --wide-residual-learned-retention
+    --wide-residual-retention-init=0.999 --wide-residual-retention-max-forget=0.1
+    --wide-residual-streamwise-sigmoid-init-scale=0.01 since-0.21 --disable-mhc-learned-output-contract
+    --mhc-keep-mappings-in-fp32 --mhc-norm-eps-inside-sqrt --moe-shortcut-disable-mtp --mtp-kl-loss-weight=0
+    --no-mhc-learned-output-contract
   a choice of kernel: >
     --batch-invariant-mode --deterministic-mode --disable-jit-fuser --fused-residual-rmsnorm
     --kitchen-attention-backend=sdpa --mla-down-proj-fusion --moe-use-legacy-grouped-gemm --onnx-safe=

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from clustersim.formats.megatron.arguments import Draft, parse_arguments
 from clustersim.formats.megatron.flags import EXPERT_OPTIONS, MODELLED, flag_for, key_for
+from clustersim.formats.megatron.layer_kinds import PATTERN_FLAGS, read_layer_kinds
 from clustersim.formats.megatron.releases import NULL_TOKENIZER_EXACT, ONLY_LEARNED_POSITIONS_LIMITED
 from clustersim.formats.settings import Settings, read_overrides, with_keys
 from clustersim.formats.tables import with_tables_read
@@ -28,6 +29,10 @@ _REQUIRED = {
 _TOLERATED = {
     "model.qkv_bias",
     "model.window_layers",
+    "model.rope_layers",
+    "model.mtp_pattern",
+    "model.mtp_repeated",
+    "model.moe.shared_gate",
     "pipeline.group_size",
     "pipeline.overlap_warmup",
     "data_parallel.bucket_size",
@@ -48,6 +53,7 @@ _WINDOW = re.compile(r"[(\[]?\s*(-1|\d{1,9})\s*,\s*(-1|\d{1,9})\s*[)\]]?")
 _EXCLUSIVE = (
     ("--bf16", "--fp16"),
     ("--swiglu", "--squared-relu", "--quick-geglu"),
+    PATTERN_FLAGS,
     ("--use-megatron-fsdp", "--use-torch-fsdp2"),
     (
         "--num-layers-per-virtual-pipeline-stage",
@@ -79,6 +85,8 @@ def refusals_of(draft: Draft) -> list[InputError]:
         for key, example in _REQUIRED.items()
         if draft.get(key) is None
     }
+    if draft.flags.keys() & PATTERN_FLAGS:
+        missing.pop("model.layers", None)
     (tokenizer,) = draft.flags.get("--tokenizer-type", ("",))
     if draft.get("model.vocab") is None and "--padded-vocab-size" not in draft.flags and tokenizer != _GPT2:
         missing["model.vocab"] = (
@@ -130,6 +138,7 @@ def _adjust(draft: Draft) -> None:
     for group in _EXCLUSIVE:
         if len(given := [flag for flag in group if flag in draft.flags]) > 1:
             raise InputError(given[0], f"cannot be combined with {given[1]}; keep one")
+    read_layer_kinds(draft)
     steps = (_vocabulary, _attention, _window, _experts, _tensor_parallel, _pipeline, _sharding, _gradients)
     for step in (*steps, _fp8, _optimizer, _recompute, _kernels):
         step(draft)
@@ -340,7 +349,7 @@ def _keep_modules_that_exist(draft: Draft) -> None:
 
 def _kernels(draft: Draft) -> None:
     for flag, activation in (("--no-bias-swiglu-fusion", "swiglu"), ("--no-bias-gelu-fusion", "gelu")):
-        if draft.get("model.activation") == activation and flag in draft.flags:
+        if str(draft.get("model.activation")).replace("geglu", "gelu") == activation and flag in draft.flags:
             draft.settings["fusion.activation"] = False
         elif draft.get("model.activation") != "squared_relu":  # which Megatron runs only without that fusion
             draft.no_effect(f"the {activation} activation", flag)

@@ -6,10 +6,12 @@ is in `spec/rules.py`.
 """
 
 from collections.abc import Callable
+from functools import reduce
 from typing import NamedTuple
 
 from clustersim.spec.errors import InputError
 from clustersim.spec.patterns import expand_layout
+from clustersim.spec.stages import split_layers
 from clustersim.spec.training import MEGATRON_RELEASES
 from clustersim.spec.workload import Workload
 
@@ -17,6 +19,8 @@ Release = tuple[int, ...]  # (0, 19), or (0, 18, 2)
 
 NULL_TOKENIZER_EXACT = (0, 18)  # earlier, it adds an end-of-document token to --vocab-size
 EXPERIMENTAL_FUSIONS_UNTIL = (0, 16)  # earlier, MLA's RoPE and DeepEP's permutation need a switch
+HYBRID_LAYER_PATTERN = (0, 17)  # earlier, a pattern has no stages and no MTP
+HYBRID_SPEC = (0, 18)  # earlier, the spec is named after Mamba
 GROUPED_BY_DEFAULT = (0, 21)
 ONLY_LEARNED_POSITIONS_LIMITED = (0, 21)  # earlier, no sequence may exceed --max-position-embeddings
 
@@ -73,6 +77,18 @@ def _most_bf16_layers(job: Workload) -> int:
     return max(job.precision.first_layers_bf16, job.precision.last_layers_bf16)
 
 
+def _has_uneven_hybrid_stages(job: Workload) -> bool:
+    sizes = [len(stage.layers) for stage in split_layers(job)] if job.model.pattern else [0]
+    return len({*sizes}) > 1 or len(sizes) > job.parallel.pipeline
+
+
+def _first_flag(key: str, off: str, release: Release) -> _Rule:
+    def is_on(job: Workload) -> bool:
+        return bool(reduce(lambda section, name: section and getattr(section, name), key.split("."), job))
+
+    return _Rule(key, "has no flag for it", f"set it to {off}", is_on, until=release)
+
+
 # fmt: off
 _RULES = (
     _Rule("pipeline.schedule", "has no {job.pipeline.schedule}", "use 1f1b",
@@ -85,8 +101,39 @@ _RULES = (
           _has_mtp_before_the_last_stage, until=(0, 16)),
     _Rule("pipeline.layout", "has no MTP on the first rank", "move m to a later rank",
           _has_mtp_on_the_first_rank, since=(0, 16)),
-    _Rule("model.sliding_window", "has no flag for it", "set it to null",
-          lambda job: job.model.sliding_window, until=(0, 16)),
+    _first_flag("model.sliding_window", "null", (0, 16)),
+    _first_flag("model.attention_gate", "false", (0, 16)),
+    _first_flag("model.attention_sinks", "false", (0, 16)),
+    _first_flag("model.attention_softcap", "false", (0, 20)),
+    _first_flag("model.delta_net", "null", (0, 16)),
+    _first_flag("model.sparse_attention", "null", (0, 16)),
+    _first_flag("model.moe.shared_gate", "false", (0, 16)),
+    _first_flag("model.moe.latent", "null", (0, 16)),
+    _first_flag("model.mtp_repeated", "false", (0, 17)),
+    _Rule("model.activation", "has no flag for GeGLU", "use swiglu",
+          lambda job: job.model.activation == "geglu", until=(0, 16)),
+    _Rule("model.pattern", "has no E in a hybrid", "use -",
+          lambda job: job.model.pattern and job.model.moe, until=(0, 16)),
+    _Rule("model.pattern", "splits a hybrid only evenly, one stage to a rank", "split it so",
+          _has_uneven_hybrid_stages, until=HYBRID_LAYER_PATTERN),
+    _Rule("model.pattern", "has no MTP or delta net in a hybrid", "leave them out",
+          lambda job: job.model.pattern and (job.model.mtp_layers or job.model.delta_net),
+          until=HYBRID_LAYER_PATTERN),
+    _Rule("model.pattern", "has no MLA in a hybrid", "set model.mla to null",
+          lambda job: job.model.pattern and job.model.mla, until=(0, 19)),
+    _Rule("pipeline.layout", "keeps a hybrid's MTP on the last stage", "put m beside L",
+          lambda job: job.model.pattern and _has_mtp_before_the_last_stage(job)),
+    _Rule("model.delta_net", "has a delta net or sparse attention, not both", "set it to null",
+          lambda job: job.model.delta_net and job.model.sparse_attention and not job.model.pattern),
+    _Rule("parallel.context", "has no context parallelism in a delta net", "use 1",
+          lambda job: job.model.delta_net and job.parallel.context > 1, until=(0, 18)),
+    _Rule("model.sparse_attention", "has it only unfused, in every layer, without context parallelism",
+          "set fusion.attention to unfused, and model.sparse_attention.every and parallel.context to 1",
+          lambda job: (sparse := job.model.sparse_attention)
+          and (job.fusion.attention != "unfused" or max(sparse.every, job.parallel.context) > 1),
+          until=(0, 19)),
+    _Rule("model.bias", "has no biases with sparse attention", "set it to false",
+          lambda job: job.model.bias and job.model.sparse_attention, since=(0, 19)),
     _Rule("parallel.tensor", "splits attention no further than its key and value heads", "lower it",
           lambda job: job.model.kv_head_count % job.parallel.tensor, until=(0, 16)),
     _Rule("model.bias", "has no biases in experts", "set it to false",

@@ -19,7 +19,8 @@ from clustersim.spec.errors import InputError, require
 from clustersim.spec.workload import Workload
 
 _VARIABLE = re.compile("[A-Za-z_][A-Za-z0-9_]*|[1-9][0-9]?")
-_OTHER_MODEL = re.compile(r"\bpretrain_(bert|t5|mamba|hybrid|retro|ict|vision\w*|vlm|mimo)\.py$")
+_OTHER_MODEL = re.compile(r"\bpretrain_(bert|t5|retro|ict|vision\w*|vlm|mimo)\.py$")
+_HYBRID_PROGRAMS = ("pretrain_mamba.py", "pretrain_hybrid.py")
 GPUS = "cluster.gpus"
 
 _TORCH = ("torchrun", "torch.distributed.launch", "torch.distributed.run", "ft_launcher")
@@ -48,6 +49,7 @@ class Launch:
         self.program = command.words[start - 1] if start else ""
         self.gpus = None if GPUS in given else self._gpus(command.words[:start])
         self.arguments = [MARK.sub("?", word) for word in self._known(command.words[start:])]
+        self.arguments += ["--is-hybrid-model"] * self.program.endswith(_HYBRID_PROGRAMS)
         self.text = "\n" * (self.line - 1) + shlex.join(self.arguments)  # so that errors name this line
 
     def _gpus(self, launcher: Sequence[str]) -> int | None:

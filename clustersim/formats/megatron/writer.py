@@ -7,6 +7,7 @@ from typing import Any
 
 from clustersim.formats.megatron.arguments import READING_KEYS
 from clustersim.formats.megatron.flags import DEFAULTS, EXPERT_OPTIONS, MODELLED, Choice, Row, Switch, Value
+from clustersim.formats.megatron.layer_kinds import layer_kind_flags, layer_kinds_in_effect
 from clustersim.formats.megatron.reader import workload_from_args
 from clustersim.formats.megatron.releases import (
     EXPERIMENTAL_FUSIONS_UNTIL,
@@ -20,6 +21,7 @@ from clustersim.formats.megatron.releases import (
 from clustersim.formats.settings import Settings, value_at
 from clustersim.spec.errors import InputError
 from clustersim.spec.fields import as_typed
+from clustersim.spec.model import Mamba
 from clustersim.spec.stages import split_layers
 from clustersim.spec.workload import Workload
 
@@ -35,7 +37,14 @@ _LABELS = (
     "cluster.gpus",
     *READING_KEYS,
 )
-_ALWAYS_WRITTEN = ("batch.micro", "model.mla.kv_rank", "model.moe.top_k", "experts.dispatcher")
+_ALWAYS_WRITTEN = (
+    "batch.micro",
+    "model.mla.kv_rank",
+    "model.moe.top_k",
+    "experts.dispatcher",
+    "model.delta_net.layers",
+    *(f"model.sparse_attention.{size}" for size in ("heads", "head_dim", "top_k")),
+)
 _SHARDING = {2: "optim_grads", 3: "optim_grads_params"}
 # Flags that only some releases have, or that say again what another says.
 _NEVER_WRITTEN = (
@@ -43,7 +52,7 @@ _NEVER_WRITTEN = (
     "--glu-activation",
     "--no-moe-grouped-gemm",
     "--no-pad-vocab-size",
-    "--quick-geglu",
+    "--mtp-hybrid-override-pattern",
     "--use-rotary-position-embeddings",
     "--recompute-activations",
     "--moe-flex-dispatcher-num-sms",
@@ -96,6 +105,11 @@ def _required_by_megatron(workload: Workload) -> dict[str, tuple[bool, str]]:
     model, data, required = workload.model, workload.data_parallel, {}
     if model.moe and model.bias and workload.experts.grouped_gemm and workload.fusion.bias_dropout:
         required["fusion.bias_dropout"] = False, "as grouped experts with biases require"
+    has_mlp = model.has("-") or (model.moe and model.moe.shared_ffn_hidden)
+    if model.activation == "geglu" and has_mlp and workload.fusion.activation:
+        required["fusion.activation"] = False, "as GeGLU is fused only in routed experts"
+    if model.sparse_attention and workload.fusion.rope:
+        required["fusion.rope"] = False, "as sparse attention requires"
     if data.zero == 2 and not data.overlap_grad_reduce:
         required["data_parallel.overlap_grad_reduce"] = True, "as FSDP's sharded gradients require"
     return required
@@ -119,7 +133,10 @@ def _in_effect(workload: Workload) -> Settings:
         "pipeline.overlap": None if overlaps_as_usual else pipeline.overlap,
         "precision.gradients": workload.precision.gradient_dtype,
     }
+    settings |= layer_kinds_in_effect(workload)
     settings |= {key: value for key, (value, _) in _required_by_megatron(workload).items()}
+    if model.has("M") and model.mamba is None:
+        settings |= {f"model.mamba.{name}": size for name, size in Mamba.from_dict({})}
     if workload.precision.dtype == "fp32":
         settings["fusion.attention"] = "unfused"
     if model.moe is None:
@@ -134,6 +151,10 @@ def _flags(workload: Workload, settings: Settings, release: Release) -> _Flags:
     defaults = {key: field.default for key, field in Workload.keys_and_fields()} | DEFAULTS
     joint = {flag: tuple(values) for flag, *values in _joint_flags(workload, settings, release)}
     flags: _Flags = {}
+    if workload.model.pattern is not None:  # which says these
+        settings = settings | {"pipeline.layout": None, "model.delta_net.layers": None}
+    if workload.model.qk_norm_kind == "l2":
+        settings = settings | {"model.qk_norm": None}
     for flag, row in MODELLED.items():
         value = settings.get(row.key)
         applies = flag not in _NEVER_WRITTEN and (workload.model.moe or row not in EXPERT_OPTIONS)
@@ -166,7 +187,7 @@ def _joint_flags(workload: Workload, settings: Settings, release: Release) -> It
         yield "--null-tokenizer-eod-id", model.vocab - 1  # the default, and it tells a reader the release
     if model.sliding_window:
         yield "--window-size", f"{model.sliding_window - 1},0"
-    fuses_mla_rope = model.mla and model.positions == "rope" and workload.fusion.rope
+    fuses_mla_rope = model.mla and model.positions == "rope" and settings["fusion.rope"]
     fuses_deepep = model.moe and workload.experts.dispatcher == "deepep" and workload.fusion.permute
     if release < EXPERIMENTAL_FUSIONS_UNTIL and (fuses_mla_rope or fuses_deepep):
         yield ("--enable-experimental",)
@@ -200,10 +221,11 @@ def _joint_flags(workload: Workload, settings: Settings, release: Release) -> It
         yield "--recompute-num-layers", recompute.layers
     if model.activation == "squared_relu":
         yield from [("--no-bias-gelu-fusion",)] * model.bias
-    elif not workload.fusion.activation:
-        yield (f"--no-bias-{model.activation}-fusion",)
+    elif not settings["fusion.activation"]:
+        yield ("--no-bias-swiglu-fusion" if model.activation == "swiglu" else "--no-bias-gelu-fusion",)
     if workload.fusion.cross_entropy != "none":
         yield ("--cross-entropy-loss-fusion",)
+    yield from layer_kind_flags(workload, release)
     yield from _expert_flags(workload, release)
 
 

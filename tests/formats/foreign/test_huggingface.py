@@ -53,10 +53,9 @@ def test_qwens_sparse_layers_count_from_one(load):
     assert load("Qwen3-235B-A22B", decoder_sparse_step=2).model.moe_layers() == (False, True) * 47
 
 
-def test_qwen2s_shared_expert_is_read_and_its_gate_named(load):
+def test_qwen2s_shared_expert_has_a_gate(load):
     workload = load("Qwen3-235B-A22B", model_type="qwen2_moe", shared_expert_intermediate_size=6144)
-    assert workload.model.moe.shared_ffn_hidden == 6144
-    assert any("gate" in warning for warning in workload.warnings)
+    assert (workload.model.moe.shared_ffn_hidden, workload.model.moe.shared_gate) == (6144, True)
 
 
 def test_deepseek_limits_groups_only_if_its_method_does(load):
@@ -68,11 +67,10 @@ def test_deepseek_limits_groups_only_if_its_method_does(load):
 @pytest.mark.parametrize(
     "change",
     [
-        {"model_type": "gemma2"},
         {"architectures": ["Qwen3MoeForSequenceClassification"]},
         {"hidden_act": "gelu"},
         {"attention_bias": True},
-        {"partial_rotary_factor": 0.5},
+        {"num_memory_heads": 2},
         {"router_jitter_noise": 0.01},
         {"layer_types": ["linear_attention"] * 4},
         {"num_hidden_layers": 10**9},

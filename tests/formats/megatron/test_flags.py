@@ -75,8 +75,9 @@ def test_a_flag_that_is_left_out_has_megatrons_default():
     # These count only once another flag turns their feature on, or use 0 for "unset".
     dormant = {"--num-query-groups", "--optimizer-offload-fraction", "--wgrad-deferral-limit"}
     dormant |= {"--num-layers-at-start-in-bf16", "--num-layers-at-end-in-bf16"}
+    dormant |= {flag for flag in MODELLED if flag.startswith(("--mamba-", "--linear-", "--dsa-"))}
     for flag, row in MODELLED.items():
-        if isinstance(row, Value) and flag not in {*dormant, *MINIMAL.split()}:
+        if isinstance(row, Value) and flag in FLAGS.keys() - {*dormant, *MINIMAL.split()}:
             default = FLAGS[flag]["default"]
             assert default is None or str(value_at(settings, row.key)) == str(default), flag
 
@@ -98,13 +99,10 @@ def test_megatrons_defaults_need_no_warning():
 @pytest.mark.parametrize(
     "flags",
     [
-        "--hybrid-override-pattern M-M*",
-        "--hybrid-layer-pattern M*|M*/*E",
-        "--spec megatron.core.models.mamba.mamba_layer_specs mamba_stack_spec",
+        "--hybrid-layer-pattern M-K*",
+        "--spec our.layers stack_spec",
         "--fp4-format e2m1",
-        "--experimental-attention-variant gated_delta_net",
-        "--attention-output-gate",
-        "--moe-latent-size 512",
+        "--experimental-attention-variant dsv4_hybrid",
         "--wide-residual 4",
         "--moe-dispatch-fwd-dtype nvfp4",
         "--use-mamba",
@@ -128,7 +126,8 @@ def test_a_flag_may_take_a_list(flags):
 
 
 def test_every_joint_flag_is_read_by_an_adjustment():
-    source = (ROOT / "clustersim/formats/megatron/reader.py").read_text()
+    readers = (ROOT / f"clustersim/formats/megatron/{name}.py" for name in ("reader", "layer_kinds"))
+    source = "".join(reader.read_text() for reader in readers)
     assert [
         flag for flag, row in MODELLED.items() if isinstance(row, Joint) and f'"{flag}"' not in source
     ] == []

@@ -72,7 +72,11 @@ def test_names_in_the_dump_are_megatrons():
         ({"num_experts": [1], "num_key_value_heads": 2}, "--group-query-attention --num-query-groups 2"),
         (
             {"attention_head_type": "multiquery", "glu_activation": "geglu"},
-            "--group-query-attention --swiglu",
+            "--group-query-attention --geglu",
+        ),
+        (
+            {"hybrid_layer_pattern": "M-M*M-M-", "hybrid_override_pattern": "M-M*M-M-"},
+            "--hybrid-layer-pattern M-M*M-M- --mamba-head-dim 64",
         ),
         ({"position_embedding_type": "PositionEmbeddingType.rotary"}, "--position-embedding-type rope"),
         ({"tokenizer_type": "NullTokenizer", "null_tokenizer_eod_id": None}, ""),
@@ -91,7 +95,7 @@ def test_a_dump_with_every_default_is_the_job_of_its_flags(write, values, flags)
 @pytest.mark.parametrize(
     ("values", "named"),
     [
-        ({"hybrid_override_pattern": "M-M*"}, "--hybrid-override-pattern"),
+        ({"hybrid_override_pattern": "M-K*"}, "--hybrid-override-pattern"),
         ({"fp4": "e2m1"}, "--fp4-format"),
         ({"xielu": True}, "--xielu"),
         ({"normalization": "DyT"}, "--normalization"),

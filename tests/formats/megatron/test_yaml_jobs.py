@@ -7,7 +7,7 @@ import pytest
 
 from clustersim import InputError, load_workload
 
-SAMPLES = Path(__file__).with_name("samples")
+SAMPLES = Path(__file__).with_name("yaml_jobs")
 MODEL_ARGS, RUN_CONFIG = SAMPLES / "model_args.yaml", SAMPLES / "run_config.yaml"
 
 
