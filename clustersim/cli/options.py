@@ -33,6 +33,7 @@ _OPTION_FOR_KEY = {
 }
 _OWN_OPTIONS = (
     "jobs",
+    "placement",
     "scheduler",
     "factor",
     "vary",

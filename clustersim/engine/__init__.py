@@ -1,1 +1,1 @@
-"""Streams, rendezvous, sharing, folding and replay, on SimPy. It knows neither models nor hardware."""
+"""Runs priced programs: folding, and the same streams and sharing in a SimPy loop and a compiled one."""

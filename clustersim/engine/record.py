@@ -22,7 +22,7 @@ State = Literal[
     "exposed",  # held up by a collective of its own stage, or by any transfer under way
     "stage",  # waiting for another stage to begin a transfer
     "host",  # waiting for the host to issue the next operation
-    "meeting",  # launched, and waiting at the rendezvous for the other members
+    "meeting",  # launched, and waiting at the rendezvous for the other members; a released spelling
     "transfer",
 ]
 Totals = Mapping[tuple[State, Op | None, int | None], Sequence[int]]

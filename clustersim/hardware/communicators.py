@@ -1,4 +1,4 @@
-"""A family of groups on a network: how each collective runs on them, and what that puts on each link."""
+"""A communicator's groups on a network: how each collective runs, and what that puts on each link."""
 
 from collections.abc import Iterator
 from functools import cached_property

@@ -33,25 +33,23 @@ class Grid(dict[CommunicatorName, Communicator]):
         self[name] = Communicator(name[0], self.groups(*name), axis_of(name[0]) in self._by_copy_engine)
         return self[name]
 
-    def groups(self, family: Group | str, peers: tuple[int, ...] = ()) -> Ranks:
-        """A row of ranks for each group of a family. `peers` picks pipeline ranks out of each pipeline."""
-        if family.endswith(("_shard", "_across")):
-            whole = self.groups("dp_cp" if family.startswith("dp") else "expert_dp")
+    def groups(self, kind: Group | str, peers: tuple[int, ...] = ()) -> Ranks:
+        """A row of ranks for each process group of a kind. `peers` picks stages out of each pipeline."""
+        if kind.endswith(("_shard", "_across")):
+            whole = self.groups("dp_cp" if kind.startswith("dp") else "expert_dp")
             copies = whole.reshape(len(whole), self._instances, -1)
-            copies = copies if family.endswith("_shard") else copies.swapaxes(1, 2)
+            copies = copies if kind.endswith("_shard") else copies.swapaxes(1, 2)
             return copies.reshape(-1, copies.shape[2])
         grid, axes = (
-            (self._dense, _DENSE_AXES[family])
-            if family in _DENSE_AXES
-            else (self._expert, _EXPERT_AXES[family])
+            (self._dense, _DENSE_AXES[kind]) if kind in _DENSE_AXES else (self._expert, _EXPERT_AXES[kind])
         )
         if peers:
             grid = grid[list(peers)]
         size = int(np.prod([grid.shape[axis] for axis in axes]))
         return np.moveaxis(grid, axes, range(-len(axes), 0)).reshape(-1, size)
 
-    def size(self, family: Group) -> int:
-        return int(self.groups(family).shape[1])
+    def size(self, kind: Group) -> int:
+        return int(self.groups(kind).shape[1])
 
     def turns(self, order: str | None) -> Ranks:
         """Where each rank comes when ranks are listed along the axes of `order`, fastest first."""

@@ -13,7 +13,7 @@ from clustersim.spec.rules import idle_settings
 
 
 def idle_in_plan(plan: Plan) -> list[str]:
-    """Warnings of these and of those of the workload alone. A key is named once, or if dormant not at all."""
+    """Warnings of settings that do nothing in this plan: once for a key, and never if it is dormant."""
     workload, warnings = plan.job.workload, dict[str, str]()
     for warning in (*idle_settings(workload), *_of_sizes(plan), *_of_routing(plan), *_of_recompute(plan)):
         warnings.setdefault(warning.partition(" has no")[0], warning)

@@ -96,7 +96,7 @@ class ProgramBuilder:
         return tuple([task for task in tasks if task.steps])
 
     def steady_passes(self, entries: Iterable[Action | Overlapped]) -> list[Steps]:
-        """The distinct steps of these passes, were none of them its stage's first or last."""
+        """The distinct steps of these passes, without the gathers and reductions of a step's ends."""
         kinds = {
             tuple(_Pass(*a[:2], False, False, a in self._deferred) for a in parts(each)) for each in entries
         }

@@ -1,7 +1,7 @@
 """What any programs have once they have run: each rank's times, link use, stragglers and a critical path."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, fields, is_dataclass
 from typing import Any
 
@@ -176,21 +176,30 @@ def _stragglers(run: Internals, speeds: Sequence[float], end: int) -> tuple[Stra
         for own in routed.runs
         for collective, _, _ in own
     )
-    longest: dict[int, int] = defaultdict(int)
-    for own, (result, record) in enumerate(zip(results, run.outcome.records, strict=True)):
-        waited: dict[int, int] = defaultdict(int)
-        for late, joins_stages, ticks in record.waits_for_peers():
-            # A rank that is late without being slower, or having more to do, was itself held up.
-            other = results[late]
-            is_busier = other.program is not result.program and other.compute_s > result.compute_s
-            if (
-                (pace[late] < pace[own] and not has_peers)
-                if joins_stages
-                else (pace[late] < pace[own] or is_busier)
-            ):
-                waited[late] += ticks
-        for late, ticks in waited.items():
-            longest[late] = max(longest[late], ticks)
+
+    def is_at_fault(own: int, late: int, joins_stages: bool) -> bool:
+        """A rank that is late without being slower, or having more to do, was itself held up."""
+        waiter, other = results[own], results[late]
+        if joins_stages:
+            return pace[late] < pace[own] and not (has_peers and other.program.stage is not None)
+        return pace[late] < pace[own] or (
+            other.program is not waiter.program and other.compute_s > waiter.compute_s
+        )
+
+    def longest_waits(counts: Callable[[int, int, bool], bool]) -> dict[int, int]:
+        longest: dict[int, int] = defaultdict(int)
+        for own, record in enumerate(run.outcome.records):
+            waited: dict[int, int] = defaultdict(int)
+            for late, joins_stages, ticks in record.waits_for_peers():
+                if counts(own, late, joins_stages):
+                    waited[late] += ticks
+            for late, ticks in waited.items():
+                longest[late] = max(longest[late], ticks)
+        return longest
+
+    longest = longest_waits(is_at_fault)
+    if not longest and results[0].program.stage is None:  # with no pipeline to explain waits, any counts
+        longest = longest_waits(lambda *_: True)
     worst = sorted(longest.items(), key=lambda item: -item[1])[:_STRAGGLERS_NAMED]
     return tuple(
         Straggler(int(run.classes.first[late]), ticks / TICKS_PER_SECOND)

@@ -24,12 +24,14 @@ from clustersim.simulation.simulate import DEFAULT_TOPOLOGY
 from clustersim.spec import limits
 from clustersim.spec.errors import InputError, check_seed, did_you_mean, require
 from clustersim.spec.faults import Faults
+from clustersim.spec.limits import require_memory
 from clustersim.spec.topology import Topology
 
 _COLLECTIVES: dict[str, Kind] = {
     kind: kind for kind in ("all_reduce", "all_gather", "reduce_scatter", "broadcast", "all_to_all")
 }
 _USUAL_MEMORY_SHARE = 0.25  # assumed: a kernel that is bound by compute, as a large GEMM is
+_BYTES_PER_CALL = 32  # of this process: its number, its task, its code and its end
 _FINISH = Task("finish", (Sync(device=True),))
 
 
@@ -44,8 +46,12 @@ class _Transfer(NamedTuple):
 
 
 class _Wait(NamedTuple):
-    transfer: _Transfer
-    starts: int  # the oldest so many that have not been waited for
+    transfers: tuple[_Transfer, ...]  # of one stream, oldest first
+
+
+class _Stream(NamedTuple):
+    started: list[_Transfer]
+    awaited: Indices  # how many of those each member has waited for
 
 
 @dataclass(eq=False)
@@ -54,7 +60,8 @@ class Handle:
 
     _program: "Program" = field(repr=False)
     _transfer: _Transfer
-    _number: int  # among the starts of equal transfers, from 1
+    _stream: _Stream = field(repr=False)
+    _number: int  # on its stream, from 1
     _waited: set[int] | None = field(default_factory=set, repr=False)  # ranks; None once all have
 
 
@@ -75,8 +82,7 @@ class Program:
         self._groups: list[tuple[int, ...]] = []
         self._numbers: dict[object, int] = {}  # of groups, by their ranks or by a range of them
         self._calls: list[tuple[int, Opaque | _Transfer | _Wait]] = []  # each with its group
-        self._started: dict[_Transfer, int] = defaultdict(int)
-        self._awaited: dict[_Transfer, Indices] = {}  # how many starts each member has waited for
+        self._streams: dict[tuple[int, bool, str], _Stream] = {}  # by group, whether it sends, and name
 
     def compute(
         self,
@@ -113,7 +119,7 @@ class Program:
             len(self._groups[group]),
             limits.ALL_TO_ALL_RANKS if kind == "all_to_all" else limits.GPUS,
         )
-        require(2 <= size <= most, "collective", f"{kind} takes from 2 to {most} ranks, not {size}")
+        require(size <= most, "collective", f"{kind} takes at most {most:,} ranks, not {size:,}")
         return self._start("collective", _COLLECTIVES[kind], group, bytes, name or kind, stream)
 
     def send(self, source: int, target: int, bytes: float, name: str = "send") -> Handle:
@@ -141,27 +147,31 @@ class Program:
             raise InputError("wait", f"rank {min(twice)} has already waited for {transfer.name!r}")
         handle._waited = None if len(waiting) == len(members) else {*(handle._waited or ()), *waiting}
 
-        # A stream runs in order, so to wait for one start is to wait for the equal ones before it.
-        awaited = self._awaited[transfer]
+        # A stream runs in order, so to wait for one start is to wait for those before it.
+        started, awaited = handle._stream
         places = slice(None) if group == transfer.group else np.isin(members, waiting)
-        owed = handle._number - awaited[places]
-        awaited[places] += np.maximum(owed, 0)
-        if (owed == owed[0]).all():
-            counts = [(group, int(owed[0]))]
+        before = awaited[places].copy()
+        awaited[places] = np.maximum(before, handle._number)
+        if (before == before[0]).all():
+            alike = [(group, int(before[0]))]
         else:
             among = np.array(members)[places]
-            counts = [(self._group("wait", among[owed == n].tolist()), n) for n in np.unique(owed).tolist()]
-        self._calls += [(who, _Wait(transfer, starts)) for who, starts in counts if starts > 0]
+            alike = [
+                (self._group("wait", among[before == n].tolist()), n) for n in np.unique(before).tolist()
+            ]
+        self._calls += [
+            (who, _Wait(tuple(started[n : handle._number]))) for who, n in alike if n < handle._number
+        ]
 
     def _start(self, call: str, kind: Kind, group: int, size: float, name: str, stream: str) -> Handle:
         transfer = _Transfer(
             kind, group, _number(call, "bytes", size, limits.TRANSFER_BYTES), str(name), str(stream)
         )
         self._calls.append((group, transfer))
-        if transfer not in self._awaited:
-            self._awaited[transfer] = np.zeros(len(self._groups[group]), np.int64)
-        self._started[transfer] += 1
-        return Handle(self, transfer, self._started[transfer])
+        if (key := (group, kind == "send_recv", transfer.stream)) not in self._streams:
+            self._streams[key] = _Stream([], np.zeros(len(self._groups[group]), np.int64))
+        self._streams[key].started.append(transfer)
+        return Handle(self, transfer, self._streams[key], len(self._streams[key].started))
 
     def _group(self, call: str, ranks: int | Iterable[int], ordered: bool = False) -> int:
         if isinstance(ranks, range):
@@ -248,7 +258,15 @@ def _lower(program: Program, network: Network, gpu_of_rank: Indices) -> Programs
         label, peers = names[group, kind == "send_recv"]
         stream = " ".join(filter(None, [label, *map(str, peers), stream]))
         return Collective(
-            name, kind, label, size, peers, stream=stream, axis=name, joins_stages=kind == "send_recv"
+            name,
+            kind,
+            label,
+            size,
+            peers,
+            stream=stream,
+            axis=kind,
+            joins_stages=kind == "send_recv",
+            seconds=None if len(groups[group]) > 1 else 0.0,
         )
 
     def task(call: Opaque | _Transfer | _Wait) -> Task:
@@ -256,7 +274,7 @@ def _lower(program: Program, network: Network, gpu_of_rank: Indices) -> Programs
             return Task(call.name, (call,), call.name)
         if isinstance(call, _Transfer):
             return Task(f"start {call.name}", (Start(collective(call)),))
-        return Task(f"wait for {call.transfer.name}", (Wait((collective(call.transfer),) * call.starts),))
+        return Task(f"wait for {call.transfers[-1].name}", (Wait(tuple(map(collective, call.transfers))),))
 
     tasks: dict[Task, int] = {}
     number_of = {
@@ -276,11 +294,16 @@ def _lower(program: Program, network: Network, gpu_of_rank: Indices) -> Programs
 
     distinct: dict[bytes, int] = {}
     of_groups: dict[tuple[int, ...], int] = {}
-    for own in dict.fromkeys(map(tuple, groups_of)):
-        calls = np.sort(
+    unlike = dict.fromkeys(map(tuple, groups_of))
+    calls = sum(len(positions[group]) for own in unlike for group in own)
+    require_memory(
+        _BYTES_PER_CALL * calls, f"{calls:,} calls of unlike ranks", "make fewer, or more ranks alike"
+    )
+    for own in unlike:
+        made = np.sort(
             np.concatenate([np.zeros(0, int), *(positions[group] for group in own)]), kind="stable"
         )
-        of_groups[own] = distinct.setdefault(task_of_call[calls].tobytes(), len(distinct))
+        of_groups[own] = distinct.setdefault(task_of_call[made].tobytes(), len(distinct))
     listed = [(*table[np.frombuffer(numbers, task_of_call.dtype)], _FINISH) for numbers in distinct]
     of_rank = np.array([of_groups[tuple(own)] for own in groups_of])
     return Programs([RankProgram(each, communicators) for each in listed], of_rank)
@@ -290,7 +313,7 @@ def _communicators(
     program: Program, network: Network, gpu_of_rank: Indices
 ) -> tuple[dict[tuple[int, bool], CommunicatorName], dict[CommunicatorName, Communicator]]:
     """Packs like groups that are disjoint into one communicator, first fit. Sends have their own."""
-    used = list(dict.fromkeys((each.group, each.kind == "send_recv") for each in program._started))
+    used = list(dict.fromkeys(key[:2] for key in program._streams))
     ends = [(members[0], members[-1]) for group, _ in used for members in [program._groups[group]]]
     latencies = network.latencies(*gpu_of_rank[np.array(ends).T]).tolist() if used else []
     taken: dict[object, dict[int, int]] = defaultdict(lambda: defaultdict(int))  # by rank, a bit for each
@@ -306,6 +329,6 @@ def _communicators(
         for rank in members:
             taken[alike][rank] |= first_free
         number = numbers.setdefault((alike, first_free), len(numbers))
-        names[group, sends] = "sends" if sends else f"{len(members)} ranks", (number,)
+        names[group, sends] = "sends" if sends else f"{len(members)} ranks #{number}", (number,) * sends
         rows[names[group, sends]].append(members)
     return names, {name: Communicator(name[0], np.array(groups)) for name, groups in rows.items()}

@@ -1,6 +1,7 @@
 """The one way from programs and a cluster to a timeline: price, fold, run and gather."""
 
 import gc
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -55,8 +56,17 @@ def run_programs(
         programs, topology, gpu_of_rank, Faults(), options._replace(fold=True, engine=engine)
     ).end_s
     slowdown = timeline.end_s / healthy if healthy else 1.0
+    idle = [
+        f"the pause at {window.start:g} s has no effect: the host had run far enough ahead of its GPU"
+        for window in faults.windows
+        if window.paused_hosts and window.start < healthy and math.isclose(slowdown, 1)
+    ]
     return replace(
-        timeline, healthy_end_s=healthy, slowdown=slowdown, critical_path=timeline.find_critical_path()
+        timeline,
+        warnings=(*timeline.warnings, *idle),
+        healthy_end_s=healthy,
+        slowdown=slowdown,
+        critical_path=timeline.find_critical_path(),
     )
 
 

@@ -2,10 +2,10 @@
 
 import math
 from bisect import bisect_right
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -112,6 +112,10 @@ def colocate(
     `gpus` has a count for each job, and defaults to their own; `topology` defaults to the first one's. Packed
     jobs take GPUs one after another, and interleaved ones are dealt whole nodes in turn.
     """
+    is_listed = isinstance(workloads, Sequence) and all(isinstance(each, Workload) for each in workloads)
+    require(is_listed, "workloads", "must be a list of what load_workload returns")
+    require(isinstance(topology, Topology | None), "topology", "must be what load_topology returns")
+    require(isinstance(gpus, Sequence | None), "gpus", "must be a list, with a count for each job")
     require(len(workloads) >= 2, "workloads", "colocation takes two jobs or more; use run for one")
     counts = gpus or [None] * len(workloads)
     require(
@@ -202,8 +206,8 @@ def colocate(
 
 
 def _distinct_names(workloads: Sequence[Workload]) -> list[str]:
-    seen = Counter(workload.name for workload in workloads)
-    return [each.name + f" #{number}" * (seen[each.name] > 1) for number, each in enumerate(workloads, 1)]
+    repeats = len({workload.name for workload in workloads}) < len(workloads)
+    return [each.name + f" #{number}" * repeats for number, each in enumerate(workloads, 1)]
 
 
 def _place(
@@ -215,38 +219,44 @@ def _place(
         listed is None or placement == "packed", "placement.gpus", "already places every rank; use packed"
     )
     room = len(listed) if listed is not None else len(graph.gpus) if graph else limits.GPUS
-    width = topology.placement.gpus_per_node or topology.node.gpus
-    if listed is not None:
-        nodes = iter([np.arange(room)])
-    elif graph:
-        node_of = Network(topology, room, seed).node_of
-        nodes = (np.flatnonzero(node_of == node) for node in range(node_of.max() + 1))
-    else:
-        nodes = (np.arange(first, min(first + width, room)) for first in range(0, room, width))
+    sizes, holder = [job.gpus for job in jobs], topology.name if listed is None else "placement.gpus"
+    firsts = list(accumulate(sizes, initial=0))
+    for name, size, others in zip(names, sizes, firsts, strict=False):
+        if others + size > room:
+            problem = f"needs {size:,} GPUs, but {holder} has {room:,}, of which other jobs hold {others:,}"
+            raise InputError("gpus", f"{problem}; use fewer", name)
 
-    held: list[list[int]] = [[] for _ in jobs]
-    waiting, left = list(range(len(jobs))), list[int]()
-    while waiting:
-        number = waiting.pop(0)
-        needed = jobs[number].gpus - len(held[number])
-        # A packed job shares a node with the one before it only if all of it fits there.
-        if placement == "interleaved" or len(left) < jobs[number].gpus or held[number]:
-            left = next(nodes, np.zeros(0, int)).tolist()
-        if not left:
-            others = sum(map(len, held)) - len(held[number])
-            problem = (
-                f"needs {jobs[number].gpus:,} GPUs, but {topology.name} has {room:,}, of which other jobs "
-            )
-            raise InputError(
-                "gpus", f"{problem}hold {others:,}, each on nodes of its own; use fewer", names[number]
-            )
-        held[number], left = held[number] + left[:needed], left[needed:]
-        if len(held[number]) < jobs[number].gpus:
-            waiting.insert(0 if placement == "packed" else len(waiting), number)
-    turns = [
-        np.array(own)[Grid(job).turns(topology.placement.order)] for job, own in zip(jobs, held, strict=True)
-    ]
+    width = room if listed is not None else topology.placement.gpus_per_node or topology.node.gpus
+    nodes = (list(range(first, min(first + width, room))) for first in range(0, room, width))
+    if graph and listed is None:
+        node_of = Network(topology, room, seed).node_of
+        nodes = (np.flatnonzero(node_of == node).tolist() for node in range(node_of.max() + 1))
+    held = _deal(sizes, nodes, placement)
+    for name, size, own in zip(names, sizes, held, strict=True):
+        if len(own) < size and placement == "interleaved":
+            problem = f"needs {size:,} GPUs, but is dealt only {len(own):,} in whole nodes of {holder}"
+            raise InputError("gpus", f"{problem}; pack the jobs", name)
+    if sum(map(len, held)) < firsts[-1]:  # there is no room to begin each on a new node
+        held = [list(range(*bounds)) for bounds in pairwise(firsts)]
+    order = topology.placement.order
+    turns = [np.array(own)[Grid(job).turns(order)] for job, own in zip(jobs, held, strict=True)]
     return place(topology, np.concatenate(turns), seed)
+
+
+def _deal(sizes: Sequence[int], nodes: Iterator[list[int]], placement: str) -> list[list[int]]:
+    """Each job's GPUs, for as long as the nodes last."""
+    held: list[list[int]] = [[] for _ in sizes]
+    waiting, left = list(range(len(sizes))), list[int]()
+    while waiting:
+        job = waiting.pop(0)
+        # A packed job shares a node with the one before it only if all of it fits there.
+        if (placement == "interleaved" or len(left) < sizes[job]) and not (left := next(nodes, [])):
+            break
+        needed = sizes[job] - len(held[job])
+        held[job], left = held[job] + left[:needed], left[needed:]
+        if len(held[job]) < sizes[job]:
+            waiting.insert(0 if placement == "packed" else len(waiting), job)
+    return held
 
 
 class _Shifted(dict[CommunicatorName, Communicator]):

@@ -43,6 +43,19 @@ def test_more_transfers_in_flight_than_its_pools_began_with():
     assert ends[1] == approx(ends[0], rel=1e-9)
 
 
+def test_the_work_of_one_wait_grows_in_step_with_its_transfers(monkeypatch):
+    def reports(sends):
+        program, seen = Program(2), []
+        for _ in range(sends):
+            program.send(0, 1, 2**20)
+            program.collective("all_reduce", [0, 1], 2**20)
+        run_program(program, engine="compiled", progress=lambda *_: seen.append(1))
+        return len(seen)
+
+    monkeypatch.setattr(compiled_loop, "_WORK_AT_ONCE", 2000)
+    assert reports(1000) < 12 * reports(100)
+
+
 def test_it_returns_to_python_for_progress_and_ctrl_c(monkeypatch):
     monkeypatch.setattr(compiled_loop, "_WORK_AT_ONCE", 1000)
     seen = []

@@ -145,14 +145,38 @@ def test_ranks_that_do_the_same_in_their_own_groups_fold():
     assert run_program(program).simulated_ranks == 1
 
 
-def test_a_name_decides_nothing(run):
-    def end_s(name):
+@pytest.mark.parametrize("name", ["first", "compute", "data", "idle", "dispatch (recompute)"])
+def test_a_name_decides_nothing(run, name):
+    def figures(name):
         program = reducing()
-        program.collective("all_reduce", range(8), GB, name)
+        program.send(0, 1, GB, "first")
+        program.wait(program.send(0, 1, GB, name))
         program.compute(range(8), 0.02, name)
-        return run(program).end_s
+        program.wait(program.collective("all_reduce", range(8), GB, name))
+        timeline = run(program)
+        return timeline.to_dict(), timeline.find_critical_path(), timeline.rank(1).exposed_by_axis_s
 
-    assert end_s("dispatch (recompute)") == end_s("x")
+    assert figures(name) == figures("x")
+
+
+@pytest.mark.parametrize("sends", [True, False])
+def test_a_rank_that_is_late_with_no_more_to_do_is_still_named(run, sends):
+    program = Program(2)
+    program.compute(0, 1)
+    program.wait(program.send(0, 1, 8) if sends else program.collective("all_reduce", [0, 1], 8))
+    program.compute(1, 1)
+    assert [(each.rank, each.waited_for_s) for each in run(program).stragglers] == [(0, approx(1))]
+
+
+def test_a_collective_of_one_rank_takes_no_time(run):
+    program = reducing()
+    program.wait(program.collective("all_reduce", [3], GB))
+    assert run(program).end_s == approx(0.010)
+
+
+def test_a_pause_that_the_launch_queue_outlasts_is_warned_of(run):
+    faults = Faults.from_dict({"windows": [{"start": 0.001, "end": 5, "paused_hosts": [0]}]})
+    assert "the pause at 0.001 s has no effect" in run(reducing(), faults).warnings[0]
 
 
 def twice(program):

@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 from clustersim import InputError, colocate, load_topology, simulate
 from clustersim.cli.app import build_app
 from clustersim.formats import workload_to_yaml
+from tests.hardware import clusters as graphs
 from tests.jobs import workload
 
 MOE = workload("mixtral-8x7b", model__moe__experts=16, parallel__expert=16, data_parallel__zero=1)
@@ -59,14 +60,25 @@ def test_packed_jobs_share_a_node_only_if_the_next_fits_in_it():
     assert [(job.first_rank, job.nodes) for job in found.jobs] == [(0, (0,)), (4, (0,)), (6, (1,))]
 
 
-def test_a_job_that_the_cluster_has_no_room_for_is_named():
+def star():
     graph = nx.star_graph(["switch", *range(12)])
     nx.set_node_attributes(graph, dict.fromkeys(range(12), "gpu"), "kind")
     nx.set_edge_attributes(graph, "50 GB/s", "bandwidth")
+    return load_topology("dgx-h100", {"graph": graph})
+
+
+def test_a_job_that_the_cluster_has_no_room_for_is_named():
     with pytest.raises(
         InputError, match=r"mixtral-8x7b: gpus: needs 16 GPUs, but .* has 12, of which other jobs hold 4"
     ):
-        together(load_topology("dgx-h100", {"graph": graph}), (DENSE, MOE), (4, 16))
+        together(star(), (DENSE, MOE), (4, 16))
+
+
+def test_jobs_that_fit_only_across_nodes_are_packed_tightly():
+    islands = load_topology("dgx-h100", {"graph": graphs.islands()})  # of 4 and 6 GPUs
+    assert [job.nodes for job in together(islands, (DENSE, DENSE), (5, 5)).jobs] == [(0, 1), (1,)]
+    with pytest.raises(InputError, match="#1: gpus: needs 5 GPUs, but is dealt only 4"):
+        together(islands, (DENSE, DENSE), (5, 5), placement="interleaved")
 
 
 def test_a_job_that_does_not_fit_in_memory_is_named():
@@ -79,6 +91,8 @@ def test_a_job_that_does_not_fit_in_memory_is_named():
     ("options", "message"),
     [
         ({"jobs": [MOE], "gpus": None}, "two jobs or more"),
+        ({"gpus": 16}, "must be a list"),
+        ({"jobs": ["a", "b"]}, "what load_workload returns"),
         ({"gpus": [16]}, "has 1 for 2 jobs"),
         ({"gpus": [16, 12]}, "mixtral-8x7b #2: gpus: 12 must be a multiple"),
         ({"placement": "interleave"}, "did you mean interleaved"),

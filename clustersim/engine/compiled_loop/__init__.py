@@ -65,7 +65,7 @@ def _finish(machine: Machine, progress: Progress | None = None) -> Machine | Non
         if clock["status"] == state.TOO_LATE:
             return None
         if clock["status"] == state.NEEDS_ROOM:
-            for name in "handles", "lates", "pieces":
+            for name in "handles", "lates", "nodes":
                 if clock[name] + clock["spare"] > len(rows := getattr(machine, name)):
                     larger = np.zeros(2 * len(rows), rows.dtype)
                     larger[: len(rows)] = rows
@@ -97,20 +97,20 @@ class _Finished:
         machine = self.machine
         if not machine.sharing.clock[0]["follows_path"]:
             machine = _finish(self.lowered.machine((), (), True)) or machine
-        pieces = machine.pieces[: machine.sharing.clock[0]["pieces"]]
-        before, piece = (
-            pieces["before"].tolist(),
+        nodes = machine.nodes[: machine.sharing.clock[0]["nodes"]]
+        before, node = (
+            nodes["before"].tolist(),
             machine.gpus["path"][machine.task_ends[machine.gpus["task_end"] - 1].argmax()],
         )
         path = []
-        while piece:
-            path.append(piece)
-            piece = before[piece]
-        chosen = pieces[path]
+        while node:
+            path.append(node)
+            node = before[node]
+        chosen = nodes[path]
         where = chosen["gpu"].astype(np.int64) << 32 | chosen["slot"] - state.ON_HOST
         _, first, inverse = np.unique(where, return_index=True, return_inverse=True)
         ticks = np.zeros(len(first), np.int64)
-        np.add.at(ticks, inverse, chosen["end"] - pieces["end"][chosen["before"]])
+        np.add.at(ticks, inverse, chosen["end"] - nodes["end"][chosen["before"]])
         spent: dict[tuple[int, str], int] = defaultdict(int)
         for (index, slot), total in zip(chosen[["gpu", "slot"]][first].tolist(), ticks.tolist(), strict=True):
             what = (

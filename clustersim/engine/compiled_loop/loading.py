@@ -62,7 +62,9 @@ def load_loop(machine: Machine, in_child: bool = False) -> Callable[[Machine, in
             f"{erase}clustersim: compiling the event loop, which is done {again}", file=sys.stderr, flush=True
         )
     if can_cache and not in_child:
-        # LLVM cannot be interrupted, but a process can be killed.
+        # LLVM cannot be interrupted, but a wait can. If a time limit ends it, the cache is still filled.
         code = f"import sys; sys.path[:] = sys.argv[1:]; import {__package__} as c; c.compile_for_cache()"
-        subprocess.run([sys.executable, "-c", code, *sys.path], capture_output=True, check=False)
+        subprocess.Popen(
+            [sys.executable, "-c", code, *sys.path], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        ).wait()
     return cast(Callable[[Machine, int], object], loop.compile(signature))

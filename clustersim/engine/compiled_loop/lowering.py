@@ -170,13 +170,13 @@ class Lowered:
             horizon=self._horizons[0],
             ready=count,
             follows_path=follows_path,
-            pieces=1,
+            nodes=1,
             island=NONE,
         )
-        clock["spare"], clock["free_handle"], clock["free_piece"] = 2 * count + 8, NONE, NONE
+        clock["spare"], clock["free_handle"], clock["free_node"] = 2 * count + 8, NONE, NONE
         pool = _FIRST_POOL + 4 * count
-        pieces = _rows(pool, state.PIECE)
-        pieces[0] = (0, NONE, count + 1, NONE, NONE)  # where every path begins
+        nodes = _rows(pool, state.PATH_NODE)
+        nodes[0] = (0, NONE, count + 1, NONE, NONE)  # where every path begins
 
         def indices(length: int) -> Rows:
             return np.full(length, NONE, np.int32)
@@ -218,7 +218,7 @@ class Lowered:
             busy=np.zeros(sum(len(each.kernels) for each in self.executables), np.int64),
             buckets=indices(self.slots["buckets"].sum()),
             lates=_rows(pool, state.LATE),
-            pieces=pieces,
+            nodes=nodes,
             spans=_rows(room.sum(), state.SPAN),
             transfers=np.zeros((times.sum(), 2), np.int64),
         )
@@ -246,7 +246,9 @@ class Lowered:
             zip(built, accumulate((len(each.tasks) for each in built.values()), initial=0), strict=False)
         )
 
-        gpus = self.gpus = _rows(len(ranks), state.GPU, speed=self._speeds[0], free_sms=1, holds=NONE)
+        gpus = self.gpus = _rows(
+            len(ranks), state.GPU, speed=self._speeds[0], free_sms=1, holds=NONE, stage_holds=NONE
+        )
         gpus["most_reserved"] = [rank.processor.most_reserved for rank in ranks]
         gpus["kernels"], gpus["launches"] = (
             _offsets(list(map(len, each)))[kind_of] for each in (kernels, launches)

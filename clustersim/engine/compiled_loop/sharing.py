@@ -238,7 +238,7 @@ def _find_fullest(s: Sharing, resources: int) -> tuple[int, int, float]:
 
 @inlined
 def _stop(s: Sharing, rising: int, level: float, fullest: int) -> int:
-    """Stop those with limits below the level, or else the fullest resource's users.."""
+    """Stop those with limits below the level, or else the fullest resource's users."""
     is_limited = False
     for index in range(rising):
         limited = s.activities[s.solving[index]]

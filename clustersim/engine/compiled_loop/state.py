@@ -22,8 +22,8 @@ KERNEL, LAUNCH, AWAIT, WAIT, DRAIN, SYNC, CALL, RETURN, END_TASK = range(9)
 OPERAND_SHIFT = 4
 
 RUNNING, FINISHED, NEEDS_ROOM, TOO_LATE = range(4)
-COMPUTE, EXPOSED, STAGE, HOST, MEETING, TRANSFER = range(6)  # as `State` lists them
-ON_GPU, ON_HOST = -1, -2  # a piece of the critical path that is in no slot's transfer
+COMPUTE, EXPOSED, STAGE, HOST, AT_RENDEZVOUS, TRANSFER = range(6)  # as `State` lists them
+ON_GPU, ON_HOST = -1, -2  # a node of the critical path that is in no slot's transfer
 
 
 def _row(ticks: str = "", numbers: str = "", indices: str = "") -> np.dtype[np.void]:
@@ -35,7 +35,7 @@ CLOCK = _row(
     "now horizon work stamp mainland_now",  # the horizon is the next change of faults
     indices="status interval events ready changed follows_path spare tasks_done "
     "island mainland_events first_event "
-    "handles free_handle pieces free_piece lates",
+    "handles free_handle nodes free_node lates",
 )
 EVENT = _row("time", indices="activity")
 # The first activities are the GPUs' kernels, and the rest are the transfers.
@@ -53,7 +53,7 @@ GPU = _row(
     "host since host_ticks span task_end",  # `since` is when its kernel or its wait began
     "speed held free_sms most_reserved",
     "next back task last_task kernels busy launches slots streams kernel issued in_flight holding "
-    "pending holds draining path host_spans pause last_pause run_in_pause",
+    "pending holds stage_holds draining path host_spans pause last_pause run_in_pause",
 )
 # A slot is one collective on one GPU.
 SLOT = _row(
@@ -63,11 +63,13 @@ SLOT = _row(
 )
 ISLAND = _row(indices="first last crossings")  # crossings are its launches in flight with other islands
 STREAM = _row(indices="first last")
-HANDLE = _row("start end", indices="slot next position path")  # `start` is first when its stream took it up
+HANDLE = _row(
+    "start end", indices="slot next position path"
+)  # `start`: its arrival, and once done, its start
 RENDEZVOUS = _row("start ticks watched", "sms", "size arrived late late_handle first_member last_member")
 PRICE = _row("ticks", indices="first_load last_load")
 LATE = _row("ticks", indices="slot late spans next")
-PIECE = _row("end", indices="before references gpu slot")
+PATH_NODE = _row("end", indices="before references gpu slot")
 SPAN = _row("start end", indices="state op late")
 
 
@@ -110,7 +112,7 @@ class Machine(NamedTuple):
     busy: Rows  # ticks by GPU and kernel
     buckets: Rows  # for each slot, a hash table of lists
     lates: Rows  # in those lists: who kept the slot waiting, and for how long
-    pieces: Rows  # a tree of the paths that may yet become the critical one
+    nodes: Rows  # a tree of the paths that may yet become the critical one
     spans: Rows  # of the GPUs that are traced
     transfers: Rows  # the start and end of those that are watched
 

@@ -182,7 +182,7 @@ def _execute(m: Machine, index: int) -> None:
             gpu.task_end, gpu.task, clock.tasks_done = gpu.task_end + 1, gpu.task + 1, clock.tasks_done + 1
             if gpu.task == gpu.last_task:
                 if clock.follows_path:
-                    gpu.path = _extend(s.clock, m.pieces, gpu.path, index, state.ON_GPU, now)
+                    gpu.path = _extend(s.clock, m.nodes, gpu.path, index, state.ON_GPU, now)
                 return
             gpu.next = m.tasks[gpu.task] - 1
         gpu.next += 1
@@ -259,8 +259,8 @@ def _enqueue(m: Machine, index: int, slot: int, now: int) -> None:
     handle = m.handles[number]
     handle.slot, handle.next = slot, NONE
     if clock.follows_path:
-        handle.path = gpu.path = _extend(m.sharing.clock, m.pieces, gpu.path, index, state.ON_GPU, now)
-        m.pieces[gpu.path].references += 1
+        handle.path = gpu.path = _extend(m.sharing.clock, m.nodes, gpu.path, index, state.ON_GPU, now)
+        m.nodes[gpu.path].references += 1
     gpu.in_flight += 1
     if m.slots[slot].crosses:
         m.islands[m.sharing.activities[index].island].crossings += 1
@@ -310,7 +310,7 @@ def _complete(m: Machine, transfer: int) -> None:
         m.transfers[rendezvous.watched, 0], m.transfers[rendezvous.watched, 1] = start, now
         rendezvous.watched += 1
     if clock.follows_path:
-        m.pieces[late_path].references += 1
+        m.nodes[late_path].references += 1
 
     for member in range(rendezvous.first_member, rendezvous.last_member):
         slot = m.slots[m.members[member]]
@@ -327,11 +327,11 @@ def _complete(m: Machine, transfer: int) -> None:
 
         if clock.follows_path and (is_awaited or stream.first != NONE):
             if start > handle.start:
-                handle.path = _switch(s.clock, m.pieces, handle.path, late_path)
-            handle.path = _extend(s.clock, m.pieces, handle.path, index, handle.slot, now)
+                handle.path = _switch(s.clock, m.nodes, handle.path, late_path)
+            handle.path = _extend(s.clock, m.nodes, handle.path, index, handle.slot, now)
             if stream.first != NONE:
                 following = m.handles[stream.first]
-                following.path = _switch(s.clock, m.pieces, following.path, handle.path)
+                following.path = _switch(s.clock, m.nodes, following.path, handle.path)
         if stream.first != NONE:
             _arrive(m, index, stream.first, now)
         if not is_awaited:
@@ -339,39 +339,54 @@ def _complete(m: Machine, transfer: int) -> None:
             continue
         handle.start, handle.end = start if slot.joins_stages else 0, now
         handle.position = slot.stream if gpu.draining else slot.position
-        _hold(m, index, number)
+        if handle.start:
+            gpu.stage_holds = _hold(m, gpu.stage_holds, number)
+        else:
+            gpu.holds = _hold(m, gpu.holds, number)
         gpu.pending -= 1
         if not gpu.pending:
             _end_wait(m, index)
     if clock.follows_path:
-        _release(s.clock, m.pieces, late_path)
+        _release(s.clock, m.nodes, late_path)
 
 
 @inlined
-def _hold(m: Machine, index: int, number: int) -> None:
-    """List a transfer that the compute stream waited for. The wait is attributed to them in this order."""
-    gpu, handle = m.gpus[index], m.handles[number]
-    before, handle.next = NONE, gpu.holds
+def _hold(m: Machine, first: int, number: int) -> int:
+    """Add a transfer that the compute stream waited for to a list, latest first. Gives its new head."""
+    handle, before = m.handles[number], NONE
+    handle.next = first
     while handle.next != NONE:
         other = m.handles[handle.next]
-        if (other.start, other.end, other.position) > (handle.start, handle.end, handle.position):
+        if (other.start, other.end, other.position) <= (handle.start, handle.end, handle.position):
             break
         before, handle.next = handle.next, other.next
+        m.sharing.clock[0].work += 1
     if before == NONE:
-        gpu.holds = number
-    else:
-        m.handles[before].next = number
+        return number
+    m.handles[before].next = number
+    return first
+
+
+@inlined
+def _reversed_onto(m: Machine, first: int, rest: int) -> int:
+    while first != NONE:
+        following = m.handles[first].next
+        m.handles[first].next = rest
+        rest, first = first, following
+    return rest
 
 
 @inlined
 def _end_wait(m: Machine, index: int) -> None:
+    """The wait is attributed to the stage's own transfers as they ended, then to others' as they began."""
     clock, gpu = m.sharing.clock[0], m.gpus[index]
     cursor = gpu.since
+    gpu.holds, gpu.stage_holds = _reversed_onto(m, gpu.holds, _reversed_onto(m, gpu.stage_holds, NONE)), NONE
     while gpu.holds != NONE:
         number, handle = gpu.holds, m.handles[gpu.holds]
         slot, gpu.holds = m.slots[handle.slot], handle.next
         if clock.follows_path and handle.end > cursor:
-            gpu.path = _switch(m.sharing.clock, m.pieces, gpu.path, handle.path)
+            gpu.path = _switch(m.sharing.clock, m.nodes, gpu.path, handle.path)
         if handle.start > cursor:
             slot.stage, slot.stage_spans = slot.stage + handle.start - cursor, slot.stage_spans + 1
             _log(m, index, state.STAGE, handle.slot - gpu.slots, cursor, handle.start, NONE)
@@ -389,7 +404,7 @@ def _end_wait(m: Machine, index: int) -> None:
 def _discard(m: Machine, handle: int) -> None:
     clock = m.sharing.clock[0]
     if clock.follows_path:
-        _release(m.sharing.clock, m.pieces, m.handles[handle].path)
+        _release(m.sharing.clock, m.nodes, m.handles[handle].path)
     m.handles[handle].next, clock.free_handle = clock.free_handle, handle
 
 
@@ -417,8 +432,8 @@ def _log_host(m: Machine, index: int, start: int, end: int) -> None:
     gpu.host_ticks, gpu.host_spans = gpu.host_ticks + end - start, gpu.host_spans + 1
     _log(m, index, state.HOST, NONE, start, end, NONE)
     if clock[0].follows_path:
-        gpu.path = _extend(clock, m.pieces, gpu.path, index, state.ON_GPU, start)
-        gpu.path = _extend(clock, m.pieces, gpu.path, index, state.ON_HOST, end)
+        gpu.path = _extend(clock, m.nodes, gpu.path, index, state.ON_GPU, start)
+        gpu.path = _extend(clock, m.nodes, gpu.path, index, state.ON_HOST, end)
 
 
 @inlined
@@ -435,7 +450,7 @@ def _log_rendezvous(m: Machine, number: int, start: int, end: int, late: int) ->
         _check_room(m.sharing.clock, clock.lates, len(m.lates))
     m.lates[entry].ticks += end - start
     m.lates[entry].spans += 1
-    _log(m, slot.gpu, state.MEETING, number - m.gpus[slot.gpu].slots, start, end, late)
+    _log(m, slot.gpu, state.AT_RENDEZVOUS, number - m.gpus[slot.gpu].slots, start, end, late)
 
 
 @inlined
@@ -445,39 +460,39 @@ def _check_room(clock: Rows, used: int, length: int) -> None:
 
 
 # The SimPy loop walks back along its logs to find the critical path. Here there are no logs, so each stream
-# carries the path that decided its present time, and pieces that no path leads back to are used again.
+# carries the path that decided its present time, and nodes that no path leads back to are used again.
 
 
 @called
-def _extend(clock: Rows, pieces: Rows, path: int, index: int, slot: int, end: int) -> int:
-    last = pieces[path]
+def _extend(clock: Rows, nodes: Rows, path: int, index: int, slot: int, end: int) -> int:
+    last = nodes[path]
     if last.end == end:
         return path
     if last.references == 1 and last.gpu == index and last.slot == slot:
         last.end = end
         return path
-    number = clock[0].free_piece
+    number = clock[0].free_node
     if number != NONE:
-        clock[0].free_piece = pieces[number].before
+        clock[0].free_node = nodes[number].before
     else:
-        number, clock[0].pieces = clock[0].pieces, clock[0].pieces + 1
-        _check_room(clock, clock[0].pieces, len(pieces))
-    piece = pieces[number]
-    piece.before, piece.references, piece.gpu, piece.slot, piece.end = path, 1, index, slot, end
+        number, clock[0].nodes = clock[0].nodes, clock[0].nodes + 1
+        _check_room(clock, clock[0].nodes, len(nodes))
+    node = nodes[number]
+    node.before, node.references, node.gpu, node.slot, node.end = path, 1, index, slot, end
     return int(number)
 
 
 @inlined
-def _switch(clock: Rows, pieces: Rows, path: int, other: int) -> int:
-    pieces[other].references += 1
-    _release(clock, pieces, path)
+def _switch(clock: Rows, nodes: Rows, path: int, other: int) -> int:
+    nodes[other].references += 1
+    _release(clock, nodes, path)
     return other
 
 
 @inlined
-def _release(clock: Rows, pieces: Rows, path: int) -> None:
-    pieces[path].references -= 1
-    while not pieces[path].references:
-        before = pieces[path].before
-        pieces[path].before, clock[0].free_piece, path = clock[0].free_piece, path, before
-        pieces[path].references -= 1
+def _release(clock: Rows, nodes: Rows, path: int) -> None:
+    nodes[path].references -= 1
+    while not nodes[path].references:
+        before = nodes[path].before
+        nodes[path].before, clock[0].free_node, path = clock[0].free_node, path, before
+        nodes[path].references -= 1

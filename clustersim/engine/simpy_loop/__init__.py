@@ -64,7 +64,7 @@ def run(
     machine.clock.process(_change(machine, list(dict.fromkeys(groups.values())), changes))
     machine.run()
     for group in groups.values():
-        group.neighbours.clear()  # the last of the cycles
+        group.neighbours.clear()  # a reference cycle, which would keep the finished run in memory
     return Outcome("simpy", logs, partial(critical_path, logs))
 
 

@@ -26,12 +26,12 @@ class SegmentTiming:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class ChainTiming:
-    """How a chain goes from one state: the members' clocks at each boundary, and the outcomes between."""
+    """How a chain goes from one state: the members' clocks at each boundary, and the segments between."""
 
     entries: list[tuple[int, ...]]
     hosts: list[tuple[int, ...]]
     latest: list[int]  # the last entry at each boundary
-    outcomes: list[SegmentTiming]
+    segment_timings: list[SegmentTiming]
 
 
 class Memoised(NamedTuple):
@@ -40,10 +40,12 @@ class Memoised(NamedTuple):
     member: int
     origin: int
 
-    def outcomes(self) -> Iterator[tuple[SegmentTiming, int]]:
-        """Each segment's outcome, with the time from which its spans count."""
-        for outcome, entries in zip(self.timing.outcomes[: self.segments], self.timing.entries, strict=False):
-            yield outcome, self.origin + min(entries)
+    def timed_segments(self) -> Iterator[tuple[SegmentTiming, int]]:
+        """Each segment's timing, with the time from which its spans count."""
+        for segment_timing, entries in zip(
+            self.timing.segment_timings[: self.segments], self.timing.entries, strict=False
+        ):
+            yield segment_timing, self.origin + min(entries)
 
 
 class Log(Record):
@@ -76,15 +78,15 @@ class Log(Record):
                     yield entry
             elif (entry.timing, entry.segments) not in empty:
                 found = False
-                for outcome, origin in entry.outcomes():
-                    if outcome not in within:
-                        own = outcome.spans[entry.member]
-                        within[outcome] = [
+                for segment_timing, origin in entry.timed_segments():
+                    if segment_timing not in within:
+                        own = segment_timing.spans[entry.member]
+                        within[segment_timing] = [
                             span for span in own if span.state == "transfer" and span.op in wanted
                         ]
                     elif not repeats:
                         continue
-                    for span in within[outcome]:
+                    for span in within[segment_timing]:
                         found = True
                         yield span._replace(start=span.start + origin, end=span.end + origin)
                 if not found:
@@ -95,8 +97,8 @@ class Log(Record):
             if isinstance(entry, Span):
                 yield entry
                 continue
-            for outcome, origin in entry.outcomes():
-                for state, op, start, end, late in outcome.spans[entry.member]:
+            for segment_timing, origin in entry.timed_segments():
+                for state, op, start, end, late in segment_timing.spans[entry.member]:
                     yield Span(state, op, start + origin, end + origin, late)
 
     @cached_property
@@ -105,8 +107,8 @@ class Log(Record):
         stretches = Counter(entry[:3] for entry in self.log if isinstance(entry, Memoised))
         repeats: Counter[tuple[SegmentTiming, int]] = Counter()
         for (timing, segments, member), times in stretches.items():
-            for outcome, within in Counter(timing.outcomes[:segments]).items():
-                repeats[outcome, member] += times * within
+            for segment_timing, within in Counter(timing.segment_timings[:segments]).items():
+                repeats[segment_timing, member] += times * within
 
         totals: dict[tuple[State, Op | None, int | None], list[int]] = defaultdict(lambda: [0, 0])
         for spans, times in [(live, 1), *((each.spans[member], n) for (each, member), n in repeats.items())]:

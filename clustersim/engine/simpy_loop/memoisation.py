@@ -97,7 +97,7 @@ class CoupledGroup:
                     gpu.log.append(Memoised(timing, done, member, origin))
                 gpu.host = origin + timing.hosts[done][member]
                 self.parked[gpu].wakeup.at(origin + timing.entries[done][member], self._index + done)
-        finished = self._timing is not None and done == len(self._timing[0].outcomes)
+        finished = self._timing is not None and done == len(self._timing[0].segment_timings)
         self._live_until = self._position + done + (not finished)
         self.parked, self._timing = {}, None
         self._round += 1
@@ -148,19 +148,19 @@ class CoupledGroup:
                 [min(e - h, s.host_ticks) for e, h, s in zip(entries, hosts, segments, strict=True)]
             )
             state = (segments, offsets, leads, held)
-            if (outcome := self._segment_timings.get(state)) is None:
-                outcome = self._segment_timings[state] = self._time_segment(segments, offsets, leads, held)
-            entries = tuple([first + exit for exit in outcome.exits])
+            if (known := self._segment_timings.get(state)) is None:
+                known = self._segment_timings[state] = self._time_segment(segments, offsets, leads, held)
+            entries = tuple([first + exit for exit in known.exits])
             hosts = tuple(
                 [
                     first + after if segment.syncs else before + segment.host_ticks
-                    for segment, before, after in zip(segments, hosts, outcome.hosts, strict=True)
+                    for segment, before, after in zip(segments, hosts, known.hosts, strict=True)
                 ]
             )
             timing.entries.append(entries)
             timing.hosts.append(hosts)
             timing.latest.append(max(entries))
-            timing.outcomes.append(outcome)
+            timing.segment_timings.append(known)
         return timing
 
     def _time_segment(

@@ -46,6 +46,7 @@ _PALETTE = (
     "#7fa6e6",
     "#e58fb1",
 )
+_OF_ANY_PROGRAM = {"exposed comm": "#f3c4b8", "idle": _BOXES["idle"]}
 _MOST_EXPLAINED = 14  # kinds in a legend
 _MOST_LANES = 3  # rows of transfers for each rank of a program
 _STEPS_DRAWN = 3  # of the slowest of colocated jobs
@@ -126,7 +127,7 @@ def _operations(timeline: Timeline, shown: Sequence[Row]) -> Chart:
             if op is None or end == start:
                 continue
             if state == "compute":
-                boxes.append(Box(start, end, top, ROW_HEIGHT, printable(op.name)))
+                boxes.append(Box(start, end, top, ROW_HEIGHT, _kind_named(op.name)))
             elif state == "exposed" and isinstance(op, Collective):
                 boxes.append(Box(start, end, top, ROW_HEIGHT, "exposed comm"))
             elif state == "transfer":
@@ -134,11 +135,16 @@ def _operations(timeline: Timeline, shown: Sequence[Row]) -> Chart:
                     (n for n, time in enumerate(free_at) if time <= start), min(len(free_at), _MOST_LANES - 1)
                 )
                 free_at[lane : lane + 1] = [max([end, *free_at[lane : lane + 1]])]
-                boxes.append(Box(start, end, top + 1 + lane, ROW_HEIGHT, printable(op.name)))
+                boxes.append(Box(start, end, top + 1 + lane, ROW_HEIGHT, _kind_named(op.name)))
         rows += [row, *[Row(row.rank, row.place, "transfers")] * len(free_at)]
-    fixed = {"exposed comm": "#f3c4b8", "idle": _BOXES["idle"]}
-    named = sorted({box.kind for box in boxes} - fixed.keys())
-    return Chart(rows, boxes, timeline.end_s or 1.0, dict(zip(named, cycle(_PALETTE), strict=False)) | fixed)
+    named = sorted({box.kind for box in boxes} - _OF_ANY_PROGRAM.keys())
+    return Chart(
+        rows, boxes, timeline.end_s or 1.0, dict(zip(named, cycle(_PALETTE), strict=False)) | _OF_ANY_PROGRAM
+    )
+
+
+def _kind_named(name: str) -> str:
+    return f'"{name}"' if name in _OF_ANY_PROGRAM else printable(name)
 
 
 def _row(rank: RankResult, row: int) -> Iterator[Box]:

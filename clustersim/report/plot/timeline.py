@@ -25,6 +25,7 @@ from clustersim.report.subject import Row
 
 _MOST_NAMED = 32  # rows
 _OUTLINED_UP_TO = 200  # boxes in a row; beyond this, outlines would hide the colours
+_NARROW = 0.001  # of the width; a white outline would hide such a box
 _VECTOR_UP_TO = 20_000  # boxes in all; beyond this, an SVG or PDF holds them as an image
 _LARGEST_POINTS, _SMALLEST_POINTS = 8.0, 4.5
 _DIGIT_WIDTH, _DIGIT_HEIGHT = 0.64, 0.73  # of DejaVu Sans, as shares of the font's size
@@ -35,6 +36,10 @@ _FEWEST_SHOWN = 0.25  # of the labels; a scattered few are only noise
 def draw_boxes(chart: Chart, axes: Axes) -> None:
     shown, boxes = chart.rows, chart.boxes
     rows = len(shown)
+    colours, is_outlined = (
+        [chart.shade(box.kind, box.lateness) for box in boxes],
+        len(boxes) <= _OUTLINED_UP_TO * rows,
+    )
     idle = [Box(0, chart.end_s, row - ROW_HEIGHT / 2, ROW_HEIGHT, "idle") for row in range(rows)]
     axes.add_collection(
         PolyCollection(_corners(idle), facecolors=chart.shade("idle"), linewidths=0, snap=False)
@@ -42,9 +47,14 @@ def draw_boxes(chart: Chart, axes: Axes) -> None:
     axes.add_collection(
         PolyCollection(
             _corners(boxes),
-            facecolors=to_rgba_array([chart.shade(box.kind, box.lateness) for box in boxes]),
-            edgecolors="white",
-            linewidths=0.4 if len(boxes) <= _OUTLINED_UP_TO * rows else 0,
+            facecolors=to_rgba_array(colours),
+            edgecolors=[
+                "white" if box.end - box.start > _NARROW * chart.end_s else colour
+                for box, colour in zip(boxes, colours, strict=True)
+            ]
+            if is_outlined
+            else "none",
+            linewidths=0.4 * is_outlined,
             snap=False,  # snapped to pixels, boxes thinner than one would beat against the grid
             rasterized=len(boxes) > _VECTOR_UP_TO,
         )

@@ -198,7 +198,7 @@ def _clock(seconds: float) -> int:
 
 def profile_kernel(kernel: Kernel | Opaque) -> Description:
     if isinstance(kernel, Opaque):
-        return kernel.name, "kernel", {}
+        return kernel.name, "kernel", {"grid": [math.ceil(kernel.seconds * 1e6), 1, 1], "block": _BLOCK}
     if isinstance(kernel, Gemm):
         name = f"gemm_{kernel.dtype}_{kernel.out_dtype}_{kernel.layout.lower()}"
         grid = [math.ceil(kernel.m / _TILE), math.ceil(kernel.n / _TILE), kernel.batch]
