@@ -1,19 +1,25 @@
 """`clustersim colocate`."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Annotated, cast
 
 from typer import Argument, Option
 
 from clustersim.cli import options
-from clustersim.cli.options import check_output, in_users_terms, load_inputs, print_json
+from clustersim.cli.options import check_output, in_users_terms, load_inputs, parse_variables, print_json
 from clustersim.engine.run import Engine
 from clustersim.report.colocation import print_colocation
 from clustersim.report.html import check_report_path, write_report
 from clustersim.report.plot import check_plot_path, plot_result
 from clustersim.report.progress import busy, progress_bar
 from clustersim.report.trace import check_trace_path, write_trace
-from clustersim.spec.errors import blaming, require
+from clustersim.spec.errors import InputError, blaming, require
+from clustersim.spec.topology import Topology
+from clustersim.spec.workload import Workload
 from clustersim.studies import colocate as study
+
+_Inputs = tuple[Workload, Topology]
 
 Workloads = Annotated[list[str], Argument(metavar="WORKLOAD WORKLOAD...", help="Presets' names, or files.")]
 Gpus = Annotated[
@@ -59,10 +65,16 @@ def colocate(
     check_output("--plot", plot, check_plot_path)
     check_output("--trace", trace, check_trace_path)
     check_output("--report", report, check_report_path)
-    loaded = [
-        load_inputs(source, None, topology_source, count, settings, variables=variables)
-        for source, count in zip(sources, counts, strict=True)
-    ]
+    loaded, unused = [], []
+    for source, count in zip(sources, counts, strict=True):
+        inputs, refusals = _with_its_variables(
+            partial(load_inputs, source, None, topology_source, count, settings), variables or []
+        )
+        loaded.append(inputs)
+        unused.append(refusals)
+    for variable in variables or ():
+        if all(variable in refusals for refusals in unused):
+            raise unused[0][variable]
     topology, others = loaded[0][1], {each.name for _, each in loaded if each != loaded[0][1]}
     require(
         not others, "--topology", f"the jobs name {topology.name} and {', '.join(others)}; choose one for all"
@@ -90,3 +102,20 @@ def colocate(
         print_json(found.to_dict())
     else:
         print_colocation(found)
+
+
+def _with_its_variables(
+    load: Callable[[list[str]], _Inputs], variables: list[str]
+) -> tuple[_Inputs, dict[str, InputError]]:
+    """A job, and why it has no use for each `--var` that is meant for another."""
+    unused: dict[str, InputError] = {}
+    parse_variables(variables)
+    while True:
+        left = [each for each in variables if each not in unused]
+        try:
+            return load(left), unused
+        except InputError as error:
+            refused = [each for each in left if error.key in ("--var", f"--var {each.partition('=')[0]}")]
+            if not refused:
+                raise
+            unused |= dict.fromkeys(refused, error)

@@ -144,3 +144,9 @@ def test_a_deadlock_exits_2_and_says_who_waits(cli, monkeypatch):
     monkeypatch.setattr("clustersim.cli.run.simulate", deadlock)
     done = cli("run small.yaml")
     assert (done.exit_code, done.stderr) == (2, "error: the step cannot finish:\n  rank 0 waits for rank 4\n")
+
+
+def test_a_release_that_would_not_run_the_job_is_named(cli):
+    line = "run small.yaml --json --set model.sliding_window=128 --set framework.version="
+    assert "model.sliding_window: Megatron-LM 0.14" in cli(f"{line}0.14").output
+    assert "would not run" not in cli(f"{line}0.16").output

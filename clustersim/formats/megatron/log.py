@@ -28,11 +28,12 @@ _DUMP_END = re.compile(r"--- end of arguments ---")
 _ARGUMENT = re.compile(r"\b([a-z]\w*+)\s++\.++\s(.*)")
 _VOCABULARY = re.compile(r"padded vocab \(size: (\d{1,9})\) with \d+ dummy tokens \(new size: (\d{1,9})\)")
 _NUMBER = r"(\d{1,12}(?:\.\d+)?)"
+_TIME = r"(\d{1,3}(?:,\d{3}){1,3}\.\d+|\d{1,12}(?:\.\d+)?(?:[eE][-+]?0?\d)?)"
 _ITERATION = re.compile(r"iteration[\s=:]++(\d{1,12})\s*/")
 _STEP_LINE = re.compile(r"elapsed[ _]time[ _]per[ _]iteration")
 # Forks give seconds, write name=value, or follow the time with a slash and its running mean.
 _ELAPSED = re.compile(
-    _STEP_LINE.pattern + rf"[ _]\(?(?P<unit>ms|s)\)?\s*[:=]\s*{_NUMBER}(?:\s*/\s*[\d.]++)?\s*\|"
+    _STEP_LINE.pattern + rf"[ _]\(?(?P<unit>ms|s)\)?\s*[:=]\s*{_TIME}(?:\s*/\s*[\d.]++)?\s*\|"
 )
 _BATCH = re.compile(r"global[ _]batch[ _]size[:=]\s*(\d{1,12})\s*\|")
 _MEMORY = re.compile(
@@ -122,7 +123,7 @@ def _read_attempts(path: Path) -> list[Attempt]:
 def _read_progress(line: str, number: int, attempt: Attempt) -> None:
     if (elapsed := _ELAPSED.search(line)) and (iteration := _ITERATION.search(line)):
         batch = "".join(_BATCH.findall(line)[:1])
-        seconds = float(elapsed[2]) / (1e3 if elapsed["unit"] == "ms" else 1)
+        seconds = float(elapsed[2].replace(",", "")) / (1e3 if elapsed["unit"] == "ms" else 1)
         attempt.iterations[int(iteration[1])] = Iteration(seconds, batch)
     elif _STEP_LINE.search(line) or (_ITERATION.search(line) and "lm loss" in line):
         attempt.unread_line = attempt.unread_line or number

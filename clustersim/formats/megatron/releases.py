@@ -173,6 +173,16 @@ def check_megatron_runs(workload: Workload) -> Release:
     return release
 
 
+def version_warnings(workload: Workload, version: str) -> list[str]:
+    """Why the release that a workload names would not run it."""
+    return [
+        f"{rule.key}: Megatron-LM {version} (framework.version) {rule.problem.format(job=workload)}, "
+        "so it would not run the job that was simulated"
+        for rule in _RULES
+        if rule.holds_in(release_of(version)) and rule.applies(workload)
+    ]
+
+
 def features_needing(workload: Workload, release: Release) -> list[str]:
     """The keys for which a release before this one would refuse the workload."""
     older = [each for each in map(release_of, MEGATRON_RELEASES) if each < release]

@@ -329,6 +329,8 @@ def _gpu_factors(words: Sequence[str], variables: Variables, scope: Scope) -> li
             return [str(len(listed))]
         hosts = _option(options, "--num-nodes") or (nodes() if _option(options, "--hostfile", "-H") else "1")
         return [hosts, _option(options, "--num-gpus") or gpus_per_node()]
+    if (options := after("accelerate")) is not None and (total := _option(options, "--num-processes")):
+        return [total]
     if (options := after(*_MPI)) is not None:
         return [_option(options, "-np", "--np", "-n") or allocated("SLURM_NTASKS", "tasks")]
     if (options := after("srun")) is not None:

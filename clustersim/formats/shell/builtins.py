@@ -36,7 +36,7 @@ def assign(word: str, scope: Scope) -> str:
     """NAME or NAME=VALUE, as `export` takes it after expansion. Returns the name, if it is known."""
     if not (assignment := _ASSIGNMENT.fullmatch(word)) or (assignment[3] or "").startswith("("):
         if assignment or marks(word.partition("=")[0]):  # Bash passes over a name that is merely invalid
-            scope.lose_track("a variable is assigned in a way that is not followed", word.partition("=")[0])
+            scope.assign_unknown(word, "a variable is assigned in a way that is not followed")
         return ""
     name, appends, value = assignment.groups()
     if value is not None:

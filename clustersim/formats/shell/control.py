@@ -15,6 +15,7 @@ from clustersim.formats.shell.variables import Scope, Truth, Variables, marks
 
 _COMPARISONS = {f"-{name}": getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 _EQUALITIES = ("=", "==", "!=")
+_TWO_BASES = re.compile("0+[1-9][0-9]+")  # decimal in [ ], and octal in [[ ]]
 Way = Callable[[], Truth]
 
 
@@ -87,6 +88,8 @@ class Conditions:
                 return marks(text) if text and text == marks(text) else bool(text)
             case ["-e" | "-f" | "-r", file] if self._is_readable(file):  # the check before a `source`
                 return True
+            case ["-e" | "-f" | "-r", file] if file in self._scope.unset_marks:
+                return self._simple([file])
             case ["-v", name]:
                 self._scope.guesses += 1
                 return (
@@ -97,7 +100,7 @@ class Conditions:
             case [left, sign, right] if sign in _EQUALITIES:
                 truth = negated(self._simple([left])) if right == "" else self.matches(left, right)
                 return negated(truth) if sign == "!=" else truth
-            case [left, sign, right] if sign in _COMPARISONS:
+            case [left, sign, right] if sign in _COMPARISONS and not any(map(_TWO_BASES.fullmatch, words)):
                 one, two = map(self._expander.number, (left, right))
                 return marks(f"{one}{two}") or bool(_COMPARISONS[sign](one, two))
         return self._scope.unknown("a test is decided only as the script runs")

@@ -283,6 +283,8 @@ class Expander:
             return self._scope.following(text)
         if numeral := re.fullmatch(r"(?:10#0*)?([-+]?[1-9][0-9]{0,17}|0)|", text.strip()):
             return int(numeral[1] or 0)
+        if re.fullmatch("[-+]?0([0-7]{1,18}|[xX][0-9a-fA-F]{1,15})", text.strip()):
+            return int(text, 16 if "x" in text.lower() else 8)
         return self._scope.unknown(f"{text[:40]!r} is not a whole number")
 
     def _calculated(self, node: Node) -> Number:
@@ -369,6 +371,7 @@ _OPERATORS: dict[str, Callable[[int, int], int]] = {
     **{"+": operator.add, "-": operator.sub, "*": operator.mul, "/": _quotient},
     **{"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge},
     **{"==": operator.eq, "!=": operator.ne, ">>": operator.rshift},
+    **{"&": operator.and_, "|": operator.or_, "^": operator.xor},
     "%": lambda left, right: left - right * _quotient(left, right),
     "**": lambda left, right: left ** min(right, _BITS),
     "<<": lambda left, right: left << min(right, _BITS),

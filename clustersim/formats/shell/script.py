@@ -26,16 +26,20 @@ from clustersim.formats.shell.variables import (
     array_of,
     marks,
 )
-from clustersim.formats.text import read_text
+from clustersim.formats.text import note_input, read_text, user_path
 from clustersim.spec.errors import InputError
 
 _SHELLS = ("bash", "sh", "zsh")
 _HARMLESS = ("true", ":", "echo", "printf")
 # Code that is sourced or evaluated to make programs available, and that sets nothing of a job.
 _SETS_UP_SOFTWARE = re.compile(
-    r"\bactivate\b|conda(?![a-z])|micromamba|bashrc|zshrc|[._]profile\b|/etc/|\bmodule(s|cmd)?\b|lmod|spack"
+    r"\bactivate\b|conda(?![a-z])|micromamba|bashrc|zshrc|[._]profile\b|/etc/|\bmodule(s|cmd|shome)?\b|lmod|spack"
     r"|pyenv|ssh-agent|setvars",
     re.IGNORECASE,
+)
+# The name of a file that prepares a machine or holds its secrets, such as set_env.sh or .wandb_key.
+_OF_THE_MACHINE = re.compile(
+    r"\.|enable$|[^.]*(env|setup|init|cuda|nccl|mpi|rocm|proxy|secret|token(?!iz)|wandb)", re.IGNORECASE
 )
 _PASSED_VARIABLE = re.compile(r"(?:^|[,=])([A-Za-z_]\w*=(?:(?!,\w+=).)*)")  # as in -e A=1 or --export=ALL,A=1
 
@@ -68,6 +72,7 @@ class Script(Statements):
         self._folder = path.absolute().parent
         self._batch_variables = batch_variables
         self._exports_all = False
+        self._pushed: list[str] = []  # the folders that `popd` returns to
         self._evaluating = ""  # the `eval` that is being followed, as it is written
         self._wrapper: tuple[str, ...] = ()  # the srun of `srun bash -c "..."`
         text = _plain(read_text(path))
@@ -124,7 +129,10 @@ class Script(Statements):
                 finally:
                     self._evaluating = outer
             case [name, *rest] if self._evaluating and marks(name) and (not rest or "=" in name):
-                self._not_followed(self._evaluating, "evaluates text that is not known", name)
+                if not _SETS_UP_SOFTWARE.search(f"{self._evaluating} {name}"):
+                    scope.assign_unknown(
+                        name, f"{_quoted(self._evaluating)} evaluates text that is not known"
+                    )
             case ["source" | ".", name, *arguments]:
                 return self._source(name, arguments)
             case ["let", *expressions]:
@@ -144,7 +152,10 @@ class Script(Statements):
                     start = options.index("--") + 1 if "--" in options else 0
                     scope.write(ARGUMENTS, array_of(options[start:], first=1))
                 return True
-            case ["cd", *_, folder]:
+            case ["popd"] if self._pushed:
+                scope.write("PWD", {"0": self._pushed.pop()})
+            case ["cd" | "pushd" as command, *_, folder]:
+                self._pushed += [scope.text("PWD")] * (command == "pushd")
                 scope.write("PWD", {"0": posixpath.join(scope.text("PWD"), folder)})
             case ["read" | "mapfile" | "readarray" as command, *rest]:
                 return builtins.read_into(command, rest, stdin, scope)
@@ -176,6 +187,7 @@ class Script(Statements):
 
     def _parsed(self, text: str, line: int | None = None) -> Node:
         self.scope.assigned.update(re.findall(r"\b(\w+)\+?=", text))
+        self.scope.mentioned.update(re.findall(r"\b[A-Za-z_]\w*", text))
         return parse(text, line)
 
     def _evaluate(self, text: str) -> Truth:
@@ -183,9 +195,17 @@ class Script(Statements):
         with self._expander.off_script():
             return self._run(self._parsed(text, self.scope.line))
 
-    def _not_followed(self, written: str, what: str, cause: str) -> None:
-        if not _SETS_UP_SOFTWARE.search(f"{written} {cause}"):
-            self.scope.lose_track(f"`{' '.join(written.split())[:80]}` {what}", posixpath.basename(cause))
+    def _not_found(self, path: str) -> None:
+        """What a sourced file may have set is judged by its name."""
+        name = posixpath.basename(path)
+        names = (name, re.split(r"[/\s]", self._written)[-1]) if marks(name) else (name,)
+        if any(map(_SETS_UP_SOFTWARE.search, names)):
+            return
+        problem = f"{_quoted(self._written)} reads a file that is not found beside the script, or is not Bash"
+        if any(map(_OF_THE_MACHINE.match, names)) or _SETS_UP_SOFTWARE.search(f"{self._written} {path}"):
+            self.scope.pass_over(problem)
+        else:  # a name that is chosen at the launch is there to change the job
+            self.scope.lose_track(problem, name, keeps_values=not marks(name))
 
     def _file(self, name: str) -> Path | None:
         """A file that the script names from its own folder. Other paths are those of another machine."""
@@ -194,13 +214,12 @@ class Script(Statements):
 
     def _source(self, name: str, arguments: list[str]) -> Truth:
         scope, program = self.scope, None
-        if not _SETS_UP_SOFTWARE.search(name) and (path := self._file(name)):
+        if not _SETS_UP_SOFTWARE.search(posixpath.basename(name)) and (path := self._file(name)):
             with suppress(InputError):
                 program = self._parsed(text := _plain(read_text(path)), scope.line)
         if program is None:
-            self._not_followed(
-                self._written, "reads a file that is not found beside the script, or is not Bash", name
-            )
+            note_input(self._folder / scope.text("PWD") / user_path(name))
+            self._not_found(name)
             return scope.unknown("a sourced file's success is known only as the script runs")
         scope.spend(len(text) * 16)
         own = {"BASH_SOURCE": {"0": name}, **({ARGUMENTS: array_of(arguments, first=1)} if arguments else {})}
@@ -212,12 +231,19 @@ class Script(Statements):
             scope.restore(each, value)
         return True
 
+    def _export_file(self, name: str) -> None:
+        before = dict(self.scope.variables)
+        self._source(name, [])
+        self._attributes |= {
+            each: "x" for each, value in self.scope.variables.items() if value is not before.get(each)
+        }
+
     def _in_child_shell(self, wrapper: list[str], text: str, arguments: list[str]) -> Truth:
-        """It has the exported variables, or in a Docker container only those that are named."""
+        """It has the exported variables, or in a container or over ssh only those that are named."""
         scope, variables, outer_wrapper = self.scope, self.scope.variables, self._wrapper
         programs = {PurePosixPath(word).name for word in wrapper}
         passed = {name for name in variables if self._exports_all or "x" in self._attributes.get(name, "")}
-        if programs & {"docker", "podman"}:
+        if programs & {"docker", "podman", "ssh"}:
             passed = {name for name in variables if name.startswith("SLURM_")}
         scope.variables = {
             name: variables[name] for name in variables.keys() & {*passed, *wrapper, ANY_OTHER}
@@ -225,7 +251,7 @@ class Script(Statements):
         scope.variables[ARGUMENTS] = array_of(arguments, first=1)
         self._wrapper = (*outer_wrapper, *wrapper)
         if any(word.startswith("--env-file") for word in wrapper):
-            scope.lose_track("--env-file names a file that is not read")
+            scope.lose_track("--env-file names a file that is not read", keeps_values=True)
         for pair in (found for word in wrapper for found in _PASSED_VARIABLE.findall(word)):
             self._attributes[builtins.assign(pair, scope)] = "x"
         if "sbatch" in programs:
@@ -247,10 +273,16 @@ def _child_shell(words: list[str], stdin: str | None) -> tuple[list[str], str, l
         if (in_shell and re.fullmatch("-[a-z]*c[a-z]*", word)) or word == "--wrap":
             return words[: number + 1], words[number + 1], words[number + 3 :] if in_shell else []
         in_shell = PurePosixPath(word).name in _SHELLS or (in_shell and word.startswith("-"))
+    if words[0] == "ssh" and words[2:] and " --" in words[-1]:
+        return words[:-1], words[-1], []
     program = [word for word in words if not word.startswith("-")][-1:]
     if stdin is not None and (words[0] == "sbatch" or PurePosixPath(*program).name in _SHELLS):
         return words, stdin, []
     return None
+
+
+def _quoted(command: str) -> str:
+    return f"`{' '.join(command.split())[:80]}`"
 
 
 def _plain(text: str) -> str:

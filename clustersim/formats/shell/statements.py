@@ -22,6 +22,9 @@ from clustersim.formats.shell.variables import (
 )
 from clustersim.spec.errors import InputError
 
+# What surrounds the file's name in `export $(grep -v '^#' .env | xargs)` and its kin.
+_DOTENV_IDIOM = re.compile(r"""^\$\(|\)$|[|<]|(?<![^(|\s])(cat|xargs|e?grep -v ['"]?\^?#['"]?)(?=[\s|)])""")
+
 
 class Statements(ABC):
     def __init__(self, scope: Scope) -> None:
@@ -41,6 +44,10 @@ class Statements(ABC):
     @abstractmethod
     def _file(self, name: str) -> Path | None:
         """The file of this name, if it can be sourced."""
+
+    @abstractmethod
+    def _export_file(self, name: str) -> None:
+        """Export the NAME=VALUE lines of a file."""
 
     def _run(self, *nodes: Node) -> Truth:
         status: Truth = True
@@ -101,7 +108,7 @@ class Statements(ABC):
             case "declaration_command":
                 self._declare(node)
             case "unset_command":
-                self._unset(self._expander.words(parts(node)))
+                self._unset([word for each in _operands(node) for word in self._operand_words(*each)])
             case "function_definition":
                 self._functions[field(node, "name")] = (
                     node.children_by_field_name("body")[0],
@@ -167,27 +174,38 @@ class Statements(ABC):
         if {"f", "F", "p"} & {*letters}:
             return
         is_local = command in ("local", "declare", "typeset") and "g" not in letters
-        for each in (each for each in parts(node) if not text_of(each).startswith("-")):
+        for start, each in _operands(node):
+            if text_of(each).startswith("-"):
+                continue
+            file = _DOTENV_IDIOM.sub("", text_of(each)).strip() if each.type == "command_substitution" else ""
+            if command == "export" and re.fullmatch(r"[\w./~-]*[./][\w-]+", file):
+                self._written = text_of(node)
+                self._export_file(file)
+                continue
             if each.type == "variable_assignment":
                 words = [field(parts(each)[0], "name") or field(each, "name")]
             else:
-                words = [self._expander.text(each)] if "=" in text_of(each) else self._expander.words([each])
+                words = self._operand_words(start, each)
             for name in [builtins.assign(word, self.scope) for word in words]:
                 if command == "local" and [name] == [text_of(each)]:
                     self.scope.write(name, {})
                 self._locals |= {name} if is_local else set()
                 exported = "x" * (command == "export" or "x" in self._attributes.get(name, ""))
-                self._attributes[name] = letters + exported
+                self._attributes[name] = "" if command == "export" and "n" in letters else letters + exported
             if each.type == "variable_assignment" and "n" in letters and command != "export":
                 target = builtins.assign(self._expander.text(parts(each)[-1]), self.scope)
                 self.scope.variables[words[0]] = {REFERS_TO: target}
             elif each.type == "variable_assignment":
                 self._assign(each)
 
+    def _operand_words(self, start: str, rest: Node) -> list[str]:
+        is_one_word = start or "=" in text_of(rest)
+        return [start + self._expander.text(rest)] if is_one_word else self._expander.words([rest])
+
     def _unset(self, names: list[str]) -> None:
         for name, _, index in (word.rstrip("]").partition("[") for word in names if "-f" not in names):
-            if marks(name):
-                self.scope.lose_track("a variable is unset by a name that is not known", name)
+            if marks(name):  # as when a launcher's variables are cleared
+                self.scope.pass_over("a variable is unset by a name that is not known")
             elif not name.startswith("-"):
                 array = self.scope.variables.get(name, {}) if index else {}
                 self.scope.variables[name] = {key: value for key, value in array.items() if key != index}
@@ -291,6 +309,16 @@ class Statements(ABC):
         with suppress(InputError):
             return self._expander.here_text(texts[-1])
         return None
+
+
+def _operands(command: Node) -> list[tuple[str, Node]]:
+    """Of `export` or `unset`, each with its start. The grammar takes SIZE_$KEY for two words."""
+    operands: list[tuple[str, Node]] = []
+    for each in parts(command):
+        last = operands[-1][1] if operands else None
+        is_joined = last is not None and last.type == "variable_name" and last.end_byte == each.start_byte
+        operands.append((text_of(operands.pop()[1]) if is_joined else "", each))
+    return operands
 
 
 def _is_on_an_earlier_line(assignment: Node, command: Node) -> bool:

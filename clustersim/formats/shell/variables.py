@@ -4,6 +4,7 @@ An unknown value is one private-use character, its mark. Concatenation, word spl
 along like any letter, so it is found wherever the value ends up.
 """
 
+import fnmatch
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -52,6 +53,7 @@ class Scope:
     def __init__(self, supplied: Mapping[str, str], ignores_unread_code: bool) -> None:
         self.not_followed: dict[str, int] = {}  # what was not, and its line
         self.assigned: set[str] = set()  # anywhere in the script's text
+        self.mentioned: set[str] = set()  # every word of that text
         self._ignores_unread_code = ignores_unread_code
         self._prefers_supplied = False
         self.unknowns: dict[str, Unknown] = {}  # by mark
@@ -130,15 +132,34 @@ class Scope:
     def restore_supplied(self) -> None:
         self.variables |= {name: value for name, value in self._supplied.items() if not name.isdigit()}
 
-    def lose_track(self, problem: str, *causes: str) -> None:
-        """Code that cannot be followed may set any variable, so each is unknown until it is next assigned."""
+    def pass_over(self, problem: str) -> None:
         self.not_followed.setdefault(MARK.sub("?", problem), self.line)
+
+    def lose_track(self, problem: str, *causes: str, keeps_values: bool = False) -> None:
+        """Code that cannot be followed may set any variable, so each is unknown until it is next assigned.
+
+        With `keeps_values`, that holds only for those that have no value yet.
+        """
+        self.pass_over(problem)
         if not self._ignores_unread_code:
             named = [unknown.variable for unknown in self.roots("".join(causes)) if unknown.variable]
             hint = f" (it depends on ${', $'.join(named)}, which --var can give)" if named else ""
             self.variables[ANY_OTHER] = {"0": self.unknown(problem + hint, ANY_OTHER)}
             for name in [name for name in self.variables if not name.startswith(_NOT_A_SETTING)]:
-                self._forget(name)
+                if not (keeps_values and self.variables[name]):
+                    self._forget(name)
+
+    def assign_unknown(self, word: str, problem: str) -> None:
+        """A word such as NAME=VALUE is exported or evaluated, and the name is not all known."""
+        name = word.partition("=")[0]
+        if word in self.unset_marks:  # it is empty unless --var gives it
+            self.pass_over(f"{problem}, as {self.unknowns[word].problem}")
+        elif "=" in word and re.fullmatch(r"\w+", MARK.sub("", name)):  # as in NCCL_$KEY=1
+            self.spend(len(self.mentioned) * len(name))
+            for each in fnmatch.filter(sorted(self.mentioned), MARK.sub("?*", name)):
+                self.write(each, {"0": self.unknown(f"{problem}, which may set ${each}", each)})
+        else:
+            self.lose_track(problem, name)
 
     def _forget(self, name: str) -> None:
         cause = self.unknowns[marks(*self.variables[ANY_OTHER].values())[0]]

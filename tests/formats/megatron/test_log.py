@@ -116,6 +116,8 @@ def test_models_from_before_megatron_core_use_flash_attention_with_their_own_lay
         (" iteration {}/ 9 | elapsed time per iteration (ms): 502.0/583.0 | lm loss: 9 |", 0.502),
         (" iteration {}/ 9 | elapsed time per iteration (s): 104.5 | lm loss: 9 |", 104.5),
         (" iteration= {}/ 9 | elapsed_time_per_iteration_ms=502.0 | lm_loss=9 |", 0.502),
+        (" iteration {}/ 9 | elapsed time per iteration (ms): 1,502.0 | lm loss: 9 |", 1.502),
+        (" iteration {}/ 9 | elapsed time per iteration (ms): 5.02E+02 | lm loss: 9 |", 0.502),
         (" iteration {}/ 9 | elapsed time per iteration (ms): 1.502,5 | lm loss: 9 |", None),
         (" iteration {}/ 9 | step time: 0.5 | lm loss: 9 |", None),
     ],

@@ -98,6 +98,16 @@ def test_sbatch_lines_size_a_job_launched_through_a_shell():
         "for i in 1 2; do for j in 6 7; do X=$j; break 2; done; X=3; done",
         "set -- -v -t6; while getopts :t:v o; do case $o in t) X=$OPTARG;; esac; done",
         'eval "$(conda shell.bash hook)"; source venv/bin/activate; X=${X:-6}',
+        "X=$((12&7|2))",
+        "X=$((7^1))",
+        "N=X; X=2; export A_$N=3; X=$((X*A_X))",
+        "N=X; X=3; A_X=1; unset A_$N; X=$((X*${A_X:-2}))",
+        "X=$((0x10-012))",
+        "X=6; export NCCL_$(cat a)=1",
+        'X=6; eval "addr_$(cat a)=1"',
+        'X=6; declare -a "L=(1 2)"',
+        'X=6; if [ -f "$CONFIG" ]; then source $CONFIG; fi',
+        'source $CONDA_SH; . $MODULESHOME/init/bash; . ~/.bashrc; eval "$__conda_setup"; X=${X:-6}',
         "A=1; B=(a/${A}_x-$A.b $A/$A-$A.c); X=$((3*${#B[@]}))",
     ],
 )
@@ -114,6 +124,8 @@ def test_values_are_those_that_bash_gives(load, code):
         ("deepspeed --include localhost:0,1 JOB", 2),
         ("export PET_NNODES=4; torchrun --nproc_per_node 8 JOB", 32),
         ("mpirun -np 32 -x PATH python JOB", 32),
+        ("accelerate launch --num_processes 16 JOB", 16),
+        ('for h in a b; do ssh $h "cd x && torchrun --nnodes 2 --nproc_per_node 8 JOB" & done', 16),
         ("srun -N2 --ntasks-per-node=8 python JOB", 16),
         ('#SBATCH --nodes=4 --ntasks-per-node=8\ncmd="python JOB"\nsrun -l --output=$D/%x sh -c "$cmd"', 32),
         (
@@ -133,6 +145,9 @@ def test_the_launcher_gives_the_gpus(load, launch, gpus):
     "code",
     [
         "source missing.sh",
+        "source $FOLDER/tokenizer.sh",
+        'X=2; export "$(cat a)"=1',
+        "if [ 010 -eq 10 ]; then X=6; fi",
         "X=2; source $CONFIG",
         "[ -f missing.sh ] && . missing.sh",
         "source <(python settings.py)",
@@ -163,6 +178,7 @@ def test_what_is_not_followed_is_unknown_and_never_the_default(load, code):
         ("X=6 srun", 6),
         ("srun --export=ALL,X=6", 6),
         ("env X=6", 6),
+        ("export X=6; export -n X;", 1),
         ("set -a; X=6;", 6),
         ("export X=6; docker run image", 1),
     ],
@@ -170,6 +186,45 @@ def test_what_is_not_followed_is_unknown_and_never_the_default(load, code):
 def test_a_child_shell_has_only_the_variables_passed_to_it(load, start, total):
     script = f"{start} bash -c 'torchrun JOB --global-batch-size ${{X:-1}}'"
     assert load(script).batch.total == total
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "source /opt/site/set_env.sh; X=${X:-6}",
+        "[ -f ~/.wandb_key ] && . ~/.wandb_key; X=${X:-6}",
+        "export $(grep -v '^#' .env | xargs); X=${X:-6}",
+        'X=6; source "$(dirname "$0")/common.sh"',
+        "X=6; eval $BEFORE",
+        "X=6; export $MORE",
+        "X=6; for name in $(env | grep ^PMI | cut -d= -f1); do unset $name; done",
+    ],
+)
+def test_unread_code_that_seldom_sets_the_job_is_a_warning(load, code):
+    job = load(f"{code}\npython JOB --global-batch-size $X")
+    assert job.batch.total == 6
+    assert any(re.match("line 1: .*taken to set nothing", each) for each in job.warnings)
+
+
+def test_a_name_that_is_partly_known_makes_unknown_those_that_fit_it(load):
+    with pytest.raises(InputError, match=r"may set \$SIZE_X"):
+        load("SIZE_X=2; export SIZE_$(cat a)=6; python JOB --global-batch-size $SIZE_X")
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "source etc/sizes.sh",
+        "pushd etc; source sizes.sh; popd; source last.sh",
+        "export $(cat etc/sizes.sh | xargs)",
+        "export $(xargs < etc/sizes.sh)",
+    ],
+)
+def test_a_file_beside_the_script_is_followed(load, tmp_path, code):
+    (tmp_path / "etc").mkdir()
+    for name, text in {"etc/sizes.sh": "X=6", "sizes.sh": "X=2", "last.sh": "Y=1"}.items():
+        (tmp_path / name).write_text(text)
+    assert load(f"{code}\npython JOB --global-batch-size ${{X:-1}}").batch.total == 6
 
 
 def test_a_supplied_list_has_as_many_elements_as_words(load):
