@@ -3,7 +3,7 @@
 import posixpath
 import re
 
-from clustersim.formats.shell.variables import ARGUMENTS, Scope, Truth, array_of, marks
+from clustersim.formats.shell.variables import ARGUMENTS, SCRIPT, Scope, Truth, array_of, marks
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(?:(\+?)=(.*))?", re.DOTALL)
 _READ_OPTIONS_WITH_VALUE = "dinNptu"
@@ -23,7 +23,7 @@ def output_of(words: list[str], stdin: str | None, scope: Scope) -> str | None:
             return " ".join(texts)
         case ["dirname", *_, path]:
             return posixpath.dirname(path.rstrip("/")) or "."
-        case ["realpath" | "readlink", *_, path] if path == scope.text("BASH_SOURCE") or path in (".", ".."):
+        case ["realpath" | "readlink", *_, path] if path in (SCRIPT, scope.text("BASH_SOURCE"), ".", ".."):
             return path
         case ["seq", *bounds] if re.fullmatch(r"\d{1,9}( [1-9]\d{0,8}){0,2}", " ".join(bounds)):
             first, step = (*map(int, bounds[:-1]), 1, 1)[:2]

@@ -12,7 +12,7 @@ from typing import Literal
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
-from clustersim.formats.shell.variables import ARGUMENTS, Scope, marks
+from clustersim.formats.shell.variables import ARGUMENTS, SCRIPT, Scope, marks
 from clustersim.spec import limits
 from clustersim.spec.errors import InputError, require
 
@@ -235,7 +235,7 @@ class Expander:
             self._scope.guesses += 1
             return name, [self._count([*arguments.values()])] if name == "#" else [*arguments.values()]
         if name == "0":
-            return name, [self._scope.text("BASH_SOURCE")]
+            return name, [SCRIPT]
         if name in ("?", "$", "!"):
             return name, [self._scope.unknown(f"${name} is known only as the script runs")]
         if node.type == "subscript":

@@ -20,6 +20,7 @@ from clustersim.formats.shell.variables import (
     ANY_OTHER,
     ARGUMENTS,
     MARK,
+    SCRIPT,
     Scope,
     Truth,
     Variables,
@@ -80,7 +81,7 @@ class Script(Statements):
         environment = {
             "PWD": ".",
             "SLURM_SUBMIT_DIR": ".",
-            "BASH_SOURCE": "./script",
+            "BASH_SOURCE": SCRIPT,
             **batch_variables(text, []),
         }
         self.scope.variables = {
@@ -213,13 +214,17 @@ class Script(Statements):
         return path if not marks(str(path)) and path.is_relative_to(self._folder) and isfile(path) else None  # noqa: PTH113 (pathlib may raise)
 
     def _source(self, name: str, arguments: list[str]) -> Truth:
-        scope, program = self.scope, None
-        if not _SETS_UP_SOFTWARE.search(posixpath.basename(name)) and (path := self._file(name)):
+        scope, program, text = self.scope, None, ""
+        if not name.endswith(("activate", "conda.sh")) and (path := self._file(name)):
             with suppress(InputError):
                 program = self._parsed(text := _plain(read_text(path)), scope.line)
         if program is None:
             note_input(self._folder / scope.text("PWD") / user_path(name))
             self._not_found(name)
+            for each in re.findall(r"\b(\w+)\+?=", text):
+                scope.write(
+                    each, {"0": scope.unknown(f"{name} cannot be read as Bash, and may set ${each}", each)}
+                )
             return scope.unknown("a sourced file's success is known only as the script runs")
         scope.spend(len(text) * 16)
         own = {"BASH_SOURCE": {"0": name}, **({ARGUMENTS: array_of(arguments, first=1)} if arguments else {})}

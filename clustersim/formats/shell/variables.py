@@ -22,6 +22,7 @@ Array = Mapping[str, str]  # by index. As in Bash, a plain variable is an array 
 Variables = dict[str, Array]
 ARGUMENTS = "@"  # $1, $2 and so on are this array
 ANY_OTHER = "*"  # is set once code that was not followed may have set any variable
+SCRIPT = "./script"  # $0, also within a sourced file
 REFERS_TO = "->"  # the one index of a name reference
 _NOT_A_SETTING = ("SLURM_", "PET_", "IFS", "PWD", "OPTIND", "BASH_SOURCE", ARGUMENTS, ANY_OTHER)
 _CHARACTERS_PER_STEP = 64

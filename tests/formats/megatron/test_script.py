@@ -215,6 +215,7 @@ def test_a_name_that_is_partly_known_makes_unknown_those_that_fit_it(load):
     "code",
     [
         "source etc/sizes.sh",
+        "source conda_job.sh",
         "pushd etc; source sizes.sh; popd; source last.sh",
         "export $(cat etc/sizes.sh | xargs)",
         "export $(xargs < etc/sizes.sh)",
@@ -222,9 +223,22 @@ def test_a_name_that_is_partly_known_makes_unknown_those_that_fit_it(load):
 )
 def test_a_file_beside_the_script_is_followed(load, tmp_path, code):
     (tmp_path / "etc").mkdir()
-    for name, text in {"etc/sizes.sh": "X=6", "sizes.sh": "X=2", "last.sh": "Y=1"}.items():
+    guarded = '[[ "${BASH_SOURCE[0]}" == "$0" ]] && exit 1; . $(dirname $0)/etc/sizes.sh'
+    for name, text in {
+        "etc/sizes.sh": "X=6",
+        "sizes.sh": "X=2",
+        "last.sh": "Y=1",
+        "conda_job.sh": guarded,
+    }.items():
         (tmp_path / name).write_text(text)
     assert load(f"{code}\npython JOB --global-batch-size ${{X:-1}}").batch.total == 6
+
+
+def test_a_sourced_file_that_cannot_be_parsed_makes_unknown_what_it_assigns(load, write):
+    write("env.sh", "X=6\nif then fi (")
+    with pytest.raises(InputError, match=r"env.sh cannot be read as Bash, and may set \$X"):
+        load("X=2; . env.sh; python JOB --global-batch-size $X")
+    assert load("Y=2; . env.sh; python JOB --global-batch-size $Y").batch.total == 2
 
 
 def test_a_supplied_list_has_as_many_elements_as_words(load):
