@@ -18,7 +18,7 @@ from clustersim.model.attention import is_fused
 from clustersim.ops.steps import Block
 from clustersim.plan.chunk import build_chunks
 from clustersim.plan.idle import idle_in_plan
-from clustersim.plan.plan import _units, make_plan
+from clustersim.plan.plan import make_plan, stage_units
 from clustersim.plan.schedules.custom import schedule_rows
 from clustersim.plan.sharding import Buckets, Sharding
 from clustersim.simulation.pricing import as_run
@@ -56,7 +56,7 @@ def recomputing(plan):
 def buckets(plan):
     job, stages = plan.job, plan.schedule.stages_by_rank[0]
     chunks = build_chunks(
-        job.workload, 0, stages, [_units(plan.transformer, job, each, 0, 0) for each in stages]
+        job.workload, 0, stages, [stage_units(plan.transformer, job.stages[each], 0, 0) for each in stages]
     )
     elements = sum(each.elements for chunk in chunks.values() for each in chunk.parameters)
     return Buckets(chunks[0], Sharding(job.workload, plan.grid), elements).filled
