@@ -207,8 +207,9 @@ def _read(path: Path, _version: object) -> Log:
     warnings = [f"the log holds different jobs; the one from line {last.line} is used"] * (alike != whole)
     if last.dump.get("deepspeed") == "True":
         warnings.append("DeepSpeed's engine is not modelled; the job is simulated as Megatron-LM's")
-    if last.unread_line and not last.iterations:
-        warnings.append(f"line {last.unread_line} gives the step time in an unknown form, so none is read")
+    if last.unread_line:
+        read = "such lines are left out" if last.iterations else "none is read"
+        warnings.append(f"line {last.unread_line} gives the step time in an unknown form, so {read}")
     arguments = shlex.join(_flags_from_dump(last.dump | _vocabulary(last)))
     times = tuple(seconds for attempt in alike for seconds in _steady_times(attempt))
     settings = {"fusion.attention": "flash"} if _has_legacy_flash_attention(last.dump) else {}

@@ -176,3 +176,9 @@ def test_logs_have_a_limit_of_their_own(write, monkeypatch):
     monkeypatch.setattr(limits, "LOG_BYTES", 10)
     with pytest.raises(InputError, match="larger than the limit"):
         load_workload(write("longer.log", TEXT))
+
+
+def test_one_unreadable_time_among_readable_ones_is_warned_of(tmp_path):
+    (path := tmp_path / "train.log").write_text(TEXT.replace("(ms): 210.0", "(ms): 1.210,0"))
+    (warning,) = set(read_log(path).warnings) - set(read_log(LOG).warnings)
+    assert warning == "line 55 gives the step time in an unknown form, so such lines are left out"
