@@ -13,7 +13,7 @@ from clustersim.spec.workload import Workload
 
 # The settings that every kind of attention reads, and no other layer.
 ATTENTION_KEYS = (
-    *("model.qk_norm", "model.sliding_window", "model.attention_chunk", "model.window_layers"),
+    *("model.heads", "model.qk_norm", "model.sliding_window", "model.attention_chunk", "model.window_layers"),
     *("model.attention_dropout", "model.attention_sinks", "model.attention_softcap"),
     *("fusion.attention", "fusion.softmax", "fusion.rope", "parallel.context_exchange"),
 )

@@ -15,10 +15,11 @@ from clustersim import InputError, Topology, Workload, load_topology, simulate
 from clustersim.formats.megatron.arguments import READING_KEYS
 from clustersim.formats.settings import value_at, with_keys
 from clustersim.model.attention import is_fused
+from clustersim.model.sublayers import Site, sublayers_at
 from clustersim.ops.steps import Block
 from clustersim.plan.chunk import build_chunks
 from clustersim.plan.idle import idle_in_plan
-from clustersim.plan.plan import _units, make_plan
+from clustersim.plan.plan import make_plan, stage_units
 from clustersim.plan.schedules.custom import schedule_rows
 from clustersim.plan.sharding import Buckets, Sharding
 from clustersim.simulation.pricing import as_run
@@ -56,7 +57,7 @@ def recomputing(plan):
 def buckets(plan):
     job, stages = plan.job, plan.schedule.stages_by_rank[0]
     chunks = build_chunks(
-        job.workload, 0, stages, [_units(plan.transformer, job, each, 0, 0) for each in stages]
+        job.workload, 0, stages, [stage_units(plan.transformer, job.stages[each], 0, 0) for each in stages]
     )
     elements = sum(each.elements for chunk in chunks.values() for each in chunk.parameters)
     return Buckets(chunks[0], Sharding(job.workload, plan.grid), elements).filled
@@ -70,13 +71,12 @@ MEANINGS = {
     ("model.vocab_multiple",): lambda plan: plan.job.workload.padded_vocab,
     ("model.moe.layers",): lambda plan: plan.job.workload.model.moe_layers(),
     ("model.window_layers",): lambda plan: plan.job.workload.model.windows(),
+    # GeGLU moves the bytes that SwiGLU does.
+    ("model.activation",): lambda plan: plan.job.workload.model.gated or plan.job.workload.model.activation,
     ("model.mtp_pattern",): lambda plan: plan.job.workload.model.blocks(),
     ("model.rope_layers", "model.delta_net.layers"): lambda plan: [
-        plan.job.workload.model.chosen(getattr(section, name, None), name)
-        for section, name in (
-            (plan.job.workload.model, "rope_layers"),
-            (plan.job.workload.model.delta_net, "layers"),
-        )
+        sublayers_at(Site(plan.job.workload, layer, None, 0))
+        for layer in range(len(plan.job.workload.model.blocks()))
     ],
     # Without learned positions it is a limit, which the sequence is checked against.
     ("model.max_positions",): lambda plan: plan.transformer.embedding.parameters,

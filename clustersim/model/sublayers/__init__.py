@@ -103,6 +103,12 @@ def sublayers_at(site: Site) -> tuple[Sublayer, ...]:
     return tuple(found for each in offers if (found := next(filter(None, each), None)))
 
 
+def dense_sublayers(workload: Workload) -> set[Sublayer]:
+    """Those of every layer, but for experts, which depend on the routing."""
+    layers = range(len(workload.model.blocks()))
+    return {sublayer for layer in layers for sublayer in sublayers_at(Site(workload, layer, None, 0))}
+
+
 def check_sublayers(workload: Workload) -> None:
     _check_pattern(workload)
     kinds = _kinds()
@@ -115,8 +121,7 @@ def check_sublayers(workload: Workload) -> None:
 def sublayer_warnings(workload: Workload) -> Iterator[str]:
     for kind in _kinds():
         yield from kind.warnings(workload)
-    sites = (Site(workload, layer, None, 0) for layer in range(len(workload.model.blocks())))
-    used = {type(sublayer) for site in sites for sublayer in sublayers_at(site)}
+    used = {type(sublayer) for sublayer in dense_sublayers(workload)}
     idle = {key for kind in _kinds() for key in kind.keys}.difference(*(kind.keys for kind in used))
     yield from idle_without(False, "a layer of a kind that uses it", workload, *sorted(idle))
 

@@ -18,7 +18,7 @@ from clustersim.spec.workload import Workload
 
 _CHUNK, _CALLS, _EFFICIENCY, _HALF_SPEED_HEADS, _BACKWARD_COST = constant(
     "kernels",
-    (64, 6, 0.77, 16, 3),
+    (64, 6, 0.78, 16, 3),
     "the delta rule takes chunks of {} tokens in {} kernels, and reaches up to {:.0%} of its roofline, or "
     "half of that with {} heads in a microbatch; its backward costs {} forwards",
     "flash-linear-attention's timings on H200, QwenLM/FlashQLA",
@@ -28,7 +28,7 @@ _CHUNK, _CALLS, _EFFICIENCY, _HALF_SPEED_HEADS, _BACKWARD_COST = constant(
 
 @dataclass(frozen=True)
 class DeltaNet(Sublayer):
-    letter, norm_name, keys = "*", "attention norm", ("model.delta_net",)
+    letter, norm_name = "*", "attention norm"
     adds_bias = True  # it has none
 
     net: GatedDeltaNet
@@ -51,7 +51,9 @@ class DeltaNet(Sublayer):
         is_listed = "gdn_norm_out" in workload.recompute.modules
         require(net or not is_listed, "recompute.modules", "gdn_norm_out needs model.delta_net; remove it")
         if net:
-            _layers(workload.model, net)
+            places = zip(_layers(workload.model, net), workload.model.blocks(), strict=True)
+            is_used = any(chosen and "*" in letters for chosen, letters in places)
+            require(is_used, "model.delta_net.layers", "names no layer with attention to replace; name one")
             require_divides("model.delta_net.key_heads", net.key_heads, "the value heads", net.value_heads)
             local = net.key_heads // parallel.tensor
             require_divides("parallel.context", parallel.context, "each GPU's delta-net key heads", local)

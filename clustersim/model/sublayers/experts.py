@@ -86,8 +86,7 @@ class Experts(Sublayer):
         casts = not all(map(workload.stays_unquantised, sparse))
         yield from idle(casts, "an MoE layer that is not kept in bf16", "precision.fp8_dispatch")
         if not sparse:
-            cause = "model.pattern has no E" if model.pattern else "model.moe.layers names no layer"
-            yield f"model.moe has no effect, nor has any setting of experts: {cause}"
+            yield "model.moe has no effect, nor has any setting of experts: model.moe.layers names no layer"
         limits_traffic = experts.dispatcher == "deepep" and (moe.group_top_k or moe.groups) < moe.groups
         needs = (
             "model.moe.group_top_k below it and the deepep dispatcher; the others send a token to each expert"
@@ -289,6 +288,7 @@ def _check_variants(workload: Workload) -> None:
         require(not model.has("E"), key, "E needs model.moe; give model.moe.experts, or write - for an MLP")
         return
     only_with(model.pattern is None, "no model.pattern, whose E says where", workload, "model.moe.layers")
+    only_with(model.pattern is None or model.has("E"), "E in model.pattern", workload, "model.moe")
     only_with(moe.shared_ffn_hidden, "model.moe.shared_ffn_hidden", workload, "model.moe.shared_gate")
     only_with(not moe.latent, "no model.moe.latent", workload, "overlap.shared_experts")
 

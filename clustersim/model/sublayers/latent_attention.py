@@ -19,7 +19,7 @@ from clustersim.spec.workload import Workload
 @dataclass(frozen=True)
 class MultiLatentAttention(Sublayer):
     letter, precedence, norm_name, folds_norm = "*", 1, "attention norm", False
-    keys = (*ATTENTION_KEYS, "model.mla")
+    keys = ATTENTION_KEYS
 
     mla: LatentAttention
     window: int | None
@@ -34,6 +34,7 @@ class MultiLatentAttention(Sublayer):
         mla = workload.model.mla
         keys = ("kv_heads", "qkv_bias", "attention_gate", "rope_layers", "qk_norm_kind")
         only_with(mla is None, "a model without MLA", workload, *(f"model.{key}" for key in keys))
+        only_with(workload.model.has("*"), "* in model.pattern", workload, "model.mla")
         is_listed = "mla_up_proj" in workload.recompute.modules
         require(mla or not is_listed, "recompute.modules", "mla_up_proj needs MLA; remove it")
 

@@ -1,6 +1,6 @@
 """Mamba-2 (arXiv:2405.21060), as ssm/mamba_mixer.py in Megatron-LM runs it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -10,7 +10,7 @@ from clustersim.model.recurrent import convolution, trade
 from clustersim.model.sublayers import Site, Sublayer
 from clustersim.model.tape import Parameter, Tape, Tensor
 from clustersim.ops.kernels import Roofline
-from clustersim.spec.checks import only_with, require_divides
+from clustersim.spec.checks import idle_without, only_with, require_divides
 from clustersim.spec.constants import constant
 from clustersim.spec.errors import require
 from clustersim.spec.model import Mamba, Model
@@ -61,6 +61,12 @@ class MambaMixer(Sublayer):
             "parallel.context",
             f"{context} must divide each GPU's Mamba groups ({groups}), or be a multiple; try {groups}",
         )
+
+    @classmethod
+    def warnings(cls, workload: Workload) -> Iterator[str]:
+        model = workload.model
+        keys = ("model.bias", *["fusion.bias_dropout"] * (not model.hidden_dropout))
+        yield from idle_without(set(model.blocks()) != {"M"}, "a layer other than Mamba", workload, *keys)
 
     def forward(self, tape: Tape, x: Tensor) -> Tensor:
         workload, mamba, hidden = tape.workload, self.mamba, tape.workload.model.hidden

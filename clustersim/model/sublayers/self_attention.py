@@ -8,7 +8,7 @@ from clustersim.model.attention import ATTENTION_KEYS, UNFUSED_ROPE, attend, is_
 from clustersim.model.groups import on_group
 from clustersim.model.linear import column_linear
 from clustersim.model.pointwise import join, norm, split, transform
-from clustersim.model.sublayers import Site, Sublayer
+from clustersim.model.sublayers import Site, Sublayer, dense_sublayers
 from clustersim.model.tape import Parameter, Tape, Tensor
 from clustersim.spec.checks import idle_without, only_with, require_divides
 from clustersim.spec.errors import require
@@ -87,8 +87,11 @@ class SelfAttention(Sublayer):
     def warnings(cls, workload: Workload) -> Iterator[str]:
         """Those of attention itself hold for every kind that calls `attend`."""
         model, sequence, fused = workload.model, workload.batch.sequence, is_fused(workload)
+        attending = [each for each in dense_sublayers(workload) if "fusion.attention" in each.keys]
+        rotates = any(each.rotates for each in attending if isinstance(each, cls))
+        yield from idle_without(rotates or model.mla, "rotary positions", workload, "fusion.rope")
         yield from idle_without(
-            any(_rotating(model)) or model.mla, "rotary positions", workload, "fusion.rope"
+            attending or model.positions == "learned", "attention", workload, "model.positions"
         )
         yield from idle_without(not fused, "unfused attention", workload, "fusion.softmax")
         if model.bias and model.qkv_bias:
@@ -99,8 +102,8 @@ class SelfAttention(Sublayer):
                 "takes to draw one is not modelled"
             )
         recompute = workload.recompute
-        if recompute.mode == "selective" and "core_attn" in recompute.modules and not model.has("*"):
-            yield "core_attn in recompute.modules has no effect: the model has no attention"
+        if recompute.mode == "selective" and "core_attn" in recompute.modules and not attending:
+            yield "core_attn in recompute.modules has no effect: recompute.mode selective finds no attention"
         if window := model.sliding_window or model.attention_chunk:
             keys = (
                 "model.sliding_window" if model.sliding_window else "model.attention_chunk",
@@ -108,7 +111,8 @@ class SelfAttention(Sublayer):
             )
             needs = f"fused attention, and a window shorter than the sequence of {sequence}"
             yield from idle_without(fused and window < sequence, needs, workload, *keys)
-            yield from idle_without(any(model.windows()), "a layer in model.window_layers", workload, keys[0])
+            is_used = any(getattr(each, "window", None) for each in attending)
+            yield from idle_without(is_used, "a layer in model.window_layers", workload, keys[0])
 
     def forward(self, tape: Tape, x: Tensor) -> Tensor:
         workload, model, ways = tape.workload, tape.workload.model, tape.workload.parallel.tensor

@@ -49,7 +49,7 @@ _UNTIMED_EFFICIENCY, _TILE_HEADS, _TOP_K_PASSES = constant(
 @dataclass(frozen=True)
 class SparseLatentAttention(Sublayer):
     letter, precedence, norm_name, folds_norm = "*", 2, "attention norm", False
-    keys = (*ATTENTION_KEYS, "model.mla", "model.sparse_attention")
+    keys = ATTENTION_KEYS
 
     mla: LatentAttention
     sparse: SparseAttention
