@@ -116,6 +116,8 @@ def test_models_from_before_megatron_core_use_flash_attention_with_their_own_lay
         (" iteration {}/ 9 | elapsed time per iteration (ms): 502.0/583.0 | lm loss: 9 |", 0.502),
         (" iteration {}/ 9 | elapsed time per iteration (s): 104.5 | lm loss: 9 |", 104.5),
         (" iteration= {}/ 9 | elapsed_time_per_iteration_ms=502.0 | lm_loss=9 |", 0.502),
+        (" iteration {}/ 9 | elapsed time per iteration (ms): 1,502.0 | lm loss: 9 |", 1.502),
+        (" iteration {}/ 9 | elapsed time per iteration (ms): 5.02E+02 | lm loss: 9 |", 0.502),
         (" iteration {}/ 9 | elapsed time per iteration (ms): 1.502,5 | lm loss: 9 |", None),
         (" iteration {}/ 9 | step time: 0.5 | lm loss: 9 |", None),
     ],
@@ -174,3 +176,9 @@ def test_logs_have_a_limit_of_their_own(write, monkeypatch):
     monkeypatch.setattr(limits, "LOG_BYTES", 10)
     with pytest.raises(InputError, match="larger than the limit"):
         load_workload(write("longer.log", TEXT))
+
+
+def test_one_unreadable_time_among_readable_ones_is_warned_of(tmp_path):
+    (path := tmp_path / "train.log").write_text(TEXT.replace("(ms): 210.0", "(ms): 1.210,0"))
+    (warning,) = set(read_log(path).warnings) - set(read_log(LOG).warnings)
+    assert warning == "line 55 gives the step time in an unknown form, so such lines are left out"
