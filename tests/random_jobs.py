@@ -46,7 +46,8 @@ def _job(rng):
     settings["batch"]["total"] = settings["batch"]["micro"] * replicas * microbatches
 
     # Each option stays only if the rules allow it with those before it, so that most cases have many.
-    for changes in rng.sample(options := _options(rng, settings["model"]), len(options) // 3):
+    chosen = rng.sample(options := _options(rng), len(options) // 3)
+    for changes in chosen + _variants(settings):
         trial = {section: dict(values) for section, values in settings.items()}
         for key, value in changes.items():
             section, name = key.split(".")
@@ -123,12 +124,44 @@ def _layout(rng):
     }
 
 
-def _options(rng, model):
+def _variants(settings):
+    """Half of the jobs get some of the newer layers. These are drawn apart, so that the others stay plain."""
+    rng, model = random.Random(repr(settings)), settings["model"]
+    moe = model.get("moe")
+    hybrid = "".join(["M", *rng.choices("M*-" + "EE" * bool(moe), k=model["layers"] - 1)][::-1])
+    variants = [
+        {"model.pattern": hybrid, "model.mamba": {"head_dim": 16, "groups": 4, "state_dim": 32}},
+        {"model.pattern": hybrid, "model.mtp_layers": 1, "model.mtp_pattern": rng.choice(["M", "*-", "M*E"])},
+        {"model.delta_net": {"layers": "2", "key_heads": 12, "value_heads": rng.choice([12, 24])}},
+        {"recompute.mode": "selective", "recompute.modules": ["gdn_norm_out"]},
+        {
+            "model.mla": {"q_rank": rng.choice([None, 128]), "kv_rank": 64},
+            "model.sparse_attention": {
+                "heads": 4,
+                "top_k": 256,
+                "loss": rng.choice(["none", "dense", "sparse"]),
+                "every": rng.choice([1, 2]),
+            },
+            "parallel.context_exchange": "all_gather",
+        },
+        {
+            f"model.{name}": True
+            for name in rng.sample(["attention_gate", "attention_sinks", "attention_softcap"], 2)
+        },
+        {"model.attention_chunk": 160, "model.window_layers": "2", "model.rope_layers": "2"},
+        {"model.qk_norm": True, "model.qk_norm_kind": rng.choice(["across_heads", "l2"])},
+        {"model.norm_position": rng.choice(["post", "sandwich"])},
+        {"model.activation": "geglu", "model.logit_softcap": True},
+        {"model.mtp_layers": 2, "model.mtp_repeated": True},
+        *([{"model.moe": moe | {"latent": 128}}, {"model.moe": moe | {"shared_gate": True}}] if moe else []),
+    ]
+    return [each for each in variants if rng.random() < 0.35] if rng.random() < 0.5 else []
+
+
+def _options(rng):
     def some(*names):
         return rng.sample(names, rng.randint(1, min(3, len(names))))
 
-    moe = model.get("moe")
-    hybrid = "".join(["M", *rng.choices("M*-" + "EE" * bool(moe), k=model["layers"] - 1)][::-1])
     overlapped = {"data_parallel.overlap_grad_reduce": True}
     selective = {"recompute.mode": "selective"}
     fusions = (
@@ -206,27 +239,6 @@ def _options(rng, model):
         {"offload.optimizer": 0.5},
         {"framework.layers": "local", "framework.attention_mask": True},
         {"framework.nan_check": False},
-        {"model.pattern": hybrid, "model.mamba": {"head_dim": 16, "groups": 4, "state_dim": 32}},
-        {"model.pattern": hybrid, "model.mtp_layers": 1, "model.mtp_pattern": rng.choice(["M", "*-", "M*E"])},
-        {"model.delta_net": {"layers": "2", "key_heads": 12, "value_heads": rng.choice([12, 24])}},
-        {**selective, "recompute.modules": some("gdn_norm_out", "core_attn")},
-        {
-            "model.mla": {"q_rank": rng.choice([None, 128]), "kv_rank": 64},
-            "model.sparse_attention": {
-                "heads": 4,
-                "top_k": 256,
-                "loss": rng.choice(["none", "dense", "sparse"]),
-                "every": rng.choice([1, 2]),
-            },
-            "parallel.context_exchange": "all_gather",
-        },
-        {f"model.{name}": True for name in some("attention_gate", "attention_sinks", "attention_softcap")},
-        {"model.attention_chunk": 160, "model.window_layers": "2", "model.rope_layers": "2"},
-        {"model.qk_norm": True, "model.qk_norm_kind": rng.choice(["across_heads", "l2"])},
-        {"model.norm_position": rng.choice(["post", "sandwich"])},
-        {"model.activation": "geglu", "model.logit_softcap": True},
-        {"model.mtp_layers": 2, "model.mtp_repeated": True},
-        *([{"model.moe": moe | {"latent": 128}}, {"model.moe": moe | {"shared_gate": True}}] if moe else []),
     ]
 
 
