@@ -42,7 +42,8 @@ _HARMLESS = """
     layernorm_zero_centered_gamma *_seed use_te_rng_tracker use_gloo_process_groups lazy_init yarn_* beta_*
     preserve_fp32_weights decoupled_weight_decay store_param_remainders use_mamba_mem_eff_path mtp_enabled
     heter*_dist_checkpoint pad_buckets_* enable_megatron_core_experimental virtual_pipeline_*
-    data_parallel_size async_tensor_model_parallel_allreduce *_alpha moe_token_dropping
+    data_parallel_size async_tensor_model_parallel_allreduce *_alpha moe_token_dropping soap_* adaptive_muon_*
+    fsdp_all_gather_in_start_param_sync *gtp_weight_remat_size
 """.split()  # noqa: SIM905
 _USUAL_SPEC = re.compile(r"(default|transformer_engine|gpt)_\w*spec|(mamba|hybrid)_stack_spec")
 _BACKENDS = {"1": "flash", "2": "fused", "3": "unfused", "4": "local", "5": "auto"}
@@ -73,6 +74,7 @@ def workload_from_bridge(path: Path, overrides: Mapping[str, object] | None) -> 
     settings: Settings = {}
     if fields.pop("activation_func_fp8_input_store", False) is True and fields.get("fp8"):
         settings["precision.fp8_activation_input"] = True
+    settings |= _gemma(fields, file)
     _model(fields, file)
     _training(fields, file)
 
@@ -158,6 +160,22 @@ def _overlap_defaults(fields: Settings) -> Settings:
     return defaults
 
 
+def _gemma(fields: Settings, file: Keys) -> Settings:
+    """Its providers fix in code what no field says."""
+    if not re.search("Gemma[23]Model", str(file.section("model").get("_target_"))):
+        return {}
+    fields.pop("transformer_layer_spec", None)
+    match fields.pop("interleaved_attn_pattern", [1, 1]):
+        case [int(local), 1]:
+            fields["window_attn_skip_freq"] = local + 1
+        case _:
+            raise InputError("model.interleaved_attn_pattern", "must have one global layer, as in [5, 1]")
+    return {
+        "model.norm_position": "sandwich",
+        "model.logit_softcap": bool(fields.pop("final_logit_softcapping", 0)),
+    }
+
+
 def _model(fields: Settings, file: Keys) -> None:
     function = str(fields.get("activation_func", "gelu")).rpartition(".")[2].replace("fast_", "")
     is_gated = fields.pop("gated_linear_unit", False) is True
@@ -193,6 +211,8 @@ def _training(fields: Settings, file: Keys) -> None:
     fields |= {"accumulate_allreduce_grads_in_fp32": is_wide, "grad_reduce_in_bf16": not is_wide}
     if backend := _BACKENDS.get(str(fields.get("attention_backend"))):
         fields["attention_backend"] = backend
+    if fields.get("cuda_graph_impl") == "none":
+        fields.pop("cuda_graph_modules", None)
     if not fields.pop("cpu_offloading", False):
         fields.pop("cpu_offloading_num_layers", None)
     if str(fields.get("tensor_model_parallel_size", 1)) == "1" or not fields.get("sequence_parallel"):

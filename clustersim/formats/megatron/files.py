@@ -71,7 +71,8 @@ def is_log(path: Path) -> bool:
 
 
 def _yaml(path: Path) -> bytes:
-    return _head(path, limits.FILE_BYTES, ()) if path.suffix.lower() in (".yaml", ".yml") else b""
+    is_yaml = path.suffix.lower() in (".yaml", ".yml")
+    return _head(path, limits.FILE_BYTES, ()).replace(b"\r", b"\n") if is_yaml else b""
 
 
 def _head(path: Path, size: int, unless: tuple[str, ...] = _OTHER_SUFFIXES) -> bytes:

@@ -69,3 +69,9 @@ def test_no_target_or_tag_is_imported(bridge):
     with pytest.raises(InputError, match="has a YAML tag"):
         bridge("bf16_mixed", "!!python/module:this")
     assert "this" not in sys.modules
+
+
+def test_gemmas_provider_gives_its_norms_and_sliding_layers(bridge):
+    gemma = "  _target_: a.Gemma3ModelProvider\n  window_size: 64\n  interleaved_attn_pattern: [3, 1]\n"
+    model = bridge("\nmodel:\n", f"\nmodel:\n{gemma}").model
+    assert (model.norm_position, model.windows()) == ("sandwich", (64, 64, 64, None))
