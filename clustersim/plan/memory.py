@@ -89,6 +89,7 @@ class Allocator:
 
     def __init__(self) -> None:
         self._swings: dict[int, tuple[int, int]] = {}
+        self._scans: dict[RankProgram, tuple[int, int, int]] = {}
 
     def peak(self, program: RankProgram) -> int:
         return self._scan(program)[0]
@@ -110,6 +111,8 @@ class Allocator:
         return MemoryProfile(start, peak, end, {key: size for key, size in live.items() if size})
 
     def _scan(self, program: RankProgram) -> tuple[int, int, int]:
+        if program in self._scans:
+            return self._scans[program]
         peak = level = sum(tensor.bytes for tensor in program.resident)
         peak_task = 0
         for number, task in enumerate(program.tasks):
@@ -117,7 +120,7 @@ class Allocator:
             if level + rise > peak:
                 peak, peak_task = level + rise, number
             level += change
-        return peak, peak_task, level
+        return self._scans.setdefault(program, (peak, peak_task, level))
 
     def swing(self, steps: Steps) -> tuple[int, int]:
         """The most that `steps` add at any point, and what they have added by the end."""

@@ -68,21 +68,17 @@ class ProgramBuilder:
         self._p2p_tasks: dict[object, Task] = {}
         self._combined: dict[tuple[Steps, Steps], Block] = {}
 
-        actions = [
-            a for entry in self.entries if isinstance(entry, Action | Overlapped) for a in parts(entry)
-        ]
+        actions = setting.schedule.actions[rank]
         self._first = set({a.stage: a for a in reversed(actions) if a.kind == "F"}.values())
         self._last = set({a.stage: a for a in actions if a.kind in "BW"}.values())
-        self._gathered = {entry.stage for entry in self.entries if isinstance(entry, GatherParameters)}
+        self._gathered = {entry.stage for entry in self.entries if type(entry) is GatherParameters}
         overlap, last_stage = self.workload.overlap, len(setting.job.stages) - 1
         defers = overlap.defer_embedding_wgrad and last_stage in chunks
         microbatches = range(setting.job.microbatches * defers)[: overlap.deferral_limit]
         self._deferred = {Action(last_stage, "B", microbatch) for microbatch in microbatches}
         # Each chunk's gradients are reduced by the schedule, by its last backward pass, or at the end.
         early = set(chunks) - {a.stage for a in self._deferred} if self.data.overlap_grad_reduce else set()
-        self._scheduled = early & {
-            entry.stage for entry in self.entries if isinstance(entry, ReduceGradients)
-        }
+        self._scheduled = early & {entry.stage for entry in self.entries if type(entry) is ReduceGradients}
         self._in_backward = early - self._scheduled if self.data.zero < 2 else set()
 
     def build(self, chunks: Mapping[int, Chunk] | None = None) -> tuple[Task, ...]:
@@ -144,23 +140,26 @@ class ProgramBuilder:
         return tasks + self.finish(), {tuple(map(_Pass._make, key)): at for key, at in passes.items()}
 
     def _task(self, entry: Post | Await | GatherParameters | ReduceGradients) -> Task:
+        # The microbatch makes no difference to a transfer's steps.
+        if isinstance(entry, Await):
+            end, (stage, kind, _), peer, channel = entry.transfer
+            key: object = end, peer, channel, stage, kind
+            return self._p2p_tasks.get(key) or self._p2p_task(key, self._await(entry.transfer))
+        if isinstance(entry, Post):
+            key = (entry.blocking,)
+            for end, (stage, kind, _), peer, channel in entry.transfers:
+                key = key, end, peer, channel, stage, kind
+            return self._p2p_tasks.get(key) or self._p2p_task(
+                key, self._post(entry.transfers, entry.blocking)
+            )
         if isinstance(entry, GatherParameters):
             gathers = self.buckets[entry.stage].start_gathers() if self.data.zero < 3 else ()
             return Task("gather weights", gathers, "optimizer")
-        if isinstance(entry, ReduceGradients):
-            reductions = (
-                self.buckets[entry.stage].start_reductions() if entry.stage in self._scheduled else ()
-            )
-            return Task("reduce gradients", reductions, "gradient reduction")
-        # The microbatch makes no difference to a transfer's steps.
-        transfers, blocks = (
-            (entry.transfers, entry.blocking) if isinstance(entry, Post) else ((entry.transfer,), None)
-        )
-        key = blocks, *[(end, peer, channel, producer[:2]) for end, producer, peer, channel in transfers]
-        if (task := self._p2p_tasks.get(key)) is None:
-            steps = self._await(*transfers) if blocks is None else self._post(transfers, blocks)
-            task = self._p2p_tasks[key] = Task("pipeline p2p", steps)
-        return task
+        reductions = self.buckets[entry.stage].start_reductions() if entry.stage in self._scheduled else ()
+        return Task("reduce gradients", reductions, "gradient reduction")
+
+    def _p2p_task(self, key: object, steps: Steps) -> Task:
+        return self._p2p_tasks.setdefault(key, Task("pipeline p2p", steps))
 
     def _rows(self, chunk: Chunk, each: _Pass, merged: bool) -> list[Row]:
         buckets, phase = self.buckets[each.stage], _PHASES[each.kind]

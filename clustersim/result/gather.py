@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
 from typing import get_args
 
 from clustersim.ops.collectives import HOST_KINDS, Collective
@@ -118,8 +117,9 @@ def _stage(
     rank = min(rank for rank, result in ranks.items() if result.compute_s >= most * (1 - _SAME_TIME))
     busiest = ranks[rank]
 
-    peak = cache(allocator.peak)
-    fullest_rank = max(ranks, key=lambda rank: peak(ranks[rank].program) - ranks[rank].device.memory)
+    fullest_rank = max(
+        ranks, key=lambda rank: allocator.peak(ranks[rank].program) - ranks[rank].device.memory
+    )
     fullest = ranks[fullest_rank]
     memory = allocator.profile(fullest.program)
     by_kind: dict[str, float] = dict.fromkeys(get_args(MemoryKind), 0.0)

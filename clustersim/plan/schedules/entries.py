@@ -16,7 +16,8 @@ class Transfer(NamedTuple):
     channel: str  # the same at both ends; between two ranks, a channel's transfers pair up in order
 
 
-@dataclass(frozen=True, slots=True)
+# There may be millions of these two, and a frozen one takes three times as long to make.
+@dataclass(slots=True, unsafe_hash=True)
 class Post:
     """Start transfers. A blocking post returns when all of them are done."""
 
@@ -24,7 +25,7 @@ class Post:
     blocking: bool
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Await:
     """Wait for a transfer that was posted without blocking."""
 
@@ -60,6 +61,12 @@ class Schedule:
     synchronises: bool  # a blocking post also waits for the whole device, and stalls the host
 
     @cached_property
+    def actions(self) -> list[list[Action]]:
+        """Each rank's passes, with the two of a combined pass one after the other."""
+        return [
+            [each for entry in row if isinstance(entry, tuple) for each in parts(entry)] for row in self.ranks
+        ]
+
+    @cached_property
     def stages_by_rank(self) -> list[list[int]]:
-        passes = ([entry for entry in row if isinstance(entry, Action | Overlapped)] for row in self.ranks)
-        return [sorted({action.stage for entry in row for action in parts(entry)}) for row in passes]
+        return [sorted({action.stage for action in row}) for row in self.actions]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from clustersim.plan.schedules.entries import Entry, GatherParameters, ReduceGradients
 from clustersim.plan.schedules.orders import wrong_microbatch_count
-from clustersim.spec.actions import Action, Overlapped, PassKind
+from clustersim.spec.actions import Action, PassKind, parts
 from clustersim.spec.errors import InputError
 from clustersim.spec.job import Job
 
@@ -97,8 +97,7 @@ def add_gathers(entries: list[Entry], passes: InterleavedRank, rank: int) -> lis
     due = {forwards[step - rank]: stage for step, stage in zip(starts[1:-1], stages[2:], strict=True)}
     result: list[Entry] = [GatherParameters(stage) for stage in stages[:2]]
     for entry in entries:
-        action = entry.forward if isinstance(entry, Overlapped) else entry
-        if isinstance(action, Action) and action in due:
+        if isinstance(entry, tuple) and (action := parts(entry)[0]) in due:
             result.append(GatherParameters(due[action]))
         result.append(entry)
     return result
@@ -115,7 +114,6 @@ def add_reductions(entries: list[Entry], passes: InterleavedRank, rank: int) -> 
     result: list[Entry] = []
     for entry in entries:
         result.append(entry)
-        action = entry.backward if isinstance(entry, Overlapped) else entry
-        if isinstance(action, Action) and action in due:
+        if isinstance(entry, tuple) and (action := parts(entry)[-1]) in due:
             result.append(ReduceGradients(due[action]))
     return result + [ReduceGradients(stage) for step, stage in lasts if step >= len(backwards)]
