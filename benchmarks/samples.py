@@ -3,7 +3,7 @@
     python benchmarks/samples.py --data FOLDER
 
 The files are other people's and are not in this repository. FOLDER has hf-configs/, with the files that
-tests/oracles/params.json names, and simumax-configs/, with {model,strategy,system}-*.json from SimuMax 1.2.
+tests/oracles/params*.json name, and simumax-configs/, with {model,strategy,system}-*.json from SimuMax 1.2.
 """
 
 import argparse
@@ -14,14 +14,16 @@ from pathlib import Path
 
 from clustersim import InputError, load_topology, load_workload, simulate
 
-ORACLE = Path(__file__).parents[1] / "tests/oracles/params.json"
+ORACLES = [Path(__file__).parents[1] / f"tests/oracles/{name}.json" for name in ("params", "params-2026")]
 
 
 def check_configs(data: Path) -> Iterator[tuple[bool, str]]:
-    for model in json.loads(ORACLE.read_text(encoding="utf-8"))["models"]:
-        if file := model["config_file"]:
-            parameters = simulate(load_workload(data / file)).parameters
-            yield parameters == model["total"], f"{file}: {parameters:,} parameters"
+    older, newer = (json.loads(path.read_text(encoding="utf-8"))["models"] for path in ORACLES)
+    totals = {model["config_file"]: model["total"] for model in older if model["config_file"]}
+    totals |= {f"hf-configs/{file}": model["total"] for file, model in newer.items()}
+    for file, total in totals.items():
+        parameters = simulate(load_workload(data / file)).parameters
+        yield parameters == total, f"{file}: {parameters:,} parameters"
 
 
 def check_simumax(folder: Path) -> Iterator[tuple[bool, str]]:
