@@ -204,6 +204,14 @@ def _options(rng):
         {"offload.optimizer": 0.5},
         {"framework.layers": "local", "framework.attention_mask": True},
         {"framework.nan_check": False},
+        {"batch.lengths": [40, 200, 700, 5000], "batch.balance": rng.random() < 0.5},
+        {
+            "optimizer.kind": "muon",
+            "optimizer.muon_tensor_mode": rng.choice(["blockwise", "duplicated", "distributed"]),
+            **rng.choice(
+                [{}, {"data_parallel.zero": 1}, {"optimizer.muon_layout": "compact", "data_parallel.zero": 1}]
+            ),
+        },
     ]
 
 

@@ -1,9 +1,10 @@
-"""Settings that may be given as a CSV file: tokens per expert, and a custom schedule."""
+"""Settings that may be given as a CSV file: tokens per expert, a custom schedule, and documents' lengths."""
 
 import io
 import math
 import re
 from collections import Counter
+from functools import cache
 from pathlib import Path
 from statistics import median
 
@@ -22,12 +23,13 @@ from clustersim.formats.text import note_input, read_text, user_path
 from clustersim.spec.actions import parse_row
 from clustersim.spec.errors import InputError, require
 
-_TABLE_KEYS = ("routing.counts", "pipeline.actions")
+_TABLE_KEYS = ("routing.counts", "pipeline.actions", "batch.lengths")
 # A comment, but not a spreadsheet's #N/A; or Excel's line that names the delimiter.
 _NOT_DATA = re.compile(r"^#(?!\S).*|\Asep=.$", re.MULTILINE)
 _LAYER_TITLE = re.compile(r"(moe_?)?layers?(_?(id|idx|index|no|num|number|name))?")
 _INDEX_TITLES = ("", "index", "idx", "unnamed_0")  # as pandas writes its own
 _UNITS = ("", "tokens", "token", "count", "counts", "share", "n")
+_LENGTH_TITLE = re.compile(r"(.*_)?(len|lengths?|seqlen|tokens|token_count)(_.*)?")
 _LABELS = ("total", "sum", "mean", "average", "step", "iteration", "rank")
 
 
@@ -42,7 +44,7 @@ def with_tables_located(settings: Settings, folder: Path) -> Settings:
 
 def with_tables_read(settings: Settings, folder: Path) -> Settings:
     """The settings, with each CSV file's name replaced by its rows."""
-    for key, parse in zip(_TABLE_KEYS, (parse_counts, parse_actions), strict=True):
+    for key, parse in zip(_TABLE_KEYS, (parse_counts, parse_actions, parse_lengths), strict=True):
         if isinstance(name := value_at(settings, key), str | Path):
             path, warnings = folder / user_path(name), list[str]()
             try:
@@ -92,6 +94,35 @@ def parse_actions(text: str, warnings: list[str] | None = None) -> list[list[str
         except InputError as error:
             raise InputError("", f"line {line}: {error.problem}") from None
     return actions
+
+
+def parse_lengths(text: str, warnings: list[str] | None = None) -> list[int]:
+    """A length on each line, under an optional header, which picks the column if there are several."""
+    rows, column = _rows(text), 0
+    require(rows, "", "has no lengths; write one on each line, such as 4096")
+    titles = [] if any(map(readings, rows[0].cells)) else list(map(title_of, rows[0].cells))
+    if len(titles) > 1:
+        named = [number for number, title in enumerate(titles) if _LENGTH_TITLE.fullmatch(title)]
+        require(len(named) == 1, "", "has several columns; give one, and only one, the title length")
+        column = named[0]
+    lengths, read = [], cache(_length)
+    for line, cells in rows[bool(titles) :]:
+        # In a single column, a comma or a space can only group the digits.
+        cell = "".join(cells[column : column + 1]) if len(titles) > 1 else ",".join(cells)
+        is_whole_row = len(titles) < 2 or len(cells) <= len(titles)
+        if not is_whole_row or (length := read(cell)) < 0:
+            problem = f"{','.join(cells)[:40]!r} is not clearly one length; write one a line, such as 4096"
+            raise InputError("", f"line {line}: {problem}")
+        lengths.append(length)
+    if (empty := lengths.count(0)) and warnings is not None:
+        warnings.append(f"documents of length 0 were left out: {empty:,}")
+    require(any(lengths), "", "has no lengths; write one on each line, such as 4096")
+    return [length for length in lengths if length]
+
+
+def _length(cell: str) -> int:
+    """Negative if it is none. No length is written with three decimals, so 1,000 and 1.000 are a thousand."""
+    return int(max(readings(cell, whole=True).values(), default=-1))
 
 
 def _rows(text: str) -> list[Row]:

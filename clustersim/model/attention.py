@@ -36,7 +36,7 @@ def attend(tape: Tape, qkv: Tensor, qk_dim: int, v_dim: int, window: int | None)
     """Attention, and the projection of its output back to hidden states."""
     model = tape.workload.model
     # Megatron counts half of the scores, whatever the window.
-    tape.count(tape.workload.batch.sequence * model.heads * (qk_dim + v_dim) / 2)
+    tape.count_scores(tape.workload.batch.sequence * model.heads * (qk_dim + v_dim) / 2)
     out = tape.module("core_attn", lambda: _core(tape, qkv, qk_dim, v_dim, window))
     if not (tape.quantised and tape.quantised.stale_scale):
         tape.kept_anyway.add(out)
@@ -58,6 +58,7 @@ def _core(tape: Tape, qkv: Tensor, qk_dim: int, v_dim: int, window: int | None) 
         qk_dim=qk_dim,
         v_dim=v_dim,
         visible=seen - seen**2 / 2,
+        window=window if seen < 1 else None,
     )
     out = tape.tensor("attention output", workload.tokens * kernel.heads * v_dim)
     if library == "unfused" or not is_fused(workload):

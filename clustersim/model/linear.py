@@ -188,7 +188,7 @@ def row_linear(tape: Tape, name: str, x: Tensor, inputs: int, outputs: int, bias
     workload, ways = tape.workload, tape.workload.parallel.tensor
     shape = (outputs, inputs // ways)
     weight = Parameter(name, shape, "tensor", is_gemm_weight=True, quantised=bool(tape.quantised))
-    tape.parameter(weight)
+    tape.parameter(weight._replace(split_axis=1))
     tape.count(inputs * outputs)
     if bias:
         tape.parameter(Parameter(f"{name} bias", (1, outputs), "none"))

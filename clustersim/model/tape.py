@@ -36,6 +36,7 @@ class Parameter(NamedTuple):
     is_gemm_weight: bool = False
     quantised: bool = False
     role: Literal["embedding", "head", "router"] | None = None  # of the weights that get special treatment
+    split_axis: int = 0  # of `shape`, along which tensor parallelism cuts it
 
     @property
     def elements(self) -> int:
@@ -77,7 +78,7 @@ class Tape:
         self.ops: list[Op] = []
         self.parameters: dict[str, Parameter] = {}
         self.gather_buffer = 0  # bytes needed of Megatron's global memory buffer, for gathers
-        self.multiply_adds = 0.0
+        self.multiply_adds = self.in_scores = 0.0
         self.costs: dict[str, tuple[float, int]] = {}  # passes and kernels by name, for a result to list
         self.kept_anyway: set[Tensor] = set()
         self._nodes: list[Callable[[], None]] = []
@@ -94,6 +95,11 @@ class Tape:
     def count(self, multiply_adds: float) -> None:
         """Add to the model FLOPs: a token's forward work on all GPUs together, recompute left out."""
         self.multiply_adds += 0 if self.in_backward else multiply_adds
+
+    def count_scores(self, multiply_adds: float) -> None:
+        """As `count`, for work that grows with the square of a document's length."""
+        self.count(multiply_adds)
+        self.in_scores += 0 if self.in_backward else multiply_adds
 
     def run(
         self, step: Kernel | Start | Wait | Sync | None, reads: Iterable[Tensor] = (), *makes: Tensor
@@ -231,6 +237,7 @@ class Unit:
             tape.multiply_adds,
             tape.costs,
         )
+        self.in_scores = tape.in_scores
         self.input_bytes, self.output_bytes = input_bytes, self._output.bytes
         self.recomputes = any(getattr(op.step, "recomputed", False) for op in self._backward)
         self.saved_bytes = sum(tensor.bytes for tensor in self._saved)

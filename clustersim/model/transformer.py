@@ -1,12 +1,13 @@
 """A whole model as units, with its parameter and FLOP counts. Layers that are alike are built once."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from clustersim.model.linear import column_linear, join_columns
 from clustersim.model.pointwise import add, norm, transform
 from clustersim.model.routing import route_tokens
 from clustersim.model.sublayers import Site, Sublayer, sublayers_at
-from clustersim.model.tape import Tape, Tensor, Unit
+from clustersim.model.tape import Parameter, Tape, Tensor, Unit
 from clustersim.model.vocabulary import embed, load_batch, predict
 from clustersim.spec.number_formats import NumberFormat
 from clustersim.spec.stages import Stage
@@ -47,9 +48,18 @@ class Transformer:
         routed = sum(each.elements * expert_ways for each in weights if each.split == "expert")
         return total, total - routed + (routed * model.moe.top_k // model.moe.experts if model.moe else 0)
 
-    def flops_per_token(self) -> float:
-        """As Megatron 0.14 logs them: two for each multiply-add, and twice as many backward as forward."""
-        return 6 * sum(unit.multiply_adds for unit in self._units())
+    def count_elements(self, wanted: Callable[[Parameter], bool]) -> int:
+        """Of some of the parameters, on all GPUs of a replica together."""
+        parallel = self.workload.parallel
+        ways = {"none": 1, "tensor": parallel.tensor, "expert": self.workload.expert_tensor * parallel.expert}
+        return sum(p.elements * ways[p.split] for unit in self._units() for p in unit.parameters if wanted(p))
+
+    def flops_per_token(self, attention_share: float = 1.0) -> float:
+        """As Megatron logs them: two for each multiply-add, and twice as many backward as forward.
+
+        `attention_share` is the sum of packed documents' squares, over that of their sequences'.
+        """
+        return 6 * sum(unit.multiply_adds - (1 - attention_share) * unit.in_scores for unit in self._units())
 
     def built(self) -> tuple[Unit, ...]:
         """The distinct units that have been asked for."""

@@ -60,6 +60,8 @@ class Attention(NamedTuple):
     backward: bool = False
     calls: int = 1
     recomputed: bool = False
+    window: int | None = None  # the most keys that a query sees, which `visible` already allows for
+    packed: bool = False  # `visible` also allows for the ends of documents
 
     @property
     def flops(self) -> float:
@@ -110,12 +112,16 @@ class Opaque(NamedTuple):
 Kernel = Gemm | Attention | Elementwise  # those whose time follows from their shape
 
 
+def shape_fields(kind: type[Kernel]) -> tuple[str, ...]:
+    """Those between the name and the calls."""
+    return kind._fields[1 : kind._fields.index("calls")]
+
+
 def shape_of(kernel: Kernel) -> tuple[object, ...]:
-    """Its fields, but for the name, the calls and `recomputed`."""
-    return kernel[1:-2]
+    return kernel[1 : 1 + len(shape_fields(type(kernel)))]
 
 
-Mask = Literal["full", "causal", "window"]
+Mask = Literal["full", "causal", "window", "packed"]
 
 _CAUSAL_SHARE = 0.5
 
@@ -127,6 +133,8 @@ def single_call(kernel: Kernel) -> Kernel:
 
 
 def mask_of(attention: Attention) -> Mask:
+    if attention.packed:
+        return "packed"
     if attention.visible == 1:
         return "full"
     return "causal" if attention.visible == _CAUSAL_SHARE else "window"

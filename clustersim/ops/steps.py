@@ -68,6 +68,12 @@ class Block:
     def starts(self) -> Counter[Collective]:
         return count_starts([self.steps])
 
+    def with_kernels(self, steps: tuple[Step, ...]) -> "Block":
+        """A block whose steps differ from these in their kernels alone."""
+        block = Block(self.name, steps)
+        vars(block)["starts"] = self.starts
+        return block
+
 
 Steps = tuple[Step | Block, ...]
 

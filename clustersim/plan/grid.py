@@ -60,6 +60,9 @@ class Grid(dict[CommunicatorName, Communicator]):
         axes = [_DENSE_AXES[name][0] for name in reversed(order.split("-"))]
         return np.argsort(self._dense.transpose(axes).ravel())
 
+    def replica_of_rank(self) -> Ranks:
+        return np.asarray(np.unravel_index(np.argsort(self._dense.ravel()), self._dense.shape)[1])
+
     def ranks_at(self, pipeline_rank: int, expert_rank: int | None = None) -> Ranks:
         if expert_rank is None:
             return np.ravel(self._dense[pipeline_rank])

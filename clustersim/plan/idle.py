@@ -38,6 +38,13 @@ def _of_sizes(plan: Plan) -> Iterator[str]:
     is_shared = replicated or (plan.grid.size("expert_dp") > 1 and bool(plan.transformer.routing))
     if data.zero and not is_shared:
         yield f"data_parallel.zero has nothing to shard: it needs {replicas}"
+    yield from idle(is_shared, replicas, "optimizer.muon_layout")
+    if packing := plan.packing:
+        yield from idle(
+            packing.attention_share < 1, "a document that ends within a sequence", "batch.lengths"
+        )
+        needs = "several replicas with several microbatches each, which differ in their attention"
+        yield from idle(packing.can_balance, needs, "batch.balance")
     is_sharded = any(each.kind == "all_gather" and each.axis == "data" for each in _collectives(plan))
     gathers = ("data_parallel.overlap_param_gather", "data_parallel.align_param_gather")
     yield from idle(is_sharded or data.zero == 3, "weights that are sharded over several ranks", *gathers)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from clustersim.model.tape import Unit
 from clustersim.ops.steps import Allocate, Block, MemoryKind, RankProgram, Steps, flatten
 from clustersim.plan.chunk import Chunk
-from clustersim.plan.optimizer import state_bytes_per_element
+from clustersim.plan.optimizer import even_state_bytes, uneven_state
 from clustersim.plan.sharding import Sharding
 from clustersim.spec.constants import constant
 from clustersim.spec.number_formats import DTYPE_BYTES
@@ -27,7 +27,8 @@ _GROUPED_GEMM_WORKSPACES, _OVERLAP_WORKSPACES, _OVERLAP_BUFFERS = constant(
 
 def resident_tensors(sharding: Sharding, chunks: Sequence[Chunk], workspace_bytes: int) -> list[Allocate]:
     units = {unit for chunk in chunks for unit in chunk.units}
-    tensors = *model_state(sharding, chunks), *buffers(sharding.workload, units, workspace_bytes)
+    tensors = model_state(sharding, chunks) + uneven_state(sharding, chunks)
+    tensors += buffers(sharding.workload, units, workspace_bytes)
     return [tensor for tensor in tensors if tensor.bytes]
 
 
@@ -42,7 +43,6 @@ def model_state(sharding: Sharding, chunks: Sequence[Chunk]) -> list[Allocate]:
         weights = sum(
             sharding.weight_bytes(b.parameters) // sharding.shards(b) for b in sharding.split(parameters)
         )
-    state = round(shard * (1 - workload.offload.optimizer)) * state_bytes_per_element(workload)
     one_expert = sum(p.elements // p.copies for p in parameters if p.split == "expert")
     replicas = workload.experts.replicas * one_expert
     return [
@@ -51,7 +51,7 @@ def model_state(sharding: Sharding, chunks: Sequence[Chunk]) -> list[Allocate]:
         Allocate("expert replicas", "weights", replicas * width),
         Allocate("gradients", "gradients", (shard if zero >= 2 else elements) * sharding.gradient_width),
         Allocate("expert replica gradients", "gradients", replicas * sharding.gradient_width),
-        Allocate("optimizer state", "optimizer", state),
+        Allocate("optimizer state", "optimizer", even_state_bytes(sharding, parameters)),
     ]
 
 

@@ -6,6 +6,8 @@ from clustersim.model.groups import Group, on_group
 from clustersim.model.tape import Parameter
 from clustersim.ops.kernels import Elementwise
 from clustersim.ops.steps import Allocate, Steps, Sync, blocking
+from clustersim.plan import muon
+from clustersim.plan.chunk import Chunk
 from clustersim.plan.grid import Grid
 from clustersim.plan.sharding import Sharding
 from clustersim.spec.constants import constant
@@ -22,12 +24,35 @@ _WIDENED_SHARE = constant(
 
 
 def state_bytes_per_element(workload: Workload) -> int:
-    """Master weight and moments."""
+    """Master weight and moments. Muon's matrices take `muon.SAVED_BYTES` less."""
     optimizer, precision = workload.optimizer, workload.precision
     if not optimizer.precision_aware:
-        return (0 if precision.dtype == "fp32" else 4) + (8 if optimizer.kind == "adam" else 4)
+        return (0 if precision.dtype == "fp32" else 4) + (4 if optimizer.kind == "sgd" else 8)
     master = 2 if precision.master_is_remainder or optimizer.master_dtype == "fp16" else 4
     return master + DTYPE_BYTES[optimizer.first_moment_dtype] + DTYPE_BYTES[optimizer.second_moment_dtype]
+
+
+def even_state_bytes(sharding: Sharding, parameters: Sequence[Parameter]) -> int:
+    """On each GPU, if all have equal shares."""
+    workload = sharding.workload
+    elements = round(sharding.shard_elements(parameters) * (1 - workload.offload.optimizer))
+    matrices = filter(muon.is_matrix, parameters) if workload.optimizer.kind == "muon" else ()
+    return elements * state_bytes_per_element(workload) - muon.SAVED_BYTES * sharding.shard_elements(matrices)
+
+
+def uneven_state(sharding: Sharding, chunks: Sequence[Chunk]) -> list[Allocate]:
+    """What the busiest owner of Muon's matrices holds beyond an equal share."""
+    workload = sharding.workload
+    if workload.optimizer.kind != "muon":
+        return []
+    own = muon.owned(sharding, chunks)
+    state = own.elements * state_bytes_per_element(workload) - muon.SAVED_BYTES * (own.elements - own.others)
+    even = even_state_bytes(sharding, [parameter for chunk in chunks for parameter in chunk.parameters])
+    return [
+        Allocate("optimizer state", "optimizer", max(0, state - even)),
+        Allocate("padding of weights", "weights", own.padding * DTYPE_BYTES[workload.precision.dtype]),
+        Allocate("padding of gradients", "gradients", own.padding * sharding.gradient_width),
+    ]
 
 
 def share_gradients(
@@ -57,10 +82,12 @@ def share_gradients(
     return tuple(step for exchange in exchanges for step in blocking(exchange))
 
 
-def update(sharding: Sharding, grid: Grid, parameters: Sequence[Parameter]) -> Steps:
-    workload = sharding.workload
+def update(sharding: Sharding, grid: Grid, chunks: Sequence[Chunk]) -> Steps:
+    workload, parameters = sharding.workload, [each for chunk in chunks for each in chunk.parameters]
     optimizer, precision = workload.optimizer, workload.precision
-    elements, gradient = sharding.shard_elements(parameters), sharding.gradient_width
+    is_muon = optimizer.kind == "muon"
+    own = muon.owned(sharding, chunks) if is_muon else muon.Owned([], sharding.shard_elements(parameters))
+    elements, gradient = own.elements, sharding.gradient_width
     state, weight = state_bytes_per_element(workload), DTYPE_BYTES[precision.dtype]
     total = sum(parameter.elements for parameter in parameters) or 1
     tensors = max(1, sum(parameter.copies for parameter in parameters) * elements // total)
@@ -87,7 +114,9 @@ def update(sharding: Sharding, grid: Grid, parameters: Sequence[Parameter]) -> S
         widened = round(4 * narrow * on_gpu * _WIDENED_SHARE)
         temporaries.append(Allocate("widened moments", "transients", widened))
         steps += (temporaries[-1], Elementwise("moment casts", 2 * (4 + 2) * narrow * on_gpu, launches))
-    steps += (Elementwise(f"{optimizer.kind} update", (gradient + 2 * state) * on_gpu, launches),)
+    steps += muon.orthogonalise(workload, own.matrices)
+    name = "adam" if is_muon else optimizer.kind
+    steps += (Elementwise(f"{name} update", (gradient + 2 * state) * (own.others - on_host), launches),)
     if precision.dtype != "fp32":
         fused = optimizer.precision_aware  # its update writes the weights itself
         steps += (

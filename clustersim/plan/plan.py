@@ -11,6 +11,7 @@ from clustersim.ops.steps import Programs, RankProgram
 from clustersim.plan.chunk import Chunk, build_chunks
 from clustersim.plan.grid import Grid
 from clustersim.plan.memory import resident_tensors
+from clustersim.plan.packing import Deal, Packing, packing_for
 from clustersim.plan.program import ProgramBuilder, Setting
 from clustersim.plan.schedules import build_schedule
 from clustersim.plan.schedules.entries import Schedule
@@ -26,6 +27,7 @@ class Plan:
     transformer: Transformer
     schedule: Schedule
     programs: Programs
+    packing: Packing | None = None
 
     def layers_on(self, pipeline_rank: int) -> int:
         return sum(
@@ -33,7 +35,7 @@ class Plan:
         )
 
 
-def make_plan(job: Job, workspace_bytes: int = 0, seed: int = 0) -> Plan:
+def make_plan(job: Job, workspace_bytes: int = 0, seed: int = 0, deal: Deal = "asked") -> Plan:
     workload = job.workload
     grid, transformer, schedule = Grid(job), Transformer(workload, seed), build_schedule(job)
     held = schedule.stages_by_rank
@@ -70,14 +72,20 @@ def make_plan(job: Job, workspace_bytes: int = 0, seed: int = 0) -> Plan:
     )
 
     builders: dict[int, ProgramBuilder] = {}
-    programs, program_of_rank = [], np.zeros(job.gpus, np.int64)
-    for number, (rank, chunks, expert_ranks) in enumerate(kinds):
+    programs: list[RankProgram] = []
+    program_of_rank, packing = np.zeros(job.gpus, np.int64), packing_for(job, seed, deal)
+    patterns, pattern_of_replica = packing.patterns if packing else ([], np.zeros(job.replicas, np.int64))
+    pattern_of_rank = pattern_of_replica[grid.replica_of_rank()]
+    for rank, chunks, expert_ranks in kinds:
         resident = resident_tensors(setting.sharding, list(chunks.values()), workspace_bytes)
         builder = builders[rank] = builders.get(rank) or ProgramBuilder(setting, rank, chunks)
-        programs.append(RankProgram(builder.build(chunks), grid, resident, rank))
-        for chosen in expert_ranks:
-            program_of_rank[grid.ranks_at(rank, chosen)] = number
-    return Plan(job, grid, transformer, schedule, Programs(programs, program_of_rank))
+        ranks = np.concatenate([grid.ranks_at(rank, chosen) for chosen in expert_ranks])
+        used, which = np.unique(pattern_of_rank[ranks], return_inverse=True)
+        program_of_rank[ranks] = len(programs) + which
+        rows = (patterns[number] for number in used)
+        built = builder.build_packed(chunks, packing, rows) if packing else [builder.build(chunks)]
+        programs += [RankProgram(tasks, grid, resident, rank) for tasks in built]
+    return Plan(job, grid, transformer, schedule, Programs(programs, program_of_rank), packing)
 
 
 def stage_units(transformer: Transformer, stage: Stage, rank: int, expert_rank: int) -> tuple[Unit, ...]:

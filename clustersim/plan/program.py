@@ -1,7 +1,7 @@
 """One GPU's program for a step: its schedule, with each entry turned into steps."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -12,9 +12,10 @@ from clustersim.model.tape import HIDDEN, HIDDEN_GRADIENT, Phase
 from clustersim.ops.collectives import Collective
 from clustersim.ops.kernels import Elementwise
 from clustersim.ops.steps import Allocate, Block, Start, Steps, Sync, Task, Wait, blocking
-from clustersim.plan import optimizer
+from clustersim.plan import muon, optimizer
 from clustersim.plan.chunk import Chunk
 from clustersim.plan.grid import Grid
+from clustersim.plan.packing import Packing
 from clustersim.plan.passes import Row, combined, in_series, pass_rows
 from clustersim.plan.schedules.entries import (
     Await,
@@ -24,7 +25,7 @@ from clustersim.plan.schedules.entries import (
     Schedule,
     Transfer,
 )
-from clustersim.plan.sharding import Buckets, Sharding
+from clustersim.plan.sharding import Sharding
 from clustersim.spec.actions import Action, Overlapped, parts
 from clustersim.spec.job import Job
 
@@ -64,7 +65,9 @@ class ProgramBuilder:
         self.entries = setting.schedule.ranks[rank]
         self.parameters = [parameter for chunk in chunks.values() for parameter in chunk.parameters]
         elements = sum(parameter.elements for parameter in self.parameters)
-        self.buckets = {stage: Buckets(chunk, setting.sharding, elements) for stage, chunk in chunks.items()}
+        self.buckets = {
+            stage: muon.buckets_for(chunk, setting.sharding, elements) for stage, chunk in chunks.items()
+        }
         self._p2p_tasks: dict[object, Task] = {}
         self._combined: dict[tuple[Steps, Steps], Block] = {}
 
@@ -94,6 +97,25 @@ class ProgramBuilder:
             for place in places:
                 tasks[place] = Task(tasks[place].label, steps)
         return tuple([task for task in tasks if task.steps])
+
+    def build_packed(
+        self, chunks: Mapping[int, Chunk], packing: Packing, patterns: Iterable[Sequence[int]]
+    ) -> Iterator[tuple[Task, ...]]:
+        """For each row of microbatches' levels of attention."""
+        unpacked = self.build(chunks)
+        passes = [
+            (place, task, parts(task.label)[0].microbatch, parts(task.label)[-1].microbatch, id(task.steps))
+            for place, task in enumerate(unpacked)
+            if not isinstance(task.label, str)
+        ]
+        known: dict[tuple[int, int, int], Steps] = {}
+        for levels in patterns:
+            tasks = list(unpacked)
+            for place, task, first, last, kind in passes:
+                if (steps := known.get(key := (kind, levels[first], levels[last]))) is None:
+                    steps = known[key] = packing.steps(task.steps, *key[1:])
+                tasks[place] = Task(task.label, steps)
+            yield tuple(tasks)
 
     def steady_passes(self, entries: Iterable[Action | Overlapped]) -> list[Steps]:
         """The distinct steps of these passes, were none of them its stage's first or last."""
@@ -213,7 +235,7 @@ class ProgramBuilder:
         mirror = tuple(sorted((self.rank, opposite))) if self.rank in setting.mirrored else ()
         reduce += optimizer.share_gradients(sharding, self.parameters, setting.embedding_ranks, mirror)
 
-        update = optimizer.update(sharding, setting.grid, self.parameters)
+        update = optimizer.update(sharding, setting.grid, list(self.chunks.values()))
         if self.data.zero in (1, 2) and not self.data.overlap_param_gather:
             update += tuple(
                 step for each in buckets.values() for step in each.start_gathers() + each.finish_gathers()

@@ -149,6 +149,7 @@ class Buckets:
         # Only the first stage's reduction is on the critical path, so Megatron cuts up no other.
         if not data.overlap_grad_reduce or chunk.stage > 0:
             size = float("inf")
+        self.size = size
 
         # In the order that the backward pass fills them, each with the module that completes it.
         self.filled: list[tuple[int, Bucket]] = []

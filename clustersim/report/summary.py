@@ -55,6 +55,7 @@ def print_summary(result: Result, *, assumptions: bool = False, measured: Measur
         network_section(result),
         notes("Faults", fault_lines(result) + fault_cost_lines(result)),
         notes("Stragglers", straggler_lines(result.internals.timeline)),
+        notes("Packed sequences", packing_lines(result)),
         notes("Dropped tokens", dropped_token_lines(result)),
         notes("Assumptions", basis_lines(result, in_full=assumptions), "dim"),
         notes("Warnings", result.warnings, "yellow"),
@@ -82,6 +83,7 @@ def job_lines(result: Result) -> list[str]:
         workload.precision.dtype,
         *[f"{fp8} FP8"] * (fp8 != "none"),
         *[f"ZeRO-{zero}"] * (zero > 0),
+        *["Muon"] * (workload.optimizer.kind == "muon"),
         *["sequence parallel"] * workload.sequence_parallel,
         *[f"{recompute} recompute"] * (recompute != "none"),
     ]
@@ -115,6 +117,26 @@ def straggler_lines(result: Timeline) -> list[str]:
         f"for {duration(each.waited_for_s)}" + " a step" * (result.rank(each.rank).program.stage is not None)
         for each in result.stragglers
     ]
+
+
+def packing_lines(result: Result) -> list[str]:
+    if (packing := result.packing) is None:
+        return []
+    step, lost, gain = result.healthy_step_time_s, packing.lost_s, packing.balancing_gain_s
+    lines = [
+        f"uneven documents {'cost' if lost >= 0 else 'save'} {duration(abs(lost))} a step "
+        f"({abs(lost) / step:.1%}), against {duration(packing.even_step_time_s, digits=4)} if all "
+        "microbatches were alike",
+        f"the documents' squares sum to {figure(100 * packing.attention_share)}% of the sequences'",
+    ]
+    if gain is not None:
+        verb = "saves" if gain >= 0 else "costs"
+        lines.append(f"balancing {verb} {duration(abs(gain))} of {duration(step + gain, digits=4)}")
+    elif (planned := result.internals.plan.packing) and planned.can_balance:
+        lines.append("--set batch.balance=true evens out the replicas, and shows what that saves")
+    if 1 < packing.simulated_replicas < result.data_parallel:
+        lines.append(f"{packing.simulated_replicas} unlike replicas stand for all {result.data_parallel}")
+    return lines
 
 
 def dropped_token_lines(result: Result) -> list[str]:

@@ -27,7 +27,8 @@ def gather_result(plan: Plan, timeline: Timeline, warnings: Sequence[str]) -> Re
     tightest = max(stages, key=lambda stage: stage.required_gib - stage.capacity_gib)
 
     tokens = job.global_batch * workload.batch.sequence
-    flops = plan.transformer.flops_per_token() * tokens / step
+    attention_share = plan.packing.attention_share if plan.packing else 1.0
+    flops = plan.transformer.flops_per_token(attention_share) * tokens / step
     peak_flops = sum(
         each.device.bf16 * size for each, size in zip(results, classes.size.tolist(), strict=True)
     )

@@ -38,6 +38,17 @@ class StageResult:
 
 
 @dataclass(frozen=True)
+class PackingResult:
+    """What packed documents of uneven lengths cost. Its times are those of the job without its faults."""
+
+    attention_share: float  # the sum of the documents' squares, over that of the sequences'
+    even_step_time_s: float  # if every microbatch had the mean attention
+    lost_s: float  # what the step takes beyond that
+    balancing_gain_s: float | None  # what batch.balance saves, if it is set
+    simulated_replicas: int  # those that differ, after rounding, and stand for all
+
+
+@dataclass(frozen=True)
 class Internals:
     """For clustersim's own reports and studies. It may change in any release."""
 
@@ -87,6 +98,7 @@ class Result:
     faults: Faults = field(default_factory=Faults, repr=False)
     seed: int = field(default=0, repr=False)
     engine: str = "simpy"  # or compiled
+    packing: PackingResult | None = None  # with batch.lengths
 
     def rank(self, number: int) -> RankResult:
         """Any rank's times and timeline, whether it was simulated or folded into another."""

@@ -1,5 +1,7 @@
 """`simulate`: the one way to get from a workload and a topology to a result."""
 
+from dataclasses import replace
+
 from clustersim.engine.inputs import Progress
 from clustersim.engine.run import Engine
 from clustersim.formats import load_topology
@@ -7,9 +9,10 @@ from clustersim.hardware.network import Indices
 from clustersim.hardware.placement import place
 from clustersim.plan.grid import Grid
 from clustersim.plan.idle import idle_in_plan
+from clustersim.plan.packing import Deal
 from clustersim.plan.plan import make_plan
 from clustersim.result.gather import gather_result
-from clustersim.result.result import Result
+from clustersim.result.result import PackingResult, Result
 from clustersim.simulation.cluster import devices_of
 from clustersim.simulation.run import Options, collector_paused, run_programs
 from clustersim.spec.errors import check_seed, require
@@ -61,9 +64,22 @@ def simulate(
     plan = make_plan(job, int(topology.device.kernels.workspace), seed)
     warnings += idle_in_plan(plan)
     options = Options(seed, fold, progress=progress, engine=engine)
-    return gather_result(
+    result = gather_result(
         plan, run_programs(plan.programs, topology, gpu_of_rank, faults or Faults(), options), warnings
     )
+    if (packing := plan.packing) is None:
+        return result
+
+    def step_s(deal: Deal) -> float:
+        programs = make_plan(job, seed=seed, deal=deal).programs
+        quickest = Options(seed, engine="compiled" if result.engine == "compiled" else engine)
+        return run_programs(programs, topology, gpu_of_rank, Faults(), quickest).end_s
+
+    healthy = result.healthy_step_time_s
+    even = step_s("even") if packing.levels > 1 else healthy
+    gain = step_s("drawn") - healthy if packing.is_balanced else 0.0 if workload.batch.balance else None
+    costs = PackingResult(packing.attention_share, even, healthy - even, gain, len(packing.patterns[0]))
+    return replace(result, packing=costs)
 
 
 def check_hardware(workload: Workload, topology: Topology, gpus: Indices) -> list[str]:

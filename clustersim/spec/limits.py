@@ -21,6 +21,7 @@ LAYERS = 4096
 EXPERTS = 16_384
 WIDTH = 2**24  # any one dimension of a tensor
 SEQUENCE = 2**26
+DOCUMENT = 2**32  # tokens
 MICROBATCHES = 65_536
 STAGE_PASSES = 2_000_000  # stages x microbatches
 GRAPH_VERTICES = 65_536  # in a graph of the user's

@@ -19,6 +19,8 @@ def check_workload(workload: Workload) -> None:
     _check_pipeline(workload)
     _check_data_parallel(workload)
     _check_precision(workload)
+    _check_muon(workload)
+    _check_packing(workload)
     _check_recompute(workload)
     _check_overlap(workload)
     for entry in workload.dormant:
@@ -138,6 +140,25 @@ def _check_precision(workload: Workload) -> None:
     )
 
 
+def _check_muon(workload: Workload) -> None:
+    is_muon, zero = workload.optimizer.kind == "muon", workload.data_parallel.zero
+    keys = ("optimizer.muon_steps", "optimizer.muon_tensor_mode", "optimizer.muon_layout")
+    only_with(is_muon, "optimizer.kind muon", workload, *keys)
+    if is_muon:
+        require(zero < 2, "data_parallel.zero", "Muon needs whole matrices and their gradients; use 0 or 1")
+        require(workload.precision.dtype != "fp16", "precision.dtype", "Muon has no loss scaling; use bf16")
+        only_with(zero, "data_parallel.zero 1", workload, "optimizer.muon_layout")
+        others = ("data_parallel.optimizer_instances", "offload.optimizer")
+        only_with(False, "an optimizer.kind other than muon", workload, *others)
+
+
+def _check_packing(workload: Workload) -> None:
+    only_with(workload.batch.lengths, "batch.lengths", workload, "batch.balance")
+    is_fused = workload.fusion.attention != "unfused" and workload.precision.dtype != "fp32"
+    needs = "fused attention and 16-bit weights, since unfused attention computes every score"
+    only_with(is_fused, needs, workload, "batch.lengths")
+
+
 def _check_recompute(workload: Workload) -> None:
     recompute, model = workload.recompute, workload.model
     full = ("recompute.method", "recompute.layers", "recompute.distribute_saved")
@@ -191,6 +212,8 @@ def idle_settings(workload: Workload) -> Iterator[str]:
 def _idle_in_layout(workload: Workload) -> Iterator[str]:
     parallel, pipeline, data = workload.parallel, workload.pipeline, workload.data_parallel
     yield from idle_without(parallel.tensor > 1, "parallel.tensor above 1", workload, "parallel.sequence")
+    is_split = parallel.tensor > 1 or (workload.model.moe and workload.expert_tensor > 1)
+    yield from idle_without(is_split, "tensor parallelism", workload, "optimizer.muon_tensor_mode")
     needs = "parallel.context above 1"
     yield from idle_without(parallel.context > 1, needs, workload, "parallel.context_exchange")
     keys = ("pipeline.embedding_as_layer", "pipeline.loss_as_layer", "pipeline.overlap")

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from clustersim.spec import limits
-from clustersim.spec.fields import AnyCase, Count, Fraction, Number, OneOrMore, Spec, Whole
+from clustersim.spec.fields import AnyCase, Count, Fraction, Number, OneOrMore, Spec, Whole, whole_number
 from clustersim.spec.number_formats import FORMATS, Dtype, NumberFormat
 
 Degree = Annotated[Count, Field(le=limits.GPUS)]
@@ -30,12 +30,28 @@ def _megatron_version(value: object) -> str:
     return version[1] + (version[2] or "")
 
 
+def _whole_numbers(values: object) -> object:
+    """There may be a million, and a search checks each of its workloads, so plain ones pass at once."""
+    if not isinstance(values, list | tuple) or set(map(type, values)) <= {int}:
+        return values
+    return list(map(whole_number, values))
+
+
+_Length = Annotated[int, Field(ge=1, le=limits.DOCUMENT)]
+
+
 class Batch(Spec):
     sequence: Count = Field(le=limits.SEQUENCE, description="Tokens per sequence")
     micro: Count = Field(1, le=limits.WIDTH, description="Sequences per microbatch")
     total: Count | None = Field(
         None, description="The global batch: sequences per step. Unset: one microbatch per replica"
     )
+    lengths: Annotated[tuple[_Length, ...], BeforeValidator(_whole_numbers), OneOrMore] | None = Field(
+        None,
+        min_length=1,
+        description="Lengths of the documents packed into sequences, drawn by seed: a CSV file, or a list",
+    )
+    balance: bool = Field(False, description="Deal packed microbatches so that replicas get like attention")
 
 
 class Parallel(Spec):
@@ -130,7 +146,9 @@ class Precision(Spec):
 
 
 class Optimizer(Spec):
-    kind: Annotated[Literal["adam", "sgd"], AnyCase] = Field("adam", description="Adam, or SGD with momentum")
+    kind: Annotated[Literal["adam", "sgd", "muon"], AnyCase] = Field(
+        "adam", description="Adam, SGD with momentum, or Muon for matrices and Adam for the rest"
+    )
     clip: bool = Field(True, description="Clip gradients by their global norm")
     precision_aware: bool = Field(False, description="Megatron's precision-aware Adam")
     master_dtype: Annotated[Literal["fp32", "fp16"], AnyCase] = Field(
@@ -141,6 +159,14 @@ class Optimizer(Spec):
     )
     second_moment_dtype: Annotated[Dtype, AnyCase] = Field(
         "fp32", description="Type of Adam's second moment, when precision-aware"
+    )
+    muon_steps: Count = Field(5, le=100, description="Newton-Schulz iterations for each matrix")
+    muon_tensor_mode: Annotated[Literal["blockwise", "duplicated", "distributed"], AnyCase] = Field(
+        "blockwise",
+        description="Muon takes a tensor rank's part alone, gathers the matrix, or sums its Gram matrix",
+    )
+    muon_layout: Annotated[Literal["padded", "compact"], AnyCase] = Field(
+        "padded", description="With ZeRO-1, Muon pads its owners' shards, or all-reduces the gradients"
     )
 
 

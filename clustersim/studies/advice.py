@@ -157,6 +157,8 @@ def for_speed(result: Result) -> list[Change]:
         *_for_communication(result, exposed, idle["host"]),
         *_for_bubble(result, idle["pipeline"], exposed["pipeline"]),
     ]
+    if result.packing and result.data_parallel > 1:
+        changes.append(Change("Balance the replicas", {"batch.balance": True}, _MOST * result.packing.lost_s))
     return sorted(changes, key=lambda change: -change.at_stake_s)
 
 

@@ -125,6 +125,8 @@ def distinct_kernels(plan: Plan, device: Device) -> list[Kernel]:
 def _why_unsupported(kernel: Kernel, workload: Workload) -> str | None:
     """Why PyTorch has no call that matches this kernel, on any device."""
     if isinstance(kernel, Attention):
+        if kernel.packed:
+            return "scaled_dot_product_attention has no packed documents"
         if mask_of(kernel) == "window":
             return "scaled_dot_product_attention has no sliding window"
         if mask_of(kernel) == "causal" and kernel.queries != kernel.keys:

@@ -45,11 +45,15 @@ def through_args(workload):
         assert flag in known or not flag.startswith("--")
         if flag in FLAGS:
             assert ("sets" in FLAGS[flag]) == value.startswith("--")
-            assert value in FLAGS[flag].get("choices", [value])
-    return workload_from_args(text)
+            later = ["muon", "dist_muon"] * (flag == "--optimizer" and release >= "0.16")
+            assert value in [*FLAGS[flag].get("choices", [value]), *later]
+    lengths = workload.batch.lengths  # they are the data's, and no flag holds them
+    return workload_from_args(text, {"batch.lengths": lengths} if lengths else None)
 
 
 def without_what_megatron_lacks(workload):
+    if workload.batch.lengths:
+        workload = overridden_workload(workload, {"batch.balance": False, "framework.attention_mask": False})
     if workload.data_parallel.zero == 2:
         workload = overridden_workload(workload, {"data_parallel.overlap_grad_reduce": True})
     if workload.model.moe and workload.model.bias:

@@ -107,6 +107,7 @@ def other_values(key, settings):
         "pipeline.layout": [f"E{'|'.join(stages)}{'m' * model.mtp_layers}L"],
         "pipeline.actions": [[["0F0", "0B0"]]],
         "routing.counts": [[[1] * experts], [[3] + [2] * (experts - 1)]],
+        "batch.lengths": [[50, 300, 3000]],
         "recompute.only_layers": [[0], [model.layers - 1]],
         "recompute.only_ranks": [[0], [ranks - 1]],
     }
@@ -271,6 +272,9 @@ NEEDS = {
     "recompute.distribute_saved": TP | {"recompute.mode": "full"},
     "recompute.modules recompute.only_": PP | {"recompute.mode": "selective"},
     "fusion.bias_dropout": {"model.bias": True},
+    "batch.balance": {"batch.lengths": [100, 500, 6000], "batch.total": 8},
+    "optimizer.muon_": {"optimizer.kind": "muon", "data_parallel.zero": 1},
+    "optimizer.muon_tensor_mode": TP | {"optimizer.kind": "muon"},
 }
 
 

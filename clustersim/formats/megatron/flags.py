@@ -108,6 +108,7 @@ _TRAINING: tuple[Row, ...] = (
     Value("--seq-length", "batch.sequence"),
     Value("--micro-batch-size", "batch.micro"),
     Value("--global-batch-size", "batch.total"),
+    Joint("--dataloader-inter-document-masking", "batch.lengths"),
     Value("--tensor-model-parallel-size", "parallel.tensor"),
     Value("--pipeline-model-parallel-size", "parallel.pipeline"),
     Value("--context-parallel-size", "parallel.context"),
@@ -154,7 +155,22 @@ _TRAINING: tuple[Row, ...] = (
     Joint("--first-last-layers-bf16", "precision.first_layers_bf16"),
     Value("--num-layers-at-start-in-bf16", "precision.first_layers_bf16"),
     Value("--num-layers-at-end-in-bf16", "precision.last_layers_bf16"),
-    Choice("--optimizer", "optimizer.kind", _same("adam", "sgd") | {"adamw": "adam"}, otherwise="adam"),
+    Choice(
+        "--optimizer",
+        "optimizer.kind",
+        _same("adam", "sgd", "muon") | {"adamw": "adam", "dist_muon": "muon"},
+        {"adaptive_muon": "muon"},
+        otherwise="adam",
+    ),
+    Value("--muon-num-ns-steps", "optimizer.muon_steps"),
+    Choice(
+        "--muon-tp-mode",
+        "optimizer.muon_tensor_mode",
+        _same("blockwise", "duplicated", "distributed"),
+        dict.fromkeys(("auto", "layer_sharded"), "duplicated"),
+    ),
+    Switch("--no-use-layer-wise-param-layout", "optimizer.muon_layout", "compact"),
+    Choice("--layer-wise-param-layout", "optimizer.muon_layout", _same("padded", "compact")),
     Joint("--clip-grad", "optimizer.clip", "one"),
     Switch("--use-precision-aware-optimizer", "optimizer.precision_aware"),
     Value("--main-params-dtype", "optimizer.master_dtype"),
@@ -282,6 +298,9 @@ _SINCE = {
     "--no-pad-vocab-size": (0, 18),
     "--moe-flex-dispatcher-num-sms": (0, 19),
     "--no-moe-grouped-gemm": (0, 21),
+    "--no-use-layer-wise-param-layout": (0, 18),
+    "--dataloader-inter-document-masking": (0, 19),
+    "--layer-wise-param-layout": (0, 21),
 }
 
 

@@ -115,13 +115,13 @@ not modelled:
     --megatron-fsdp-main-params-dtype=fp32 --no-gradient-reduce-div-fusion
     --outer-dp-sharding-strategy=no_shard --suggested-communication-unit-size=
     --torch-fsdp2-no-reshard-after-forward since-0.18 --megatron-fsdp-enable-fine-grained-param-gather
-    --no-use-layer-wise-param-layout since-0.19 --expert-tensor-parallel-num-weight-shards=
+    since-0.19 --expert-tensor-parallel-num-weight-shards=
     --fsdp-db-use-persist-buf-on-alloc-fail --megatron-fsdp-max-pool-double-buffer
     --tensor-parallel-num-weight-shards= since-0.20 --expert-data-parallel-sharding-strategy=
     --expert-outer-dp-sharding-strategy= --gtp-expert-remat-nccl-ub=... --gtp-remat-nccl-ub=...
     --gtp-remat-opt-in-modules=... --gtp-remat-reduce-scatter-with-fp32-accumulation
     --hfsdp-param-gather-overlap --megatron-fsdp-version=1 --tensor-parallel-num-sequence-shards= since-0.21
-    --dynamic-context-parallel --expert-num-distributed-optimizer-instances= --layer-wise-param-layout=padded
+    --dynamic-context-parallel --expert-num-distributed-optimizer-instances=
     --no-megatron-fsdp-padded-shards --overlap-outer-communication
   tuning of offload or the allocator: >
     --empty-unused-memory-level=0 --fine-grained-activation-offloading --min-offloaded-tensor-size=1048576
@@ -135,9 +135,12 @@ not modelled:
     --moe-enable-routing-replay --moe-router-force-biased= --moe-router-topk-limited-devices= since-0.18
     --moe-expert-rank-capacity-factor= since-0.20 --moe-num-hash-layers=0 since-0.21
     --moe-virtual-expert-load-balance
+  a variant of Muon: >
+    --muon-no-split-qkv --muon-scalar-optimizer=adam since-0.20 --moe-router-skip-muon --muon-ns-batch-size=1
+    --muon-use-syrk since-0.21 --muon-split-mla-qkv --muon-split-qkv-per-head
   a batch or sequence of varying size: >
     --decrease-batch-size-if-needed --sft since-0.18 --step-batch-size-schedule= since-0.19
-    --dataloader-inter-document-masking since-0.20 --pad-packed-seq-alignment= --sequence-packing-scheduler=
+    since-0.20 --pad-packed-seq-alignment= --sequence-packing-scheduler=
     --use-varlen-dataset
   not a pretraining step: >
     --perform-rl-step --skip-train --test-mode since-0.19 --logits-load-dir= --logits-save-dir=
@@ -182,8 +185,8 @@ does not matter:
     --lion-beta2= --mamba-inference-conv-states-dtype= --mamba-inference-ssm-states-dtype= --mask-factor=
     --mask-type= --max-tokens-to-oom= --mlp-chunks-for-prefill= --moe-pad-experts-for-cuda-graph-inference
     --mrope-section=... --muon-coefficient-type= --muon-extra-scale-factor= --muon-fp32-matmul-prec=
-    --muon-momentum= --muon-no-split-qkv --muon-num-ns-steps= --muon-scalar-optimizer= --muon-scale-mode=
-    --muon-tp-mode= --muon-use-nesterov --nccl-all-reduce-for-prefill
+    --muon-momentum= --muon-scale-mode=
+    --muon-use-nesterov --nccl-all-reduce-for-prefill
     --no-inference-dynamic-batching-prefix-caching --no-inference-text-gen-server-logging
     --no-inference-use-synchronous-zmq-collectives --no-inference-wandb-logging
     --no-rl-inference-logprobs-is-correction --no-rl-offload-inference-model-weights-when-idle
@@ -219,8 +222,8 @@ does not matter:
     --inference-dynamic-batching-prefix-cache-ttl-seconds=
     --inference-dynamic-batching-vision-embedding-cache-max-bytes=
     --inference-flashinfer-mxfp8-token-capacity= --inference-kv-cache-management-mode=
-    --inference-static-kv-memory-pointers --moe-router-skip-muon --muon-no-concurrent-groups
-    --muon-ns-batch-size= --muon-use-syrk --no-inference-static-kv-memory-pointers
+    --inference-static-kv-memory-pointers --muon-no-concurrent-groups
+    --no-inference-static-kv-memory-pointers
     --no-rl-offload-inference-model-weights --refit-execution-batch-bytes= --rl-durable-rollout-bank
     --rl-max-inflight-requests= --rl-offload-inference-model-weights --rl-rollout-bank-dir=
     --rl-rollout-bank-max-bytes= --sft-loss-log-mode= --sft-mock-dataset-config-json=
@@ -230,7 +233,7 @@ does not matter:
     --logits-load-ignore-hash --mamba-replay-buffer-len= --mamba-replay-ssm --max-seq-length-per-sample=
     --min-dynamic-context-parallel-size= --moe-router-qb-num-bins=
     --moe-router-quantile-balancing-estimation-scope= --moe-training-matches-inference
-    --mtp-kd-logit-temperature= --mtp-kd-loss-scale= --muon-split-mla-qkv --muon-split-qkv-per-head
+    --mtp-kd-logit-temperature= --mtp-kd-loss-scale=
     --no-inference-shortcut-moe-overlap --rl-rollout-only
   logging and profiling: >
     --app-tag-run-name= --app-tag-run-version= --config-logger-dir= --disable-flight-recorder-dump-on-timeout

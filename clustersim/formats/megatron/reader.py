@@ -7,7 +7,12 @@ from pathlib import Path
 
 from clustersim.formats.megatron.arguments import Draft, parse_arguments
 from clustersim.formats.megatron.flags import EXPERT_OPTIONS, MODELLED, flag_for, key_for
-from clustersim.formats.megatron.releases import NULL_TOKENIZER_EXACT, ONLY_LEARNED_POSITIONS_LIMITED
+from clustersim.formats.megatron.releases import (
+    DUPLICATED_MUON,
+    NULL_TOKENIZER_EXACT,
+    ONLY_LEARNED_POSITIONS_LIMITED,
+    PADDED_MUON,
+)
 from clustersim.formats.settings import Settings, read_overrides, with_keys
 from clustersim.formats.tables import with_tables_read
 from clustersim.spec.checks import require_divides
@@ -131,7 +136,7 @@ def _adjust(draft: Draft) -> None:
         if len(given := [flag for flag in group if flag in draft.flags]) > 1:
             raise InputError(given[0], f"cannot be combined with {given[1]}; keep one")
     steps = (_vocabulary, _attention, _window, _experts, _tensor_parallel, _pipeline, _sharding, _gradients)
-    for step in (*steps, _fp8, _optimizer, _recompute, _kernels):
+    for step in (*steps, _fp8, _optimizer, _muon, _packing, _recompute, _kernels):
         step(draft)
 
 
@@ -301,6 +306,30 @@ def _optimizer(draft: Draft) -> None:
         draft.settings.setdefault("offload.optimizer", 1.0)
     else:
         draft.drop("--optimizer-cpu-offload", "--optimizer-offload-fraction")
+
+
+def _muon(draft: Draft) -> None:
+    layouts = ("--no-use-layer-wise-param-layout", "--layer-wise-param-layout")
+    if draft.get("optimizer.kind") != "muon":
+        draft.drop("--optimizer muon", "--muon-num-ns-steps", "--muon-tp-mode", *layouts)
+        return
+    if draft.flags.get("--optimizer", ("",))[0].lower() == "dist_muon":
+        draft.settings.setdefault("data_parallel.zero", 1)
+        if draft.release < PADDED_MUON:
+            draft.settings["optimizer.muon_layout"] = "compact"
+    if not draft.whole("data_parallel.zero"):
+        draft.drop("--use-distributed-optimizer", *layouts)
+    is_split = max(draft.whole("parallel.tensor"), draft.whole("parallel.expert_tensor")) > 1
+    if draft.release >= DUPLICATED_MUON and is_split and draft.get("optimizer.muon_tensor_mode") is None:
+        draft.settings["optimizer.muon_tensor_mode"] = "duplicated"
+        draft.warnings.append("read with the default of Megatron-LM from 0.20: --muon-tp-mode duplicated")
+
+
+def _packing(draft: Draft) -> None:
+    if (flag := "--dataloader-inter-document-masking") in draft.flags:
+        draft.settings["framework.attention_mask"] = False
+        if draft.get("batch.lengths") is None:
+            draft.not_modelled(f"{flag} without the documents' lengths", "give --set batch.lengths=FILE")
 
 
 def _recompute(draft: Draft) -> None:

@@ -19,6 +19,9 @@ NULL_TOKENIZER_EXACT = (0, 18)  # earlier, it adds an end-of-document token to -
 EXPERIMENTAL_FUSIONS_UNTIL = (0, 16)  # earlier, MLA's RoPE and DeepEP's permutation need a switch
 GROUPED_BY_DEFAULT = (0, 21)
 ONLY_LEARNED_POSITIONS_LIMITED = (0, 21)  # earlier, no sequence may exceed --max-position-embeddings
+PADDED_MUON = (0, 18)  # earlier, layer-wise Muon is called dist_muon, and is compact
+DUPLICATED_MUON = (0, 20)  # earlier, --muon-tp-mode is blockwise by default
+NAMED_MUON_LAYOUTS = (0, 21)
 
 # Flags that are as good as given, from a release on, in a job that has the flag before them.
 NEW_DEFAULTS = (
@@ -114,6 +117,20 @@ _RULES = (
           lambda job: job.data_parallel.zero > 1 and job.parallel.expert > 1, until=(0, 16)),
     _Rule("data_parallel.zero", "has no FSDP with overlap.experts", "use 1",
           lambda job: job.data_parallel.zero > 1 and job.overlap.experts, until=(0, 18)),
+    _Rule("batch.lengths", "does not keep attention within pretraining's documents", "set it to null",
+          lambda job: job.batch.lengths, until=(0, 19)),
+    _Rule("optimizer.kind", "has no Muon", "use adam",
+          lambda job: job.optimizer.kind == "muon", until=(0, 16)),
+    _Rule("optimizer.muon_layout", "does not pad Muon's shards", "use compact",
+          lambda job: job.optimizer.kind == "muon" and job.data_parallel.zero
+          and job.optimizer.muon_layout == "padded", until=PADDED_MUON),
+    _Rule("data_parallel.overlap_grad_reduce", "does not overlap this Muon's reductions", "set it to false",
+          lambda job: job.optimizer.kind == "muon" and job.data_parallel.overlap_grad_reduce, until=(0, 17)),
+    _Rule("data_parallel.overlap_grad_reduce", "overlaps only layer-wise Muon", "set it to false",
+          lambda job: job.optimizer.kind == "muon" and job.data_parallel.overlap_grad_reduce
+          and not job.data_parallel.zero, since=(0, 17), until=(0, 18)),
+    _Rule("precision.fp8_params", "has this only with the distributed optimizer", "set it to false",
+          lambda job: job.optimizer.kind == "muon" and job.precision.fp8_params, until=(0, 18)),
     _Rule("recompute.modules", "cannot recompute experts alone", "use moe or moe_act",
           lambda job: _recomputes(job, "experts")),
     _Rule("recompute.modules", "recomputes moe_act only in grouped experts", "set experts.grouped_gemm",

@@ -11,7 +11,9 @@ from clustersim.formats.megatron.reader import workload_from_args
 from clustersim.formats.megatron.releases import (
     EXPERIMENTAL_FUSIONS_UNTIL,
     GROUPED_BY_DEFAULT,
+    NAMED_MUON_LAYOUTS,
     NULL_TOKENIZER_EXACT,
+    PADDED_MUON,
     Release,
     check_megatron_runs,
     features_needing,
@@ -33,6 +35,7 @@ _LABELS = (
     "dormant",
     "cluster.topology",
     "cluster.gpus",
+    "batch.lengths",  # they are the data's
     *READING_KEYS,
 )
 _ALWAYS_WRITTEN = ("batch.micro", "model.mla.kv_rank", "model.moe.top_k", "experts.dispatcher")
@@ -47,6 +50,8 @@ _NEVER_WRITTEN = (
     "--use-rotary-position-embeddings",
     "--recompute-activations",
     "--moe-flex-dispatcher-num-sms",
+    "--no-use-layer-wise-param-layout",
+    "--layer-wise-param-layout",
 )
 
 
@@ -98,6 +103,8 @@ def _required_by_megatron(workload: Workload) -> dict[str, tuple[bool, str]]:
         required["fusion.bias_dropout"] = False, "as grouped experts with biases require"
     if data.zero == 2 and not data.overlap_grad_reduce:
         required["data_parallel.overlap_grad_reduce"] = True, "as FSDP's sharded gradients require"
+    if workload.batch.lengths and workload.framework.attention_mask:
+        required["framework.attention_mask"] = False, "as packed documents require"
     return required
 
 
@@ -141,6 +148,8 @@ def _flags(workload: Workload, settings: Settings, release: Release) -> _Flags:
             flags[flag] = joint[flag]
         elif applies and value is not None and (value != defaults[row.key] or row.key in _ALWAYS_WRITTEN):
             flags |= _saying(row, value)
+    if joint.get("--optimizer") == ("dist_muon",):
+        del flags["--use-distributed-optimizer"]
     return flags | joint
 
 
@@ -204,7 +213,23 @@ def _joint_flags(workload: Workload, settings: Settings, release: Release) -> It
         yield (f"--no-bias-{model.activation}-fusion",)
     if workload.fusion.cross_entropy != "none":
         yield ("--cross-entropy-loss-fusion",)
+    if workload.batch.lengths:
+        yield ("--dataloader-inter-document-masking",)
+    yield from _muon_flags(workload, release)
     yield from _expert_flags(workload, release)
+
+
+def _muon_flags(workload: Workload, release: Release) -> Iterator[tuple[Any, ...]]:
+    if (optimizer := workload.optimizer).kind != "muon":
+        return
+    yield "--muon-tp-mode", optimizer.muon_tensor_mode  # its default differs between releases
+    if optimizer.muon_layout == "compact":
+        if release < PADDED_MUON:
+            yield "--optimizer", "dist_muon"
+        elif release < NAMED_MUON_LAYOUTS:
+            yield ("--no-use-layer-wise-param-layout",)
+        else:
+            yield "--layer-wise-param-layout", "compact"
 
 
 def _expert_flags(workload: Workload, release: Release) -> Iterator[tuple[Any, ...]]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Literal, cast
 
 from clustersim.formats.timings.records import KernelTiming, Record
-from clustersim.ops.kernels import Attention, Elementwise, Gemm, Kernel, Layout
+from clustersim.ops.kernels import Attention, Elementwise, Gemm, Kernel, Layout, shape_fields
 from clustersim.spec.errors import InputError
 from clustersim.spec.measured import Timed, TimedAttention, TimedElementwise, TimedGemm
 from clustersim.spec.number_formats import Dtype
@@ -19,7 +19,7 @@ _KINDS: dict[str, tuple[type[Kernel], type[Timed]]] = {
     "attention": (Attention, TimedAttention),
     "elementwise": (Elementwise, TimedElementwise),
 }
-_SHAPE = tuple(dict.fromkeys(name for kind, _ in _KINDS.values() for name in kind._fields[1:-2]))
+_SHAPE = tuple(dict.fromkeys(name for kind, _ in _KINDS.values() for name in shape_fields(kind)))
 COLUMNS = ("version", "device", "load", "kernel", "name", *_SHAPE, "calls", "time_us")
 
 # SimuMax timed these from Python, and on B200 no attention call took under 90 us, and no group of a grouped

@@ -143,7 +143,7 @@ class Experts(Sublayer):
             weight = Parameter(
                 name, shape, "expert", owned, is_gemm_weight=True, quantised=bool(tape.quantised)
             )
-            tape.parameter(weight)
+            tape.parameter(weight._replace(split_axis=int(name == "expert fc2")))
             tape.count(self.moe.top_k * shape[0] * shape[1] * workload.expert_tensor)
             if model.bias:
                 tape.parameter(Parameter(f"{name} bias", (1, shape[0]), "expert", owned))

@@ -14,7 +14,13 @@ from clustersim.report.measured import (
     measured_key,
     measured_rows,
 )
-from clustersim.report.summary import dropped_token_lines, fault_cost_lines, headline_figures, job_lines
+from clustersim.report.summary import (
+    dropped_token_lines,
+    fault_cost_lines,
+    headline_figures,
+    job_lines,
+    packing_lines,
+)
 from clustersim.report.wording import duration, job_title, shortfall
 from clustersim.result.bottleneck import find_bottleneck
 from clustersim.result.result import Result
@@ -26,6 +32,7 @@ def _run_page(result: Result) -> Page:
     step, bottleneck = duration(result.step_time_s, digits=4), find_bottleneck(result)
     reasons = [f"Bottleneck: {bottleneck.text} ({bottleneck.seconds / result.step_time_s:.0%} of the step)."]
     reasons += [f"With its faults, {line}." for line in fault_cost_lines(result)[:1]]
+    reasons += [f"With packed sequences, {line}." for line in packing_lines(result)[:1]]
     if result.fits:
         spare = min(stage.capacity_gib - stage.required_gib for stage in result.stages)
         verdict = f"Fits with {spare:,.1f} GiB to spare, and takes {step} a step at {result.mfu:.1%} MFU"
@@ -73,6 +80,8 @@ def _sections(result: Result, *advice: Section) -> Iterator[Section]:
     yield from advice
     if result.critical_path or result.stragglers:
         yield sections.faults(result.internals.timeline, result.critical_path)
+    if result.packing:
+        yield Section("Packed sequences", [Notes(packing_lines(result))])
     yield sections.memory(result)
     if result.tiers:
         yield sections.network(result.internals.timeline)

@@ -15,7 +15,7 @@ from clustersim.formats.timings.records import Origin
 from clustersim.formats.timings.steps import Only
 from clustersim.hardware.kernels import library_of
 from clustersim.hardware.network import Floats
-from clustersim.ops.kernels import Attention, Gemm, Kernel, shape_of, single_call
+from clustersim.ops.kernels import Attention, Gemm, Kernel, shape_fields, shape_of, single_call
 from clustersim.result.assumptions import describe_trust
 from clustersim.result.result import SCHEMA_VERSION
 from clustersim.spec.errors import blaming, require
@@ -261,7 +261,7 @@ def _with_shapes(topology: Topology, timings: Sequence[KernelTiming]) -> Topolog
 
     table: dict[str, Any] = (topology.device.measured or Measured()).model_dump()
     for kernel, seconds in samples.items():
-        shape = dict(zip(kernel._fields[1:-2], shape_of(kernel), strict=True))
+        shape = dict(zip(shape_fields(type(kernel)), shape_of(kernel), strict=True))
         others = [row for row in table[kind_of(kernel)] if row | shape != row]
         table[kind_of(kernel)] = [*others, shape | {"time": float(f"{np.median(seconds):.5g}")}]
     measured = Measured.from_dict(table | {"hardware": topology.hardware("gemm")})

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from clustersim.model.transformer import Transformer
+from clustersim.plan import muon
 from clustersim.plan.optimizer import state_bytes_per_element
 from clustersim.spec.campaign import Checkpoint
 from clustersim.spec.job import Job
@@ -92,8 +93,11 @@ class Checkpoints:
 def size_checkpoints(job: Job, topology: Topology, nodes: int, settings: Checkpoint) -> Checkpoints:
     """One copy of the weights and the optimizer's state, of which every GPU writes an equal part."""
     workload, node = job.workload, topology.node
-    parameters, _ = Transformer(workload).count_parameters()
+    transformer = Transformer(workload)
+    parameters, _ = transformer.count_parameters()
     size = parameters * (DTYPE_BYTES[workload.precision.dtype] + state_bytes_per_element(workload))
+    if workload.optimizer.kind == "muon":
+        size -= muon.SAVED_BYTES * transformer.count_elements(muon.is_matrix)
     host_rate = min(job.gpus * node.host.bandwidth, nodes * node.host.memory_bandwidth)
     peer_rate = nodes * min(node.nics * node.nic.bandwidth, node.host.memory_bandwidth)
     storage_rate = min(settings.storage_bandwidth, nodes * settings.node_bandwidth)

@@ -20,6 +20,7 @@ from clustersim.ops.steps import Block, Steps
 from clustersim.plan.chunk import Chunk, build_chunks
 from clustersim.plan.grid import Grid
 from clustersim.plan.memory import Allocator, model_state, resident_tensors
+from clustersim.plan.packing import packing_for
 from clustersim.plan.plan import make_plan, stage_units
 from clustersim.plan.program import ProgramBuilder, Setting
 from clustersim.plan.schedules import build_schedule
@@ -178,7 +179,7 @@ class Family:
     def __init__(self, plain: Variant, prices: Prices) -> None:
         """`plain` is one of them with no recompute."""
         self._plain, self._prices, self._grid = plain, prices, Grid(plain.job)
-        self._timer = Timer(prices, self._grid)
+        self._timer = Timer(prices, self._grid, packing=packing_for(plain.job, prices.seed))
         self._transformers: dict[Hashable, Transformer] = {}
         self._passes: dict[Hashable, _Cost] = {}
         self._units = cache(stage_units)

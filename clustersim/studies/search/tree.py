@@ -18,6 +18,7 @@ import numpy as np
 from clustersim.formats.megatron import check_megatron_runs
 from clustersim.hardware.network import Floats
 from clustersim.plan.grid import Grid
+from clustersim.plan.packing import packing_for
 from clustersim.simulation.run import collector_paused
 from clustersim.spec.errors import InputError
 from clustersim.spec.workload import Workload
@@ -175,7 +176,8 @@ class Tree:
     def _find_paths_s(self, shape: Shape) -> dict[Split, Floats]:
         """Of its legal splits. Those that differ only in their stages' layers share an outline."""
         plain = [each for ranks in sorted(self._splits) if (each := self._least_sharded(shape, ranks))]
-        timer = Timer(self._prices, *(Grid(each.job) for each in plain))
+        packing = packing_for(plain[0].job, self._prices.seed) if plain else None
+        timer = Timer(self._prices, *(Grid(each.job) for each in plain), packing=packing)
         works: dict[frozenset[str], Work] = {}
         alike: dict[Hashable, tuple[Work, Outline]] = {}
         paths = {}

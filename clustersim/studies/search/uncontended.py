@@ -17,9 +17,10 @@ from clustersim.hardware.network import Indices, Network
 from clustersim.hardware.placement import place
 from clustersim.hardware.traffic import Pattern
 from clustersim.ops.collectives import Collective, CommunicatorName
-from clustersim.ops.kernels import Kernel, Opaque
+from clustersim.ops.kernels import Attention, Kernel, Opaque
 from clustersim.ops.steps import Allocate, Block, RankProgram, Start, Step, Steps, Sync, Wait
 from clustersim.plan.grid import Grid
+from clustersim.plan.packing import Packing
 from clustersim.simulation.cluster import devices_of
 from clustersim.simulation.pricing import as_run, processor
 from clustersim.spec.topology import Topology
@@ -79,7 +80,8 @@ class _Clocks:
 class Timer:
     """Times steps on whichever of some grids of ranks runs each transfer the quickest."""
 
-    def __init__(self, prices: Prices, *grids: Grid) -> None:
+    def __init__(self, prices: Prices, *grids: Grid, packing: Packing | None = None) -> None:
+        """With `packing`, unpacked attention takes the time of the quickest microbatch's."""
         topology = prices.topology
         placed = [
             (grid, place(topology, grid.turns(topology.placement.order), prices.seed)) for grid in grids
@@ -96,7 +98,12 @@ class Timer:
             seconds = min(price(as_run(collective, grids[0][name])) for price in pricers(name))
             return seconds, sum(prices.issue(collective))
 
-        self._kernel, self._transfer = prices.kernel, transfer
+        @cache
+        def kernel(step: Kernel | Opaque) -> tuple[float, float, float]:
+            variants = packing.variants(step) if packing and isinstance(step, Attention) else [step]
+            return min(map(prices.kernel, variants))
+
+        self._kernel, self._transfer = kernel if packing else prices.kernel, transfer
         self._blocks: dict[Block, tuple[_Clocks, _Clocks]] = {}
 
     def seconds(self, steps: Steps) -> tuple[float, float]:

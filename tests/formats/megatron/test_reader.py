@@ -187,7 +187,7 @@ def test_a_flag_that_does_nothing_in_megatron_only_adds_a_warning(job, idle):
 @pytest.mark.parametrize(
     "flags",
     [
-        "--optimizer muon",
+        "--optimizer adaptive_muon",
         "--position-embedding-type mrope",
         "--optimizer ademamix",
         "--attention-backend aiter",

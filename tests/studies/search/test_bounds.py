@@ -48,6 +48,28 @@ def test_no_bound_exceeds_the_simulated_time_or_memory(seed):
         assert capacity - last.gib >= result.capacity_gib - result.required_gib - 1e-9, last.layout
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"batch.lengths": [300], "batch.sequence": 65536},
+        {"batch.lengths": [300] * 50 + [60000], "batch.sequence": 65536, "batch.balance": True},
+        {"optimizer.kind": "muon", "optimizer.muon_tensor_mode": "duplicated"},
+    ],
+)
+def test_the_bounds_hold_with_packed_sequences_and_with_muon(settings):
+    """At this length attention is most of an unpacked step, so a bound that counted all of it would fail."""
+    workload, topology = (
+        overridden_workload(JOB, settings),
+        load_topology("dgx-h100", {"device.memory": "1 TB"}),
+    )
+    found = descents(workload, topology, 8, {"batch.micro": [1, 2]}, random.Random(0))
+    checked = [(nodes[-1], result) for _, (nodes, result) in zip(range(5), found, strict=False)]
+    assert len(checked) == 5
+    for last, result in checked:
+        assert 0.3 * result.step_time_s < last.seconds <= result.step_time_s, last.layout
+        assert last.gib <= result.required_gib + 1e-9, last.layout
+
+
 def test_the_bounds_are_close_where_nothing_contends():
     """With enough microbatches that the schedules are built short and extended."""
     workload, topology = overridden_workload(JOB, {"batch.total": 32}), load_topology("dgx-h100")
