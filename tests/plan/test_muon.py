@@ -98,7 +98,7 @@ def test_a_bucket_grows_with_its_owners(gpus, buckets):
 
 
 def test_the_compact_layout_all_reduces_and_deals_back_and_forth():
-    """By size: three norms, embedding, head, 1, 3, 4 and 4 H x H. Rank 0 of 2 gets places 0, 3, 4, 7 and 8."""
+    """By size: 3 norms, embedding, head, 1, 3, 4 and 4 H x H. Rank 0 of 2 gets places 0, 3, 4, 7 and 8."""
     ran = program(COMPACT, 2)
     assert flops(ran) == iterated(*[(H, 4 * H)] * 2)
     assert held(ran, "optimizer") == 8 * 8 * H * H + 12 * (H + 2 * 256 * H)
