@@ -44,6 +44,15 @@ class Gemm(NamedTuple):
         return f"{count}{self.m}x{self.n}x{self.k} {self.layout} {self.dtype}"
 
 
+class Scores(NamedTuple):
+    """Which pairs of queries and keys a kernel works on, from which packed documents' share of it follows."""
+
+    window: int | None = None  # the most keys that a query sees
+    chunked: bool = False  # they are those of its chunk, and not the latest
+    bytes: float = 0.0  # of the kernel's traffic, that which grows with the pairs
+    packed: bool = False  # the kernel's figures already allow for the ends of documents
+
+
 class Attention(NamedTuple):
     """Fused attention, which never stores its scores. `visible` is the share of them that the mask leaves."""
 
@@ -60,8 +69,7 @@ class Attention(NamedTuple):
     backward: bool = False
     calls: int = 1
     recomputed: bool = False
-    window: int | None = None  # the most keys that a query sees, which `visible` already allows for
-    packed: bool = False  # `visible` also allows for the ends of documents
+    scores: Scores = Scores()
 
     @property
     def flops(self) -> float:
@@ -100,6 +108,24 @@ class Elementwise(NamedTuple):
         return f"{self.bytes / 2**20:.4g} MiB"
 
 
+class Roofline(NamedTuple):
+    """Kernels that reach `efficiency` of the sustained FLOP rate or of memory bandwidth, whichever binds."""
+
+    name: str
+    flops: float
+    bytes: float
+    efficiency: float
+    published: bool = False  # the efficiency comes from published timings, and is otherwise assumed
+    calls: int = 1
+    recomputed: bool = False
+    scores: Scores | None = None  # if its FLOPs are those of attention's pairs
+    backward: bool = False  # with `scores`: it runs in the backward pass
+
+    @property
+    def shape(self) -> str:
+        return f"{self.flops / 1e9:.4g} GFLOP, {self.bytes / 2**20:.4g} MiB"
+
+
 class Opaque(NamedTuple):
     """Work of which only the duration is known, and the shares of SMs and memory bandwidth that it uses."""
 
@@ -109,7 +135,7 @@ class Opaque(NamedTuple):
     memory: float
 
 
-Kernel = Gemm | Attention | Elementwise  # those whose time follows from their shape
+Kernel = Gemm | Attention | Elementwise | Roofline  # those whose time follows from their shape
 
 
 def shape_fields(kind: type[Kernel]) -> tuple[str, ...]:
@@ -127,13 +153,15 @@ _CAUSAL_SHARE = 0.5
 
 
 def single_call(kernel: Kernel) -> Kernel:
-    if isinstance(kernel, Elementwise):
+    if isinstance(kernel, Roofline):
+        kernel = kernel._replace(flops=kernel.flops / kernel.calls)
+    if isinstance(kernel, Elementwise | Roofline):
         return kernel._replace(bytes=kernel.bytes / kernel.calls, calls=1)
     return kernel._replace(calls=1)
 
 
 def mask_of(attention: Attention) -> Mask:
-    if attention.packed:
+    if attention.scores.packed:
         return "packed"
     if attention.visible == 1:
         return "full"

@@ -41,7 +41,9 @@ def _of_sizes(plan: Plan) -> Iterator[str]:
     yield from idle(is_shared, replicas, "optimizer.muon_layout")
     if packing := plan.packing:
         yield from idle(
-            packing.attention_share < 1, "a document that ends within a sequence", "batch.lengths"
+            packing.attention_share < 1 and workload.model.has("*"),
+            "attention, and a document that ends within a sequence",
+            "batch.lengths",
         )
         needs = "several replicas with several microbatches each, which differ in their attention"
         yield from idle(packing.can_balance, needs, "batch.balance")

@@ -67,7 +67,7 @@ def is_matrix(parameter: Parameter) -> bool:
 
 def owned(sharding: Sharding, chunks: Sequence[Chunk]) -> Owned:
     parameters = [parameter for chunk in chunks for parameter in chunk.parameters]
-    if _layout(sharding.workload) == "padded":
+    if _layout(sharding) == "padded":
         buckets = [
             b for chunk in chunks for _, b in _Padded(chunk, sharding, _elements(parameters)).of_matrices
         ]
@@ -89,7 +89,7 @@ def owned(sharding: Sharding, chunks: Sequence[Chunk]) -> Owned:
 
 
 def buckets_for(chunk: Chunk, sharding: Sharding, rank_elements: int) -> Buckets:
-    match _layout(sharding.workload):
+    match _layout(sharding):
         case "padded":
             return _Padded(chunk, sharding, rank_elements)
         case "compact":
@@ -97,9 +97,12 @@ def buckets_for(chunk: Chunk, sharding: Sharding, rank_elements: int) -> Buckets
     return Buckets(chunk, sharding, rank_elements)
 
 
-def _layout(workload: Workload) -> str | None:
-    is_layer_wise = workload.optimizer.kind == "muon" and workload.data_parallel.zero
-    return workload.optimizer.muon_layout if is_layer_wise else None
+def _layout(sharding: Sharding) -> str | None:
+    optimizer, is_sharded = (
+        sharding.workload.optimizer,
+        sharding.data.zero and max(sharding.replicas.values()) > 1,
+    )
+    return optimizer.muon_layout if optimizer.kind == "muon" and is_sharded else None
 
 
 class _Compact(Sharding):

@@ -4,14 +4,15 @@ Only attention depends on where documents end. So a microbatch's steps are those
 less of each attention kernel's scores visible.
 """
 
+from collections import Counter
 from collections.abc import Iterable
 from functools import cache, cached_property
-from typing import Literal
+from typing import Literal, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
 
-from clustersim.ops.kernels import Attention
+from clustersim.ops.kernels import Attention, Kernel, Opaque, Roofline, Scores
 from clustersim.ops.steps import Block, Steps
 from clustersim.spec.constants import constant
 from clustersim.spec.job import Job
@@ -47,13 +48,15 @@ class Packing:
         self._lengths, starts = _draw(job, seed)
         self._microbatch = starts // (batch.sequence * batch.micro)
         self._shares = cache(self._find_shares)
-        self.attention_share = float(self._shares(None).mean())  # the sum of squares, over that unpacked
+        self.attention_share = float(self._shares(None, False).mean())  # of the sequences' squares
 
-        windows = job.workload.model.windows()
-        self._costs = sum(
-            windows.count(each) * _scores(np.array(batch.sequence), each) * self._shares(each)
-            for each in dict.fromkeys(windows)
-        ) + np.zeros(job.replicas * job.microbatches)
+        model, self._costs = job.workload.model, np.zeros(job.replicas * job.microbatches)
+        windows = Counter(
+            window for window, letters in zip(model.windows(), model.blocks(), strict=True) if "*" in letters
+        )
+        for window, layers in windows.items():
+            mask = window, bool(model.attention_chunk)
+            self._costs += layers * _scores(np.array(batch.sequence), *mask) * self._shares(*mask)
         edges = np.linspace(self._costs.min(), self._costs.max(), 2 if deal == "even" else _LEVELS + 1)
         self._level_of = np.unique(np.digitize(self._costs, edges[1:-1]), return_inverse=True)[1]
         self.levels = int(self._level_of.max()) + 1
@@ -93,9 +96,9 @@ class Packing:
             [self._blocks(each, forward, backward) if type(each) is Block else each for each in unpacked]
         )
 
-    def variants(self, kernel: Attention) -> Iterable[Attention]:
+    def variants(self, kernel: Kernel | Opaque) -> Iterable[Kernel | Opaque]:
         """All that an unpacked kernel can become, whatever the number of replicas."""
-        return (self._kernel(kernel, level) for level in range(self.levels))
+        return [self._kernel(kernel, level) for level in range(self.levels)] if _attends(kernel) else [kernel]
 
     def _find_block(self, block: Block, forward: int, backward: int) -> Block:
         if not (places := self._places(block)):
@@ -105,16 +108,23 @@ class Packing:
             steps[place] = self._kernel(kernel, backward if kernel.backward or kernel.recomputed else forward)
         return block.with_kernels(tuple(steps))
 
-    def _find_kernel(self, kernel: Attention, level: int) -> Attention:
+    def _find_kernel(self, kernel: Attention | Roofline, level: int) -> Attention | Roofline:
         """Context parallelism splits each document as it would a sequence, so its pieces shrink alike."""
-        share = float(self._shares(kernel.window)[self._level_of == level].mean())
-        return kernel._replace(visible=kernel.visible * share, packed=True) if share < 1 else kernel
+        scores = (kernel.scores or Scores())._replace(packed=True)
+        share = float(self._shares(scores.window, scores.chunked)[self._level_of == level].mean())
+        if share == 1:
+            return kernel
+        if isinstance(kernel, Attention):
+            return kernel._replace(visible=kernel.visible * share, scores=scores)
+        return kernel._replace(
+            flops=kernel.flops * share, bytes=kernel.bytes - (1 - share) * scores.bytes, scores=scores
+        )
 
-    def _find_shares(self, window: int | None) -> Floats:
+    def _find_shares(self, window: int | None, chunked: bool) -> Floats:
         """Each microbatch's scores, over those of an unpacked one."""
         batch = self._job.workload.batch
-        scores = np.bincount(self._microbatch, _scores(self._lengths, window))
-        shares: Floats = scores / (batch.micro * _scores(np.array(batch.sequence), window))
+        scores = np.bincount(self._microbatch, _scores(self._lengths, window, chunked))
+        shares: Floats = scores / (batch.micro * _scores(np.array(batch.sequence), window, chunked))
         return shares
 
 
@@ -122,8 +132,12 @@ def packing_for(job: Job, seed: int, deal: Deal = "asked") -> Packing | None:
     return Packing(job, seed, deal) if job.workload.batch.lengths else None
 
 
-def _places_of_attention(block: Block) -> list[tuple[int, Attention]]:
-    return [(place, step) for place, step in enumerate(block.steps) if isinstance(step, Attention)]
+def _attends(step: object) -> TypeGuard[Attention | Roofline]:
+    return isinstance(step, Attention | Roofline) and step.scores is not None
+
+
+def _places_of_attention(block: Block) -> list[tuple[int, Attention | Roofline]]:
+    return [(place, step) for place, step in enumerate(block.steps) if _attends(step)]
 
 
 def _draw(job: Job, seed: int) -> tuple[Indices, Indices]:
@@ -140,8 +154,10 @@ def _draw(job: Job, seed: int) -> tuple[Indices, Indices]:
     return np.diff(cuts), cuts[:-1]
 
 
-def _scores(lengths: Indices, window: int | None) -> Floats:
-    """The area under a causal mask."""
+def _scores(lengths: Indices, window: int | None, chunked: bool) -> Floats:
+    """The area under a causal mask. Chunks begin anew with each document."""
+    if window and chunked:
+        return np.asarray((lengths // window * window**2 + (lengths % window) ** 2) / 2)
     seen = np.minimum(lengths, window or lengths)
     return np.asarray(seen * (lengths - seen / 2))
 

@@ -7,7 +7,7 @@ from clustersim import InputError, Workload, load_workload, simulate, write_repo
 from clustersim.formats import workload_from_args, workload_to_args
 from clustersim.formats.settings import with_keys
 from clustersim.formats.tables import parse_lengths
-from clustersim.ops.kernels import Attention
+from clustersim.ops.kernels import Attention, Roofline
 from clustersim.ops.steps import flatten
 from clustersim.plan import packing
 from clustersim.plan.plan import make_plan
@@ -47,6 +47,7 @@ def scores(changes, gpus=1):
         ({"batch.lengths": [12288]}, 1, (2 * 12288**2 + 2 * 4096**2 + 2 * 8192**2) / 2),
         ({"batch.lengths": [4096], "model.sliding_window": 1024}, 1, 12 * (1024 * 4096 - 1024**2 / 2)),
         ({"batch.lengths": [512], "model.sliding_window": 1024}, 1, 96 * 512**2 / 2),
+        ({"batch.lengths": [4096], "model.attention_chunk": 3000}, 1, 12 * (3000**2 + 1096**2) / 2),
         ({"batch.lengths": [4096], "batch.micro": 3}, 1, 12 * 4096**2 / 2),
         *(
             ({"batch.lengths": [4096], "parallel": {"context": 2, "context_exchange": kind}}, 2, 6 * 4096**2)
@@ -56,6 +57,28 @@ def scores(changes, gpus=1):
 )
 def test_attention_costs_the_sum_of_the_documents_squares(changes, gpus, expected):
     assert scores({"batch.total": 3} | changes, gpus) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"model.attention_softcap": True},
+        {
+            "model.mla": {"kv_rank": 64},
+            "model.sparse_attention": {"heads": 4, "top_k": 256, "loss": "sparse"},
+        },
+    ],
+)
+def test_other_kernels_of_scores_cost_what_the_documents_would_as_sequences(changes):
+    def rooflines(batch):
+        tasks = make_plan(Job(job(changes | {"batch": batch}), 1)).programs.at(0).tasks
+        steps = [step for task in tasks for step in flatten(task.steps) if isinstance(step, Roofline)]
+        return [figure for step in steps for figure in (step.flops, step.bytes)]
+
+    packed = rooflines({"total": 1, "lengths": [S // 4]})
+    assert packed and packed == pytest.approx(
+        rooflines({"total": 4, "micro": 4, "sequence": S // 4, "lengths": None})
+    )
 
 
 def test_model_flops_count_the_squares():

@@ -18,9 +18,10 @@ from clustersim.model.attention import is_fused
 from clustersim.ops.steps import Block
 from clustersim.plan.chunk import build_chunks
 from clustersim.plan.idle import idle_in_plan
+from clustersim.plan.muon import buckets_for
 from clustersim.plan.plan import make_plan, stage_units
 from clustersim.plan.schedules.custom import schedule_rows
-from clustersim.plan.sharding import Buckets, Sharding
+from clustersim.plan.sharding import Sharding
 from clustersim.simulation.pricing import as_run
 from clustersim.spec.job import Job
 from clustersim.spec.model import Model
@@ -59,7 +60,7 @@ def buckets(plan):
         job.workload, 0, stages, [stage_units(plan.transformer, job.stages[each], 0, 0) for each in stages]
     )
     elements = sum(each.elements for chunk in chunks.values() for each in chunk.parameters)
-    return Buckets(chunks[0], Sharding(job.workload, plan.grid), elements).filled
+    return buckets_for(chunks[0], Sharding(job.workload, plan.grid), elements).filled
 
 
 # Two values may be two ways to say one thing, such as a layout that spells out the even split.
@@ -70,6 +71,14 @@ MEANINGS = {
     ("model.vocab_multiple",): lambda plan: plan.job.workload.padded_vocab,
     ("model.moe.layers",): lambda plan: plan.job.workload.model.moe_layers(),
     ("model.window_layers",): lambda plan: plan.job.workload.model.windows(),
+    ("model.mtp_pattern",): lambda plan: plan.job.workload.model.blocks(),
+    ("model.rope_layers", "model.delta_net.layers"): lambda plan: [
+        plan.job.workload.model.chosen(getattr(section, name, None), name)
+        for section, name in (
+            (plan.job.workload.model, "rope_layers"),
+            (plan.job.workload.model.delta_net, "layers"),
+        )
+    ],
     # Without learned positions it is a limit, which the sequence is checked against.
     ("model.max_positions",): lambda plan: plan.transformer.embedding.parameters,
     ("batch.total",): lambda plan: plan.job.global_batch,
@@ -104,6 +113,10 @@ def other_values(key, settings):
     particular = {
         "model.moe.layers": ["2", "3", f"[0]*{model.layers}"],
         "model.window_layers": ["1", "2", "3"],
+        "model.rope_layers": ["1", "2"],
+        "model.delta_net.layers": ["1", "2", "3"],
+        "model.pattern": ["M" * model.layers, ("*-" * model.layers)[: model.layers]],
+        "model.mtp_pattern": ["M", "*"],
         "pipeline.layout": [f"E{'|'.join(stages)}{'m' * model.mtp_layers}L"],
         "pipeline.actions": [[["0F0", "0B0"]]],
         "routing.counts": [[[1] * experts], [[3] + [2] * (experts - 1)]],
@@ -240,6 +253,13 @@ NEEDS = {
     "framework.layers": {"recompute": {"mode": "selective", "modules": ["layernorm"]}},
     "model.attention_dropout fusion.softmax": {"fusion.attention": "unfused"},
     "model.window_layers": {"model.sliding_window": 64},
+    "model.mamba.": {"model.pattern": "M-", "model.mamba": {"heads": 64}},
+    "model.delta_net.": {"model.delta_net": {"key_heads": 16}},
+    "model.sparse_attention.": {"model.mla": {"kv_rank": 256}, "model.sparse_attention": {"heads": 64}},
+    "model.qk_norm_kind": {"model.qk_norm": True},
+    "model.mtp_repeated": {"model.mtp_layers": 2},
+    "model.mtp_pattern": {"model.pattern": "M-", "model.mtp_layers": 1},
+    "model.moe.shared_gate": MOE | {"model.moe.shared_ffn_hidden": 1024},
     "model.mla.": {"model.mla": {"kv_rank": 256}},
     "model.moe. fusion.permute fusion.router experts. routing. precision.router overlap.experts": MOE,
     "parallel.expert": MOE | {"parallel.expert": 1},

@@ -17,7 +17,7 @@ from clustersim.hardware.network import Indices, Network
 from clustersim.hardware.placement import place
 from clustersim.hardware.traffic import Pattern
 from clustersim.ops.collectives import Collective, CommunicatorName
-from clustersim.ops.kernels import Attention, Kernel, Opaque
+from clustersim.ops.kernels import Kernel, Opaque
 from clustersim.ops.steps import Allocate, Block, RankProgram, Start, Step, Steps, Sync, Wait
 from clustersim.plan.grid import Grid
 from clustersim.plan.packing import Packing
@@ -100,8 +100,7 @@ class Timer:
 
         @cache
         def kernel(step: Kernel | Opaque) -> tuple[float, float, float]:
-            variants = packing.variants(step) if packing and isinstance(step, Attention) else [step]
-            return min(map(prices.kernel, variants))
+            return min(map(prices.kernel, packing.variants(step) if packing else [step]))
 
         self._kernel, self._transfer = kernel if packing else prices.kernel, transfer
         self._blocks: dict[Block, tuple[_Clocks, _Clocks]] = {}
