@@ -15,6 +15,7 @@ from clustersim import InputError, Topology, Workload, load_topology, simulate
 from clustersim.formats.megatron.arguments import READING_KEYS
 from clustersim.formats.settings import value_at, with_keys
 from clustersim.model.attention import is_fused
+from clustersim.model.sublayers import Site, sublayers_at
 from clustersim.ops.steps import Block
 from clustersim.plan.chunk import build_chunks
 from clustersim.plan.idle import idle_in_plan
@@ -71,13 +72,12 @@ MEANINGS = {
     ("model.vocab_multiple",): lambda plan: plan.job.workload.padded_vocab,
     ("model.moe.layers",): lambda plan: plan.job.workload.model.moe_layers(),
     ("model.window_layers",): lambda plan: plan.job.workload.model.windows(),
+    # GeGLU moves the bytes that SwiGLU does.
+    ("model.activation",): lambda plan: plan.job.workload.model.gated or plan.job.workload.model.activation,
     ("model.mtp_pattern",): lambda plan: plan.job.workload.model.blocks(),
     ("model.rope_layers", "model.delta_net.layers"): lambda plan: [
-        plan.job.workload.model.chosen(getattr(section, name, None), name)
-        for section, name in (
-            (plan.job.workload.model, "rope_layers"),
-            (plan.job.workload.model.delta_net, "layers"),
-        )
+        sublayers_at(Site(plan.job.workload, layer, None, 0))
+        for layer in range(len(plan.job.workload.model.blocks()))
     ],
     # Without learned positions it is a limit, which the sequence is checked against.
     ("model.max_positions",): lambda plan: plan.transformer.embedding.parameters,
