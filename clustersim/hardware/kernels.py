@@ -85,7 +85,7 @@ def issue_seconds(host: Host, op: Op) -> tuple[float, float]:
     through layers of Python first, but whose groups are then launched from C++.
     """
     match op:
-        case Elementwise() | Roofline():
+        case Elementwise() | Roofline() | Gemm(plain=True):
             return host.launch, host.launch * (op.calls - 1)
         case Attention():
             return _ATTENTION_CALLS * host.library_call, 0.0

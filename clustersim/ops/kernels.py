@@ -27,6 +27,7 @@ class Gemm(NamedTuple):
     block_scaled: bool = False  # FP8 with a scale per block, applied in software
     calls: int = 1
     recomputed: bool = False
+    plain: bool = False  # PyTorch's own, with no library's Python before it
 
     @property
     def flops(self) -> float:

@@ -4,10 +4,10 @@ Only attention depends on where documents end. So a microbatch's steps are those
 less of each attention kernel's scores visible.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import cache, cached_property
-from typing import Literal, TypeGuard
+from typing import Any, Literal, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
@@ -130,6 +130,28 @@ class Packing:
 
 def packing_for(job: Job, seed: int, deal: Deal = "asked") -> Packing | None:
     return Packing(job, seed, deal) if job.workload.batch.lengths else None
+
+
+def mean_kernels(counts: Iterable[tuple[object, int]]) -> dict[Kernel, Kernel]:
+    """For each packed kernel among these, the mean of all that came from the same unpacked one."""
+    alike: dict[Kernel, Counter[Attention | Roofline]] = defaultdict(Counter)
+    for kernel, count in counts:
+        if _attends(kernel) and kernel.scores and kernel.scores.packed:
+            blank: dict[str, Any] = dict.fromkeys(_scaled(kernel))
+            alike[kernel._replace(**blank)][kernel] += count
+    means: dict[Kernel, Kernel] = {}
+    for own in alike.values():
+        first = next(iter(own))
+        mean: dict[str, Any] = {
+            name: sum(getattr(each, name) * n for each, n in own.items()) / own.total()
+            for name in _scaled(first)
+        }
+        means |= dict.fromkeys(own, first._replace(**mean))
+    return means
+
+
+def _scaled(kernel: Attention | Roofline) -> tuple[str, ...]:
+    return ("visible",) if isinstance(kernel, Attention) else ("flops", "bytes")
 
 
 def _attends(step: object) -> TypeGuard[Attention | Roofline]:

@@ -67,6 +67,7 @@ def gather_result(plan: Plan, timeline: Timeline, warnings: Sequence[str]) -> Re
         warnings=(
             *warnings,
             *timeline.warnings,
+            *_explain_padding(tightest),
             *_explain_rates(workload, results, flops / peak_flops, dropped),
         ),
         workload=workload,
@@ -76,6 +77,14 @@ def gather_result(plan: Plan, timeline: Timeline, warnings: Sequence[str]) -> Re
         seed=timeline.seed,
         engine=timeline.engine,
     )
+
+
+def _explain_padding(stage: StageResult) -> Iterator[str]:
+    if (padding := stage.tensors_gib.get("padding of gradients", 0)) > stage.tensors_gib.get("gradients", 0):
+        yield (
+            f"Muon's padding more than doubles the gradients, by {padding:.3g} GiB, since a stage has too few "
+            "matrices for its data-parallel ranks; try optimizer.muon_layout compact"
+        )
 
 
 def _explain_rates(

@@ -20,6 +20,7 @@ from clustersim.hardware.kernels import (
 )
 from clustersim.ops.collectives import Collective, bus_factor
 from clustersim.ops.kernels import Attention, Elementwise, Gemm, Kernel, Roofline, mask_of, single_call
+from clustersim.plan.packing import mean_kernels
 from clustersim.plan.plan import Plan
 from clustersim.result.rank import RankResult
 from clustersim.spec.topology import Device, Topology
@@ -97,6 +98,7 @@ def tabulate_operators(
     plan: Plan, topology: Topology, rank: int, ran: RankResult, step_s: float
 ) -> Operators:
     kernels: dict[Kernel, _Tally] = defaultdict(_Tally)
+    means = mean_kernels((op, spans) for _, op, _, spans, _ in ran.totals)
     collectives: dict[Collective, _Tally] = defaultdict(_Tally)
     for state, op, _, spans, seconds in ran.totals:
         if isinstance(op, Collective) and state == "transfer":
@@ -105,7 +107,7 @@ def tabulate_operators(
         elif isinstance(op, Collective) and state == "exposed":
             collectives[op].exposed_s += seconds
         elif isinstance(op, Kernel):
-            tally = kernels[single_call(op)]
+            tally = kernels[single_call(means.get(op, op))]
             tally.calls += spans * op.calls
             tally.running_s += seconds
             tally.issuing_s += spans * sum(issue_seconds(topology.node.host, op))

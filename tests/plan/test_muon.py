@@ -5,6 +5,7 @@ import pytest
 from clustersim import InputError, Workload, load_topology, simulate
 from clustersim.formats import workload_from_args, workload_to_args
 from clustersim.formats.settings import with_keys
+from clustersim.hardware.kernels import issue_seconds
 from clustersim.ops.kernels import Gemm
 from clustersim.ops.steps import flatten
 from clustersim.plan.plan import make_plan
@@ -76,6 +77,12 @@ def test_tensor_modes(mode, shapes, gathered, summed):
     assert (sent(ran, "momentum", "all_gather"), sent(ran, "Gram matrix", "all_reduce")) == (gathered, summed)
 
 
+def test_its_gemms_cost_the_host_a_launch_and_no_library_call():
+    host = load_topology("dgx-h100").node.host
+    gemms = [step for step in flatten(program().tasks[-1].steps) if isinstance(step, Gemm)]
+    assert sum(sum(issue_seconds(host, each)) for each in gemms) == pytest.approx(6 * 3 * 5 * host.launch)
+
+
 def test_padded_shards_are_as_large_as_the_fullest():
     """Four owners get 4, 4, 3 and 1 H x H, which are padded to 16."""
     ran = program(PADDED, 4)
@@ -84,6 +91,13 @@ def test_padded_shards_are_as_large_as_the_fullest():
     buffer = 16 * H * H + OTHERS
     assert held(ran, "gradients") == sent(ran, "gradients", "reduce_scatter") == 4 * buffer
     assert held(ran, "weights") == sent(ran, "weights", "all_gather") == 2 * buffer
+
+
+def test_much_padding_is_named():
+    assert [any("padding" in w for w in simulate(job(PADDED), gpus=n).warnings) for n in (4, 8)] == [
+        False,
+        True,
+    ]
 
 
 @pytest.mark.parametrize(("gpus", "buckets"), [(2, 3), (16, 1)])

@@ -121,6 +121,13 @@ def test_balancing_gains_what_the_result_says(tmp_path, capsys):
         assert "uneven documents cost" in text and "balancing saves" in text
 
 
+def test_the_table_of_operators_has_one_row_for_all_microbatches():
+    result = simulate(job({"batch.lengths": [500, 9000]}))
+    (row,) = [each for each in result.operators().kernels if each.name == "attention"]
+    flops = result.packing.attention_share * 16 * LAYERS * 2 * HIDDEN * S**2
+    assert (row.calls, row.tflops * 1e12 * row.time_s) == (16 * LAYERS, pytest.approx(flops))
+
+
 def test_draws_follow_the_seed_and_not_the_layout():
     def share(gpus, seed):
         return packing.Packing(Job(job(), gpus), seed).attention_share
