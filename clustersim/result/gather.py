@@ -82,8 +82,8 @@ def gather_result(plan: Plan, timeline: Timeline, warnings: Sequence[str]) -> Re
 def _explain_padding(stage: StageResult) -> Iterator[str]:
     if (padding := stage.tensors_gib.get("padding of gradients", 0)) > stage.tensors_gib.get("gradients", 0):
         yield (
-            f"Muon's padding more than doubles the gradients, by {padding:.3g} GiB, since a stage has too few "
-            "matrices for its data-parallel ranks; try optimizer.muon_layout compact"
+            f"Muon's padding more than doubles the gradients, by {padding:.3g} GiB, since a stage has too "
+            "few matrices for its data-parallel ranks; try optimizer.muon_layout compact"
         )
 
 
