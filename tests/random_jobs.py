@@ -47,7 +47,7 @@ def _job(rng):
 
     # Each option stays only if the rules allow it with those before it, so that most cases have many.
     chosen = rng.sample(options := _options(rng), len(options) // 3)
-    for changes in chosen + _variants(settings):
+    for changes in chosen + _variants(settings) + _packing_and_muon(settings):
         trial = {section: dict(values) for section, values in settings.items()}
         for key, value in changes.items():
             section, name = key.split(".")
@@ -156,6 +156,18 @@ def _variants(settings):
         *([{"model.moe": moe | {"latent": 128}}, {"model.moe": moe | {"shared_gate": True}}] if moe else []),
     ]
     return [each for each in variants if rng.random() < 0.35] if rng.random() < 0.5 else []
+
+
+def _packing_and_muon(settings):
+    """Drawn apart too, so that each seed keeps its other options."""
+    rng, sharded = random.Random(f"packing {settings!r}"), {"data_parallel.zero": 1}
+    packed = {"batch.lengths": [40, 200, 700, 5000], "batch.balance": rng.random() < 0.5}
+    muon = {
+        "optimizer.kind": "muon",
+        "optimizer.muon_tensor_mode": rng.choice(["blockwise", "duplicated", "distributed"]),
+        **rng.choice([{}, sharded, sharded | {"optimizer.muon_layout": "compact"}]),
+    }
+    return [each for each in (packed, muon) if rng.random() < 0.3]
 
 
 def _options(rng):

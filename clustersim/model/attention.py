@@ -7,7 +7,7 @@ from clustersim.model.groups import on_group
 from clustersim.model.linear import row_linear
 from clustersim.model.pointwise import dropout, gated, soft_cap, transform
 from clustersim.model.tape import Parameter, Tape, Tensor
-from clustersim.ops.kernels import Attention, Elementwise, Gemm, Layout, Roofline
+from clustersim.ops.kernels import Attention, Elementwise, Gemm, Layout, Roofline, Scores
 from clustersim.spec.constants import constant
 from clustersim.spec.workload import Workload
 
@@ -62,7 +62,7 @@ def attend(
 
 def count_scores(tape: Tape, qk_dim: int, v_dim: int) -> None:
     """Megatron counts half of the scores, whatever the mask."""
-    tape.count(tape.workload.batch.sequence * tape.workload.model.heads * (qk_dim + v_dim) / 2)
+    tape.count_scores(tape.workload.batch.sequence * tape.workload.model.heads * (qk_dim + v_dim) / 2)
 
 
 def visible_share(sequence: int, window: int | None, chunked: bool = False) -> float:
@@ -88,6 +88,7 @@ def _core(tape: Tape, qkv: Tensor, qk_dim: int, v_dim: int, window: int | None) 
         qk_dim=qk_dim,
         v_dim=v_dim,
         visible=visible_share(sequence, window, bool(model.attention_chunk)),
+        scores=Scores(window, bool(model.attention_chunk)) if window and window < sequence else Scores(),
     )
     out = tape.tensor("attention output", workload.tokens * kernel.heads * v_dim)
     if library == "unfused" or not is_fused(workload):
@@ -103,10 +104,10 @@ def _core(tape: Tape, qkv: Tensor, qk_dim: int, v_dim: int, window: int | None) 
 def _cap_fused_scores(tape: Tape, kernel: Attention, out: Tensor) -> None:
     """The tanh runs inside the fused kernel. Its time is shown apart, as no timing of attention has it."""
     scores = kernel.flops / (2 * (kernel.qk_dim + kernel.v_dim) * tape.workload.parallel.context)
-    cap = Roofline("attention soft-cap", _SOFT_CAP_FLOPS * scores, 0, 1.0)
+    cap = Roofline("attention soft-cap", _SOFT_CAP_FLOPS * scores, 0, 1.0, scores=kernel.scores)
 
     def backward(gradient: Tensor) -> None:
-        tape.run(cap._replace(name="attention soft-cap backward"))
+        tape.run(cap._replace(name="attention soft-cap backward", backward=True))
         tape.give(out, gradient)
 
     tape.run(cap)

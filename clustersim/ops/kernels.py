@@ -27,6 +27,7 @@ class Gemm(NamedTuple):
     block_scaled: bool = False  # FP8 with a scale per block, applied in software
     calls: int = 1
     recomputed: bool = False
+    plain: bool = False  # PyTorch's own, with no library's Python before it
 
     @property
     def flops(self) -> float:
@@ -42,6 +43,15 @@ class Gemm(NamedTuple):
     def shape(self) -> str:
         count = f"{self.batch} x " if self.batch > 1 else ""
         return f"{count}{self.m}x{self.n}x{self.k} {self.layout} {self.dtype}"
+
+
+class Scores(NamedTuple):
+    """Which pairs of queries and keys a kernel works on, from which packed documents' share of it follows."""
+
+    window: int | None = None  # the most keys that a query sees
+    chunked: bool = False  # they are those of its chunk, and not the latest
+    bytes: float = 0.0  # of the kernel's traffic, that which grows with the pairs
+    packed: bool = False  # the kernel's figures already allow for the ends of documents
 
 
 class Attention(NamedTuple):
@@ -60,6 +70,7 @@ class Attention(NamedTuple):
     backward: bool = False
     calls: int = 1
     recomputed: bool = False
+    scores: Scores = Scores()
 
     @property
     def flops(self) -> float:
@@ -108,6 +119,8 @@ class Roofline(NamedTuple):
     published: bool = False  # the efficiency comes from published timings, and is otherwise assumed
     calls: int = 1
     recomputed: bool = False
+    scores: Scores | None = None  # if its FLOPs are those of attention's pairs
+    backward: bool = False  # with `scores`: it runs in the backward pass
 
     @property
     def shape(self) -> str:
@@ -126,12 +139,16 @@ class Opaque(NamedTuple):
 Kernel = Gemm | Attention | Elementwise | Roofline  # those whose time follows from their shape
 
 
+def shape_fields(kind: type[Kernel]) -> tuple[str, ...]:
+    """Those between the name and the calls."""
+    return kind._fields[1 : kind._fields.index("calls")]
+
+
 def shape_of(kernel: Kernel) -> tuple[object, ...]:
-    """Its fields, but for the name, the calls and `recomputed`."""
-    return kernel[1:-2]
+    return kernel[1 : 1 + len(shape_fields(type(kernel)))]
 
 
-Mask = Literal["full", "causal", "window"]
+Mask = Literal["full", "causal", "window", "packed"]
 
 _CAUSAL_SHARE = 0.5
 
@@ -145,6 +162,8 @@ def single_call(kernel: Kernel) -> Kernel:
 
 
 def mask_of(attention: Attention) -> Mask:
+    if attention.scores.packed:
+        return "packed"
     if attention.visible == 1:
         return "full"
     return "causal" if attention.visible == _CAUSAL_SHARE else "window"

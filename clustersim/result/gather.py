@@ -26,7 +26,8 @@ def gather_result(plan: Plan, timeline: Timeline, warnings: Sequence[str]) -> Re
     tightest = max(stages, key=lambda stage: stage.required_gib - stage.capacity_gib)
 
     tokens = job.global_batch * workload.batch.sequence
-    flops = plan.transformer.flops_per_token() * tokens / step
+    attention_share = plan.packing.attention_share if plan.packing else 1.0
+    flops = plan.transformer.flops_per_token(attention_share) * tokens / step
     peak_flops = sum(
         each.device.bf16 * size for each, size in zip(results, classes.size.tolist(), strict=True)
     )
@@ -65,6 +66,7 @@ def gather_result(plan: Plan, timeline: Timeline, warnings: Sequence[str]) -> Re
         warnings=(
             *warnings,
             *timeline.warnings,
+            *_explain_padding(tightest),
             *_explain_rates(workload, results, flops / peak_flops, dropped),
         ),
         workload=workload,
@@ -74,6 +76,14 @@ def gather_result(plan: Plan, timeline: Timeline, warnings: Sequence[str]) -> Re
         seed=timeline.seed,
         engine=timeline.engine,
     )
+
+
+def _explain_padding(stage: StageResult) -> Iterator[str]:
+    if (padding := stage.tensors_gib.get("padding of gradients", 0)) > stage.tensors_gib.get("gradients", 0):
+        yield (
+            f"Muon's padding more than doubles the gradients, by {padding:.3g} GiB, since a stage has too "
+            "few matrices for its data-parallel ranks; try optimizer.muon_layout compact"
+        )
 
 
 def _explain_rates(

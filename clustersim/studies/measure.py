@@ -127,6 +127,8 @@ def _why_unsupported(kernel: Kernel, workload: Workload) -> str | None:
     if isinstance(kernel, Roofline):
         return "PyTorch has no such kernel"
     if isinstance(kernel, Attention):
+        if kernel.scores.packed:
+            return "scaled_dot_product_attention has no packed documents"
         if mask_of(kernel) == "window":
             return "scaled_dot_product_attention has no sliding window"
         if mask_of(kernel) == "causal" and kernel.queries != kernel.keys:

@@ -19,9 +19,10 @@ from clustersim.model.sublayers import Site, sublayers_at
 from clustersim.ops.steps import Block
 from clustersim.plan.chunk import build_chunks
 from clustersim.plan.idle import idle_in_plan
+from clustersim.plan.muon import buckets_for
 from clustersim.plan.plan import make_plan, stage_units
 from clustersim.plan.schedules.custom import schedule_rows
-from clustersim.plan.sharding import Buckets, Sharding
+from clustersim.plan.sharding import Sharding
 from clustersim.simulation.pricing import as_run
 from clustersim.spec.job import Job
 from clustersim.spec.model import Model
@@ -60,7 +61,7 @@ def buckets(plan):
         job.workload, 0, stages, [stage_units(plan.transformer, job.stages[each], 0, 0) for each in stages]
     )
     elements = sum(each.elements for chunk in chunks.values() for each in chunk.parameters)
-    return Buckets(chunks[0], Sharding(job.workload, plan.grid), elements).filled
+    return buckets_for(chunks[0], Sharding(job.workload, plan.grid), elements).filled
 
 
 # Two values may be two ways to say one thing, such as a layout that spells out the even split.
@@ -119,6 +120,7 @@ def other_values(key, settings):
         "pipeline.layout": [f"E{'|'.join(stages)}{'m' * model.mtp_layers}L"],
         "pipeline.actions": [[["0F0", "0B0"]]],
         "routing.counts": [[[1] * experts], [[3] + [2] * (experts - 1)]],
+        "batch.lengths": [[50, 300, 3000]],
         "recompute.only_layers": [[0], [model.layers - 1]],
         "recompute.only_ranks": [[0], [ranks - 1]],
     }
@@ -290,6 +292,9 @@ NEEDS = {
     "recompute.distribute_saved": TP | {"recompute.mode": "full"},
     "recompute.modules recompute.only_": PP | {"recompute.mode": "selective"},
     "fusion.bias_dropout": {"model.bias": True},
+    "batch.balance": {"batch.lengths": [100, 500, 6000], "batch.total": 8},
+    "optimizer.muon_": {"optimizer.kind": "muon", "data_parallel.zero": 1},
+    "optimizer.muon_tensor_mode": TP | {"optimizer.kind": "muon"},
 }
 
 

@@ -22,7 +22,7 @@ from clustersim.model.pointwise import join, transform
 from clustersim.model.sublayers import Site, Sublayer
 from clustersim.model.sublayers.latent_attention import norm_latents, project_down
 from clustersim.model.tape import Parameter, Tape, Tensor
-from clustersim.ops.kernels import Attention, Gemm, Roofline
+from clustersim.ops.kernels import Attention, Gemm, Roofline, Scores
 from clustersim.spec.checks import idle_without, only_with
 from clustersim.spec.constants import constant
 from clustersim.spec.errors import require
@@ -134,13 +134,15 @@ class SparseLatentAttention(Sublayer):
         flops = 2 * heads * (width + mla.kv_rank) * self._pairs(workload, chosen=True)
         filled, traffic = min(1, heads / _TILE_HEADS), qkv.bytes + out.bytes
         kernel = Roofline("sparse attention", flops, traffic, filled * _FORWARD_EFFICIENCY, published=True)
+        kernel = kernel._replace(scores=Scores(self.sparse.top_k))
         statistics = Tensor("attention statistics", 4 * workload.tokens * heads)
 
         def backward(gradient: Tensor) -> None:
             if tilelang := workload.fusion.attention != "cudnn":
-                tape.run(kernel, [qkv])
+                tape.run(kernel._replace(backward=True), [qkv])
             efficiency = filled * (_BACKWARD_EFFICIENCY if tilelang else _UNTIMED_EFFICIENCY)
             step = Roofline("sparse attention backward", 2.5 * flops, 2 * traffic, efficiency, tilelang)
+            step = step._replace(scores=kernel.scores, backward=True)
             tape.run(step, [gradient, qkv, out, statistics, *chosen], dqkv := qkv.gradient())
             tape.give(qkv, dqkv)
 
@@ -171,11 +173,14 @@ class SparseLatentAttention(Sublayer):
         tape.map("indexer norm and rotations", [q, k], passes=4, calls=5)
         operands = [q, _gathered(tape, k, "cp", workload.parallel.context, detached=True), weights]
 
-        def score(name: str, pairs: float, products: int = 1) -> None:
+        def score(name: str, pairs: float, window: int | None = None, products: int = 1) -> None:
             if is_fused(workload):
                 flops = products * 2 * sparse.heads * sparse.head_dim * pairs
                 traffic = 4 * pairs + products * sum(each.bytes for each in operands)
-                tape.run(Roofline(name, flops, traffic, _UNTIMED_EFFICIENCY, calls=products), operands)
+                kernel = Roofline(
+                    name, flops, traffic, _UNTIMED_EFFICIENCY, calls=products, backward=products > 1
+                )
+                tape.run(kernel._replace(scores=Scores(window, bytes=4 * pairs)), operands)
                 return
             rows, scores = (
                 sequence * sparse.heads,
@@ -188,22 +193,24 @@ class SparseLatentAttention(Sublayer):
         score("indexer scores", scored := self._pairs(workload, chosen=False))
         chosen = Tensor("chosen keys", 4 * tokens * min(sparse.top_k, sequence))
         top_k = Roofline("indexer top-k", 0, _TOP_K_PASSES * 4 * scored + chosen.bytes, _UNTIMED_EFFICIENCY)
-        tape.run(top_k, [], chosen)
+        tape.run(top_k._replace(scores=Scores(bytes=top_k.bytes - chosen.bytes)), [], chosen)
         if sparse.loss == "none":
             return chosen
 
         def backward(gradient: Tensor) -> None:
-            score("indexer scores backward", taught, products=2)
+            score("indexer scores backward", taught, window, products=2)
             for product, source, y in projections:
                 tape.run(None, [y], dy := y.gradient())
                 product.run_weight_gradient(dy, source)
             tape.give(qkv, gradient)
 
         # The indexer learns to match attention's own scores, summed over the heads.
-        taught = self._pairs(workload, chosen=sparse.loss == "sparse")
+        window = sparse.top_k if sparse.loss == "sparse" else None
+        taught = self._pairs(workload, chosen=bool(window))
         heads = workload.model.heads // workload.parallel.tensor
         flops = 2 * heads * (self.mla.kv_rank + self.mla.rope_dim) * taught
-        tape.run(Roofline("indexer loss", flops, qkv.bytes + 4 * taught, _UNTIMED_EFFICIENCY), [qkv])
+        loss = Roofline("indexer loss", flops, qkv.bytes + 4 * taught, _UNTIMED_EFFICIENCY)
+        tape.run(loss._replace(scores=Scores(window, bytes=4 * taught)), [qkv])
         if workload.parallel.tensor > 1 and not is_fused(workload):
             tape.communicate(on_group("indexer target", "all_reduce", "tp", 4 * tokens * sequence), chosen)
         tape.on_backward(qkv, backward)
