@@ -15,18 +15,22 @@ from pathlib import Path
 from statistics import mean, median
 from typing import NamedTuple
 
-from clustersim import load_topology, simulate
+from clustersim import Workload, load_topology, simulate
 from clustersim.formats import workload_from_args
+from clustersim.formats.settings import resolved, with_keys
 from clustersim.formats.timings import read_timings
+from clustersim.formats.torchtitan.reader import settings_of
 from clustersim.studies.calibration.steps import fit_steps
 from clustersim.studies.workers import Workers
 
 RUNS = Path(__file__).resolve().parent / "data" / "runs.jsonl"
+TORCHTITAN_RUNS = RUNS.with_name("torchtitan.jsonl")
 TARGETS = {
     "b200": {mean: 0.03, max: 0.07},
     "selene": {mean: 0.035, max: 0.08},
     "h100": {mean: 0.04, max: 0.12},
     "layouts": {median: 0.07, mean: 0.11},
+    "torchtitan": {mean: 0.08},
 }
 # With the run's model left out of the fit. b200 has two models, so each is predicted from the other alone:
 # its limits only keep that error from growing.
@@ -79,11 +83,20 @@ class Prediction(NamedTuple):
 
 
 def read_runs() -> list[dict]:
-    return [json.loads(line) for line in RUNS.read_text(encoding="utf-8").splitlines()]
+    files = (RUNS, TORCHTITAN_RUNS)
+    return [json.loads(line) for file in files for line in file.read_text(encoding="utf-8").splitlines()]
+
+
+def _workload(run: dict) -> Workload:
+    if "torchtitan" not in run:
+        return workload_from_args(run["args"])
+    settings = settings_of(with_keys({}, run["torchtitan"]), run["gpus"])
+    return Workload.from_dict(resolved(with_keys(settings, run["workload_set"])))
 
 
 def predict(run: dict) -> Prediction:
-    result = simulate(workload_from_args(run["args"]), load_topology(run["topology"]), gpus=run["gpus"])
+    topology = load_topology(run["topology"], run.get("topology_set"))
+    result = simulate(_workload(run), topology, gpus=run["gpus"])
     return Prediction(run, result.step_time_s, [stage.peak_allocated_gib for stage in result.stages])
 
 
@@ -108,7 +121,8 @@ def verdicts(
 def left_out_errors(predictions: list[Prediction], jobs: int) -> dict[str, list[float]]:
     """By set, each run's error with parameters that were fitted without its model."""
     errors, fitted_models = defaultdict(list), set()
-    set_of = {each.run["model"]: each.run["set"] for each in predictions}
+    # No fit has seen a torchtitan run, whatever its model.
+    set_of = {each.run["model"]: each.run["set"] for each in predictions if "torchtitan" not in each.run}
     for preset, fit in FITS.items():
         runs = read_timings([RUNS], only=fit.only).steps
         fitted_models |= {run.model for run in runs}
@@ -116,7 +130,7 @@ def left_out_errors(predictions: list[Prediction], jobs: int) -> dict[str, list[
             refit = fit_steps(load_topology(preset, fit.start), runs, list(fit.start), jobs)
             errors[set_of[runs[0].model]] += abs(refit.left_out).tolist()
     for each in predictions:
-        if each.run["model"] not in fitted_models:
+        if each.run["model"] not in fitted_models or "torchtitan" in each.run:
             errors[each.run["set"]].append(abs(each.error))
     return errors
 
@@ -166,11 +180,11 @@ def main() -> int:
         predictions = workers.map(
             predict, [run for run in read_runs() if run["set"] in (options.sets or TARGETS)]
         )
-    print(f"{'set':9}{'run':46}{'measured':>9}{'predicted':>10}{'error':>8}  memory by stage")
+    print(f"{'set':11}{'run':46}{'measured':>9}{'predicted':>10}{'error':>8}  memory by stage")
     for each in predictions:
         run, memory = each.run, " ".join(f"{error:+.2%}" for error in each.memory_errors)
         times = f"{run['step_time_s']:9.3f}{each.step_time_s:10.3f}{each.error:+8.1%}"
-        print(f"{run['set']:9}{run['id']:46}{times}  {memory}")
+        print(f"{run['set']:11}{run['id']:46}{times}  {memory}")
 
     left_out = None if options.no_refit else left_out_errors(predictions, options.jobs)
     passed = True

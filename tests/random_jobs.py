@@ -204,6 +204,16 @@ def _options(rng):
         {"offload.optimizer": 0.5},
         {"framework.layers": "local", "framework.attention_mask": True},
         {"framework.nan_check": False},
+        {"framework.name": "torchtitan", "data_parallel.zero": 3, "parallel.loss": rng.random() < 0.5},
+        {"data_parallel.zero": 3, "data_parallel.fsdp2": True, "data_parallel.optimizer_instances": 2},
+        {
+            "framework.name": "torchtitan",
+            "data_parallel.zero": 3,
+            "data_parallel.reshard_after_forward": "never",
+        },
+        {**selective, "recompute.modules": ["ops"], "recompute.early_stop": rng.random() < 0.5},
+        {"recompute.mode": "full", "recompute.method": "interval", "recompute.layers": 2},
+        {"precision.fp8": "rowwise", "precision.fp8_head": True},
     ]
 
 

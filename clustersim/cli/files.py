@@ -16,8 +16,8 @@ Files = Annotated[
     list[str], Argument(metavar="FILE...", help="Whatever a workload can be read from, or a topology.")
 ]
 To = Annotated[
-    Literal["yaml", "megatron"],
-    Option("--to", case_sensitive=False, help="A YAML file, or Megatron's flags."),
+    Literal["yaml", "megatron", "torchtitan"],
+    Option("--to", case_sensitive=False, help="A YAML file, Megatron's flags, or torchtitan's TOML."),
 ]
 Output = Annotated[
     str | None, Option("-o", "--output", metavar="FILE", help="Where to save. Default: standard output.")
@@ -32,7 +32,7 @@ def convert(
     output: Output = None,
     as_json: options.Json = False,
 ) -> None:
-    """Write a workload as YAML or as Megatron-LM arguments.
+    """Write a workload as YAML, as Megatron-LM arguments or as torchtitan's TOML.
 
     Several files combine: the first model stays, the last layout does, and a YAML file with only some keys
     changes those.

@@ -1,4 +1,4 @@
-"""Workloads and topologies as text: YAML that needs no base, or Megatron-LM's arguments."""
+"""Workloads and topologies as text: YAML with no base, Megatron-LM's arguments, or torchtitan's TOML."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -46,12 +46,14 @@ def convert(
     *,
     variables: Mapping[str, object] | None = None,
 ) -> Conversion:
-    """A workload as the text of a file, `to` "yaml" or "megatron".
+    """A workload as the text of a file, `to` "yaml", "megatron" or "torchtitan".
 
     Several sources combine as in `load_workload`, and a topology among them becomes the default cluster. A
-    topology alone is itself written as YAML. A setting that Megatron lacks raises InputError.
+    topology alone is itself written as YAML. A setting that the framework lacks raises InputError.
     """
-    require(to in ("yaml", "megatron"), "to", f"cannot be {to!r}; use yaml or megatron")
+    require(
+        to in ("yaml", "megatron", "torchtitan"), "to", f"cannot be {to!r}; use yaml, megatron or torchtitan"
+    )
     changes = dict(overrides or {})
     if isinstance(sources, Workload):
         return _of_workload(overridden_workload(sources, changes), to)
@@ -71,6 +73,11 @@ def convert(
 def _of_workload(workload: Workload, to: str) -> Conversion:
     if to == "yaml":
         return Conversion(workload_to_yaml(workload), workload.warnings)
+    if to == "torchtitan":
+        from clustersim.formats.torchtitan.writer import workload_to_toml  # few commands need it
+
+        text, notes = workload_to_toml(workload)
+        return Conversion(text, (*workload.warnings, *notes))
     cluster = ", ".join(f"cluster.{key}={value}" for key, value in workload.cluster if value)
     left_out = [f"Megatron's arguments name no cluster, so these are left out: {cluster}"] if cluster else []
     return Conversion(
@@ -79,7 +86,7 @@ def _of_workload(workload: Workload, to: str) -> Conversion:
 
 
 def _of_topology(name: str, to: str, changes: Mapping[str, object]) -> Conversion:
-    require(to == "yaml", name, "is a topology, which Megatron has no flags for; convert it to yaml")
+    require(to == "yaml", name, "is a topology, which a framework has no flags for; convert it to yaml")
     topology = load_topology(name, topology_overrides(changes))
     return Conversion(topology_yaml(topology), topology.warnings)
 

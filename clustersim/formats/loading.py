@@ -28,6 +28,7 @@ from clustersim.formats.settings import (
 )
 from clustersim.formats.tables import with_tables_located, with_tables_read
 from clustersim.formats.text import has_outputs, read_text, user_path
+from clustersim.formats.torchtitan import is_torchtitan_file
 from clustersim.spec import limits
 from clustersim.spec.errors import InputError, blaming, did_you_mean, require
 from clustersim.spec.faults import Faults
@@ -94,8 +95,9 @@ def load_workload(
 ) -> Workload:
     """A workload from a preset's name, a YAML file, or Megatron-LM's arguments, launch script or log.
 
-    A Hugging Face config.json and SimuMax's files are read too. Of several sources, the first model and the
-    last layout are taken whole, and a YAML file with only some keys changes those.
+    torchtitan's TOML and flags, a Hugging Face config.json and SimuMax's files are read too. Of several
+    sources, the first model and the last layout are taken whole, and a YAML file with only some keys changes
+    those.
 
     `overrides` replaces settings by dotted key before they are checked, as in `{"parallel.tensor": 4}`.
     `variables` are values that a launch script takes from outside, as in `{"NNODES": 4, "1": "70b"}`.
@@ -114,6 +116,7 @@ def _one_workload(
 ) -> Workload:
     path = _locate(source, "workloads")
     require(not variables or is_script(path), "--var", f"is for launch scripts, and {source} is not one")
+    require(not (variables and is_torchtitan_file(path)), "--var", "is only for Megatron's launch scripts")
     if is_megatron_file(path):
         with blaming(str(source)):
             return workload_from_file(path, overrides, variables)
@@ -167,11 +170,15 @@ def _combine(
 ) -> Workload:
     paths = {str(source): _locate(source, "workloads") for source in sources}
     require(paths, "source", "is empty; give a preset's name or a file")
-    scripts = [label for label, path in paths.items() if is_script(path)]
+    scripts = [label for label, path in paths.items() if is_script(path) and is_megatron_file(path)]
     require(scripts or not variables, "--var", "is for launch scripts, and none of these files is one")
     # Megatron's files may leave the model out, so they are read once it is known.
     plain = {label: path for label, path in paths.items() if not is_megatron_file(path)}
     read = {label: _read_settings(path, "workloads") for label, path in plain.items()}
+    if len(titans := [label for label, path in paths.items() if is_torchtitan_file(path)]) > 1:
+        # Flags change the TOML before them, as they do on torchtitan's command line.
+        read |= {label: {} for label in titans}
+        read[titans[0]] = _read_torchtitan([paths[label] for label in titans])
     labels = sorted(paths, key=lambda label: not is_only_model(read.get(label, {})))
     settings: Settings = {"name": paths[labels[0]].stem}
     for label in labels:
@@ -225,6 +232,10 @@ def _read_settings(
     with blaming(str(path)):
         if kind == "workloads" and is_megatron_file(path):
             return workload_from_file(path).model_dump(exclude_unset=True)
+        if is_torchtitan_file(path):
+            if kind == "topologies":
+                raise _WrongKindError("", _wrong_kind(kind))
+            return _read_torchtitan([path])
         settings = _checked_document(path, kind)
         if kind == "workloads":
             settings = _with_topology_located(with_tables_located(settings, path.parent), path.parent)
@@ -242,6 +253,12 @@ def _read_settings(
         else:
             inherited = _read_settings(base, kind, chain, reading)
         return _laid_over({key: inherited[key] for key in inherited if key not in _NOT_INHERITED}, settings)
+
+
+def _read_torchtitan(paths: list[Path]) -> Settings:
+    from clustersim.formats.torchtitan.reader import read_job  # few commands need it
+
+    return read_job(paths)
 
 
 def _laid_over(under: Settings, over: Settings) -> Settings:
@@ -363,10 +380,11 @@ def overridden_workload(
     variables: Mapping[str, object] | None = None,
     gpus: int | None = None,
 ) -> Workload:
-    """`gpus` is what the job will run on, which a launch script then need not say."""
+    """`gpus` is what the job will run on, which a launch script or a torchtitan job then need not say."""
     if not isinstance(source, Workload):
         files = [source] if isinstance(source, str | Path) else source
-        size = {"cluster.gpus": gpus} if gpus and any(is_script(Path(each)) for each in files) else {}
+        needs_size = any(is_script(path) or is_torchtitan_file(path) for path in map(user_path, files))
+        size = {"cluster.gpus": gpus} if gpus and needs_size else {}
         return load_workload(source, {**size, **overrides}, variables=variables)
     settings = with_keys(source.model_dump(exclude_unset=True), read_workload_overrides(overrides))
     return Workload.from_dict(with_tables_read(settings, Path())) if overrides else source

@@ -1,6 +1,6 @@
 """Linear layers: their three GEMMs, their casts, and the collectives of tensor and sequence parallelism."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from clustersim.model.groups import on_group
@@ -96,6 +96,8 @@ class Product:
 
 def accumulate(tape: Tape, fresh: Tensor) -> None:
     """Add a weight's fresh gradient into the gradient buffer."""
+    if tape.workload.uses_fsdp2 and tape.workload.parallel.pipeline == 1:
+        return  # it is reduced as it is
     kept = fresh.bytes // tape.width * DTYPE_BYTES[tape.workload.precision.gradient_dtype]
     tape.run(Elementwise("gradient accumulation", fresh.bytes + 2 * kept), [fresh])
 
@@ -126,9 +128,19 @@ def replicated_linear(tape: Tape, name: str, x: Tensor, inputs: int, outputs: in
 
 
 def column_linear(
-    tape: Tape, name: str, x: Tensor, inputs: int, outputs: int, bias: bool = False, is_head: bool = False
+    tape: Tape,
+    name: str,
+    x: Tensor,
+    inputs: int,
+    outputs: int,
+    bias: bool = False,
+    is_head: bool = False,
+    parts: Mapping[str, int] | None = None,
 ) -> Tensor:
-    """Each rank computes its share of the `outputs` columns, for all of the group's tokens."""
+    """Each rank computes its share of the `outputs` columns, for all of the group's tokens.
+
+    `parts` are the names and outputs of the layers that it is in plain PyTorch, if several.
+    """
     workload, ways = tape.workload, tape.workload.parallel.tensor
     shape = (outputs // ways, inputs)
     weight = Parameter(name, shape, "tensor", is_gemm_weight=True, quantised=bool(tape.quantised))
@@ -139,6 +151,14 @@ def column_linear(
     if bias:
         tape.parameter(Parameter(f"{name} bias", (1, shape[0]), "tensor"))
     label = "head" if is_head else name
+    if workload.behaviours.dtensor:
+        weights = {label: weight}
+        if parts and not any(width % ways for width in parts.values()):
+            del tape.parameters[name]
+            weights = {key: weight._replace(name=key, shape=(n // ways, inputs)) for key, n in parts.items()}
+            tape.parameters |= weights
+        products = [Product(tape, key, each, workload.tokens, bias) for key, each in weights.items()]
+        return _dtensor_columns(tape, label, x, products, workload.overlap.tensor and not is_head)
     if ways == 1:
         return local_linear(tape, label, x, weight, workload.tokens, bias)
 
@@ -196,6 +216,8 @@ def row_linear(tape: Tape, name: str, x: Tensor, inputs: int, outputs: int, bias
         return local_linear(tape, name, x, weight, workload.tokens, bias)
 
     product = Product(tape, name, weight, workload.tokens, bias)
+    if workload.behaviours.dtensor and workload.sequence_parallel:
+        return _dtensor_rows(tape, x, product)
     operand, saved = product.cast_input(x)
     y = tape.tensor(f"{name} output", workload.local_tokens * outputs)
     partial = tape.tensor("unreduced output", workload.tokens * outputs)
@@ -244,6 +266,101 @@ def join_columns(tape: Tape, name: str, x: Tensor) -> Tensor:
 def _over_tp(name: str, kind: Kind, size: float, sms: int | None = None) -> Collective:
     """With `sms` it is overlapped with a GEMM, whose call launches it."""
     return on_group(name, kind, "tp", size, sms=sms, issued_by="library" if sms is None else "kernel")
+
+
+def _dtensor_columns(tape: Tape, name: str, x: Tensor, products: list[Product], overlapped: bool) -> Tensor:
+    """The gathered input is saved. Its gradients are summed, and scattered once every product is done."""
+    workload = tape.workload
+    y = tape.tensor(f"{name} output", workload.tokens * sum(each.weight.shape[0] for each in products))
+    whole = _dtensor_gather(tape, name, x, products, [each.forward for each in products], y, overlapped)
+
+    def backward(gradient: Tensor) -> None:
+        gradient, partials = products[0].cast(gradient), []
+        for product in reversed(products):
+            partials.append(tape.tensor("unreduced gradient", workload.tokens * product.weight.shape[1]))
+            tape.run(product.input_gradient(), [gradient], partials[-1])
+            product.run_weight_gradient(gradient, whole)
+            if len(partials) > 1 and (product is products[0] or not workload.is_compiled):
+                tape.map("gradient add", partials, total := partials[0].like("unreduced gradient"))
+                partials = [total]
+        (dx,) = partials
+        if workload.sequence_parallel:
+            _dtensor_scatter(tape, f"{name} dgrad", dx, dx := x.gradient())
+        elif workload.parallel.tensor > 1:
+            tape.communicate(_over_tp(f"{name} dgrad", "all_reduce", dx.bytes), dx)
+        tape.give(x, dx)
+
+    return tape.on_backward(y, backward)
+
+
+def _dtensor_rows(tape: Tape, x: Tensor, product: Product) -> Tensor:
+    workload, outputs = tape.workload, product.weight.shape[0]
+    operand, saved = product.cast_input(x)
+    y = tape.tensor(f"{product.name} output", workload.local_tokens * outputs)
+    partial = tape.tensor("unreduced output", workload.tokens * outputs)
+    if workload.overlap.tensor:  # every rank's slice is copied here, and they are summed at the end
+        _scatter_beside(tape, product, operand, y)
+        tape.run(Elementwise("sum of slices", partial.bytes + y.bytes), [y])
+    else:
+        tape.run(product.forward(), [operand], partial)
+        _dtensor_scatter(tape, product.name, partial, y)
+
+    def backward(gradient: Tensor) -> None:
+        name, dx, overlapped = f"{product.name} gradient", x.gradient(), workload.overlap.tensor
+        whole = _dtensor_gather(tape, name, gradient, [product], [product.input_gradient], dx, overlapped)
+        product.run_weight_gradient(whole, saved())
+        tape.give(x, dx)
+
+    return tape.on_backward(y, backward)
+
+
+def _dtensor_gather(
+    tape: Tape,
+    name: str,
+    x: Tensor,
+    products: list[Product],
+    gemms: list[Callable[[int], Gemm]],
+    out: Tensor,
+    overlapped: bool,
+) -> Tensor:
+    """Makes `out` from all of the group's tokens, and returns those as the GEMMs took them."""
+    workload, ways, first = tape.workload, tape.workload.parallel.tensor, products[0]
+    # Only a format with one scale for the whole tensor can be cast in shards.
+    casts_first = not (first.format and not first.format.holds_weights and workload.sequence_parallel)
+    whole = shard = first.cast(x) if casts_first else x
+    gather = _over_tp(name, "all_gather", shard.bytes * ways, _RING_SMS if overlapped else None)
+    if workload.sequence_parallel:
+        whole = Tensor("gathered input", shard.bytes * ways)
+    if overlapped:
+        tape.start(gather, shard, whole, out)
+        whole = whole if casts_first else first.cast(whole)
+        for gemm in gemms:
+            tape.run(_several(gemm(ways), ways - 1), [whole, out])
+        tape.wait(gather, shard)
+    else:
+        if workload.sequence_parallel:
+            tape.communicate(gather, shard, whole)
+            whole = _reordered(tape, whole)
+        whole = whole if casts_first else first.cast(whole)
+        tape.run(None, [], out)
+    for gemm in gemms:
+        tape.run(gemm(ways if overlapped else 1), [whole, out])
+    return whole
+
+
+def _dtensor_scatter(tape: Tape, name: str, partial: Tensor, out: Tensor) -> None:
+    tape.communicate(_over_tp(name, "reduce_scatter", partial.bytes), _reordered(tape, partial), out)
+
+
+def _reordered(tape: Tape, x: Tensor) -> Tensor:
+    """NCCL cuts a tensor along its first dimension, which here is the batch, so a sequence is cut by a copy.
+
+    This is `all_gather_tensor` and `reduce_scatter_tensor` in torch/distributed/_functional_collectives.py.
+    """
+    if tape.workload.batch.micro == 1:
+        return x
+    tape.map("sequence reorder", [x], y := x.like(x.name))
+    return y
 
 
 def _several(one_slice: Gemm, count: int) -> Gemm:

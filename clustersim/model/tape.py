@@ -201,6 +201,7 @@ Phase = Literal[
     "checkpoint",  # forward, saving only the input
     "no grad",  # forward, saving nothing
     "recompute",
+    "needed recompute",  # it stops once the backward pass has all that it reads
 ]
 
 
@@ -248,8 +249,10 @@ class Unit:
         match phase:
             case "forward":
                 return self._place(forward, {self._output, *self._saved}, self._saved)
-            case "recompute":
-                repeated = [op._replace(step=rerun(op.step)) for op in forward]
+            case "recompute" | "needed recompute":
+                end = len(forward) if phase == "recompute" else count_needed(forward, self._saved)
+                repeated = [op._replace(step=rerun(op.step)) for op in forward[:end]]
+                repeated += [op._replace(step=None) for op in forward[end:]]
                 return self._place(repeated, {self._output, *self._saved}, self._saved)
             case "checkpoint":
                 return self._place(forward, {self._output, self._input}, set())
@@ -281,6 +284,17 @@ class Unit:
                 if last_use[tensor] == index and not tensor.lent and tensor not in surviving:
                     steps.append(change(tensor, -1))
         return tuple(steps)
+
+
+def count_needed(ops: list[Op], wanted: set[Tensor]) -> int:
+    """How many of the first operations it takes to make what is wanted, and leave no transfer in flight."""
+    needed = in_flight = 0
+    is_making = False
+    for number, op in enumerate(ops, 1):
+        in_flight += -len(op.step.collectives) if isinstance(op.step, Wait) else isinstance(op.step, Start)
+        if is_making or wanted.intersection(op.makes):
+            needed, is_making = number, in_flight > 0
+    return needed
 
 
 def _delay_weight_gradients(ops: list[Op]) -> list[Op]:

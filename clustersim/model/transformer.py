@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from clustersim.model.linear import column_linear, join_columns
 from clustersim.model.pointwise import add, norm, transform
+from clustersim.model.pytorch import checkpoint_by_operation
 from clustersim.model.routing import route_tokens
 from clustersim.model.sublayers import Site, Sublayer, sublayers_at
 from clustersim.model.tape import Tape, Tensor, Unit
@@ -26,7 +27,8 @@ class Transformer:
     def __init__(self, workload: Workload, seed: int = 0) -> None:
         self.workload = workload
         self.routing = route_tokens(workload, seed)
-        first, last = Tape(workload), Tape(workload)
+        first = Tape(workload)
+        last = Tape(workload, workload.precision.quantised if workload.precision.fp8_head else None)
         self.hidden_bytes = workload.local_tokens * workload.model.hidden * first.width
         self._layers: dict[LayerKind, Unit] = {}
         self.embedding = Unit("embedding", first, 0, lambda _: _load_and_embed(first))
@@ -99,6 +101,9 @@ def _load_and_embed(tape: Tape) -> Tensor:
 
 
 def _decoder_layer(tape: Tape, x: Tensor, kind: LayerKind) -> Tensor:
+    if "ops" in kind.recomputes:
+        plain = kind._replace(recomputes=frozenset())
+        return checkpoint_by_operation(tape, x, lambda: _decoder_layer(tape, x, plain))
     for sublayer in kind.sublayers:
         x = sublayer.run(tape, x)
     return x

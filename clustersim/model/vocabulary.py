@@ -3,6 +3,7 @@
 from clustersim.model.groups import on_group
 from clustersim.model.linear import accumulate, column_linear
 from clustersim.model.pointwise import dropout, norm, transform
+from clustersim.model.pytorch import cross_entropy
 from clustersim.model.tape import Parameter, Tape, Tensor
 from clustersim.ops.kernels import Elementwise
 from clustersim.ops.steps import Sync
@@ -72,7 +73,7 @@ def predict(tape: Tape, x: Tensor) -> Tensor:
         hidden = transform(tape, "MTP split", x, x.bytes // (1 + model.mtp_layers)) if model.mtp_layers else x
         normed = norm(tape, "final norm" if depth == 0 else f"MTP norm {depth}", hidden, model.hidden)
         logits = column_linear(tape, weight, normed, model.hidden, workload.padded_vocab, is_head=True)
-        losses.append(_cross_entropy(tape, logits))
+        losses.append((cross_entropy if workload.behaviours.torch_loss else _cross_entropy)(tape, logits))
 
     def backward(gradient: Tensor) -> None:
         for loss in losses:

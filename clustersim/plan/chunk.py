@@ -16,6 +16,7 @@ class Checkpointed:
 
     units: tuple[Unit, ...]
     ways: int  # ranks that the kept input is split across
+    stops_early: bool = False
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:
@@ -42,7 +43,8 @@ class Checkpointed:
                 shard.freed(),
             )
         unused_output = Allocate(HIDDEN, "activations", -self.units[-1].output_bytes)
-        return (*regather, *_chained(self.units, "recompute"), *backward, unused_output)
+        last = self.units[-1].steps("needed recompute" if self.stops_early else "recompute")
+        return (*regather, *_chained(self.units[:-1], "recompute"), *last, *backward, unused_output)
 
 
 def _chained(units: tuple[Unit, ...] | list[Unit], phase: Phase) -> Steps:
@@ -79,18 +81,24 @@ class Chunk:
         return any(parameter.role == "embedding" for parameter in self.parameters)
 
 
-def build_chunk(workload: Workload, stage: int, rank: int, units: list[Unit], has_embedding: bool) -> Chunk:
-    """`has_embedding` says that another chunk on this GPU already holds the word embedding."""
+def build_chunk(
+    workload: Workload, stage: int, rank: int, units: list[Unit], has_embedding: bool, earlier_layers: int = 0
+) -> Chunk:
+    """This GPU's earlier chunks have `earlier_layers`, and with `has_embedding` the word embedding."""
     recompute = workload.recompute
     layers = [unit for unit in units if unit.name == "layer"]
     works: list[tuple[Unit | Checkpointed, int | None]] = [(unit, place) for place, unit in enumerate(layers)]
     if recompute.mode == "full" and (recompute.only_ranks is None or rank in recompute.only_ranks):
         ways = workload.parallel.tensor if recompute.distribute_saved else 1
-        size, count = (
-            (recompute.layers, len(layers)) if recompute.method == "uniform" else (1, recompute.layers)
-        )
-        starts = range(0, min(count, len(layers)), size)
-        works[:count] = [(Checkpointed(tuple(layers[start : start + size]), ways), start) for start in starts]
+        size, every = (recompute.layers if recompute.method == "uniform" else 1), recompute.layers
+        starts = {
+            "uniform": range(0, len(layers), size),
+            "block": range(min(every, len(layers))),
+            "interval": range((-earlier_layers - 1) % every, len(layers), every),
+        }[recompute.method]
+        for start in reversed(starts):
+            group = Checkpointed(tuple(layers[start : start + size]), ways, workload.stops_recompute_early)
+            works[start : start + size] = [(group, start)]
     before = [(unit, None) for unit in units if unit.name == "embedding"]
     after = [(unit, None) for unit in units if unit.name == "head"]
 
@@ -110,7 +118,9 @@ def build_chunks(
 ) -> dict[int, Chunk]:
     """All of one GPU's chunks, by stage."""
     chunks: dict[int, Chunk] = {}
+    layers = 0
     for stage, own in zip(stages, units, strict=True):
         has_embedding = any(chunk.holds_word_embedding for chunk in chunks.values())
-        chunks[stage] = build_chunk(workload, stage, rank, list(own), has_embedding)
+        chunks[stage] = build_chunk(workload, stage, rank, list(own), has_embedding, layers)
+        layers += sum(unit.name == "layer" for unit in own)
     return chunks

@@ -5,7 +5,9 @@ from contextlib import suppress
 from operator import attrgetter
 
 from clustersim.ops.collectives import REDUCING_KINDS, Collective
-from clustersim.plan.plan import Plan
+from clustersim.ops.steps import flatten
+from clustersim.plan.chunk import Checkpointed, build_chunks
+from clustersim.plan.plan import Plan, stage_units
 from clustersim.spec.actions import Overlapped
 from clustersim.spec.checks import default_of, idle_without
 from clustersim.spec.fields import as_typed
@@ -55,7 +57,16 @@ def _of_sizes(plan: Plan) -> Iterator[str]:
     needs = "several pipeline ranks and several replicas"
     yield from idle(workload.parallel.pipeline > 1 and job.replicas > 1, needs, "parallel.order")
     is_deep = any(len(stage.layers) + len(stage.mtp_layers) > 1 for stage in job.stages)
-    yield from idle(is_deep, "a stage of several layers", "recompute.method", "recompute.layers")
+    if workload.recompute.method == "interval":
+        most = max(
+            sum(len(job.stages[each].layers) + len(job.stages[each].mtp_layers) for each in stages)
+            for stages in plan.schedule.stages_by_rank
+        )
+        if workload.recompute.layers > most:
+            yield f"recompute.mode full recomputes nothing: recompute.layers exceeds a rank's {most} layers"
+            yield from idle(False, "a layer to recompute", "recompute.only_ranks")
+    else:
+        yield from idle(is_deep, "a stage of several layers", "recompute.method", "recompute.layers")
     needs = f"to be below the {job.microbatches} microbatches"
     yield from idle((overlap.deferral_limit or 0) < job.microbatches, needs, "overlap.deferral_limit")
     if overlap.experts or overlap.delay_wgrad:
@@ -84,6 +95,9 @@ def _of_recompute(plan: Plan) -> Iterator[str]:
         and not any(unit.recomputes for unit in plan.transformer.built())
     ):
         yield f"recompute.mode selective recomputes nothing: none of recompute.modules runs within {within}"
+    if workload.recompute.early_stop and workload.recompute.mode == "full":
+        needs = "a recomputed layer whose last kernel saves nothing"
+        yield from idle_without(_stops_early(plan), needs, workload, "recompute.early_stop")
     if threshold := workload.recompute.token_threshold:
         ranks, modules = range(workload.parallel.expert), workload.recompute.modules
         # A whole MoE block is recomputed by all of a group if its busiest GPU is above the threshold.
@@ -91,6 +105,19 @@ def _of_recompute(plan: Plan) -> Iterator[str]:
         least = min((deciding(map(each.received, ranks)) for each in layers), default=0)
         if (least := least * workload.expert_tensor) > threshold:
             yield f"recompute.token_threshold has no effect: it needs to be {least} or more to spare a layer"
+
+
+def _stops_early(plan: Plan) -> bool:
+    job, last_layers = plan.job, set()
+    for rank, stages in enumerate(plan.schedule.stages_by_rank):
+        units = [stage_units(plan.transformer, job.stages[stage], rank, 0) for stage in stages]
+        for chunk in build_chunks(job.workload, rank, stages, units).values():
+            last_layers |= {
+                each.work.units[-1] for each in chunk.modules if isinstance(each.work, Checkpointed)
+            }
+    return any(
+        flatten(each.steps("needed recompute")) != flatten(each.steps("recompute")) for each in last_layers
+    )
 
 
 def _collectives(plan: Plan) -> Iterator[Collective]:

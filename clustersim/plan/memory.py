@@ -43,11 +43,14 @@ def model_state(sharding: Sharding, chunks: Sequence[Chunk]) -> list[Allocate]:
             sharding.weight_bytes(b.parameters) // sharding.shards(b) for b in sharding.split(parameters)
         )
     state = round(shard * (1 - workload.offload.optimizer)) * state_bytes_per_element(workload)
+    if sharding.fsdp2:  # its shards are the master weights, with no lasting copy in 16 bits
+        masters = 4 * round(shard * (1 - workload.offload.optimizer)) if width < 4 else 4 * shard
+        weights, state = sharding.weight_bytes(staying) + masters, state - masters * (width < 4)
     one_expert = sum(p.elements // p.copies for p in parameters if p.split == "expert")
     replicas = workload.experts.replicas * one_expert
     return [
         Allocate("weights", "weights", weights),
-        sharding.quantised_copies(staying),
+        sharding.quantised_copies(sharding.cast_once(chunks)),
         Allocate("expert replicas", "weights", replicas * width),
         Allocate("gradients", "gradients", (shard if zero >= 2 else elements) * sharding.gradient_width),
         Allocate("expert replica gradients", "gradients", replicas * sharding.gradient_width),
@@ -63,6 +66,8 @@ def buffers(workload: Workload, units: Set[Unit], workspace_bytes: int) -> list[
     workspaces = _OVERLAP_WORKSPACES if workload.overlap.tensor else 1
     if workload.experts.grouped_gemm and any(weight.copies > 1 for weight in weights):
         workspaces += _GROUPED_GEMM_WORKSPACES
+    if not workload.behaviours.transformer_engine:
+        workspaces = 1
     return [
         Allocate("placeholder weight gradients", "buffers", placeholders),
         Allocate("gather buffer", "buffers", max((unit.gather_buffer for unit in units), default=0)),
@@ -73,6 +78,8 @@ def buffers(workload: Workload, units: Set[Unit], workspace_bytes: int) -> list[
 def registered_bytes(workload: Workload) -> int:
     """Buffers for overlapped tensor parallelism, which PyTorch's allocator does not see."""
     size = workload.tokens * workload.model.hidden * DTYPE_BYTES[workload.precision.dtype]
+    if not workload.behaviours.transformer_engine:  # symmetric memory has one, as large as a transfer
+        return size * workload.overlap.tensor
     return _OVERLAP_BUFFERS * size if workload.overlap.tensor else 0
 
 

@@ -88,7 +88,7 @@ def update(sharding: Sharding, grid: Grid, parameters: Sequence[Parameter]) -> S
         temporaries.append(Allocate("widened moments", "transients", widened))
         steps += (temporaries[-1], Elementwise("moment casts", 2 * (4 + 2) * narrow * on_gpu, launches))
     steps += (Elementwise(f"{optimizer.kind} update", (gradient + 2 * state) * on_gpu, launches),)
-    if precision.dtype != "fp32":
+    if precision.dtype != "fp32" and not (sharding.fsdp2 and sharding.data.zero == 3):  # its gathers cast
         fused = optimizer.precision_aware  # its update writes the weights itself
         steps += (
             Elementwise("copy to weights", (weight + 4 * (not fused)) * on_gpu, 1 if fused else tensors),

@@ -7,9 +7,11 @@ from typing import NamedTuple
 from clustersim.model.groups import on_group
 from clustersim.model.tape import Phase
 from clustersim.ops.collectives import Collective
+from clustersim.ops.kernels import Elementwise
 from clustersim.ops.steps import Allocate, Block, Start, Step, Steps, Wait, flatten
 from clustersim.plan.chunk import Chunk, Module
 from clustersim.plan.sharding import Sharding, starts, wait_for
+from clustersim.spec.number_formats import DTYPE_BYTES
 
 
 class Row(NamedTuple):
@@ -27,6 +29,7 @@ class _Movement(NamedTuple):
     start: Steps
     finish: Steps
     overlapped: bool  # it runs beside the neighbouring module
+    settle: Steps = ()  # waits at the end of the pass
 
 
 def pass_rows(
@@ -51,6 +54,8 @@ def pass_rows(
         later = _joined(each.finish for each in ([] if first else returns[turn - 1]) if each.overlapped)
         later += _joined(each.start for each in returns[turn])
         later += _joined(each.finish for each in returns[turn] if last or not each.overlapped)
+        if last:
+            later += _joined(each.settle for movements in returns for each in movements)
         taken, released = _working_copies(module, phase, sharding)
         body = module.work.steps(head_phase if module.is_head else phase)
         rows.append(
@@ -132,7 +137,8 @@ def _gradients(module: Module, phase: Phase, sharding: Sharding) -> Allocate | N
     """The module's whole gradients, if only a shard of them stays on this GPU."""
     if sharding.data.zero < 2 or phase in ("forward", "input gradient"):
         return None
-    size = sum(parameter.elements for parameter in module.work.parameters) * sharding.gradient_width
+    width = DTYPE_BYTES[sharding.workload.precision.dtype] if sharding.fsdp2 else sharding.gradient_width
+    size = sum(parameter.elements for parameter in module.work.parameters) * width
     return Allocate("unreduced gradients", "gradients", size)
 
 
@@ -143,7 +149,10 @@ def _offloaded(module: Module, sharding: Sharding) -> Allocate | None:
 
 
 def _fetches(module: Module, phase: Phase, sharding: Sharding) -> Iterator[_Movement]:
-    if weights := _weights(module, phase, sharding):
+    if (weights := _weights(module, phase, sharding)) and sharding.fsdp2:
+        if phase == "forward" or _reshards(module, sharding):
+            yield _unshard(module, sharding, *weights)
+    elif weights:
         tensor, transfers = weights
         prefetch = sharding.data.zero < 3 or sharding.data.overlap_param_gather
         yield _Movement((tensor, *starts(transfers)), wait_for(transfers), prefetch)
@@ -156,7 +165,9 @@ def _write_backs(module: Module, phase: Phase, sharding: Sharding) -> Iterator[_
     if phase == "forward" and (saved := _offloaded(module, sharding)):
         copy = on_group("activations", "to_host", "self", saved.bytes)
         yield _Movement((Start(copy),), (*wait_for([copy]), saved.freed()), True)
-    if gradients := _gradients(module, phase, sharding):
+    if (gradients := _gradients(module, phase, sharding)) and sharding.fsdp2:
+        yield _reduce_scatter(module, sharding, gradients)
+    elif gradients:
         reductions = [
             each for bucket in sharding.split(module.work.parameters) for each in sharding.reduction(bucket)
         ]
@@ -169,9 +180,48 @@ def _working_copies(module: Module, phase: Phase, sharding: Sharding) -> tuple[S
     """What is made just before the module runs, and what is freed just after."""
     gradients, weights = _gradients(module, phase, sharding), _weights(module, phase, sharding)
     taken: Steps = (gradients,) if gradients else ()
-    if weights is None:
+    if weights is None and (sharding.caches_casts or phase == "weight gradient"):
         return taken, ()
-    fetched = weights[0]
+    stays = sharding.fsdp2 and phase == "forward" and not _reshards(module, sharding)
+    released: Steps = () if weights is None or stays else (weights[0].freed(),)
     if not (copies := sharding.quantised_copies(module.work.parameters)).bytes:
-        return taken, (fetched.freed(),)
-    return (*taken, copies, *sharding.quantising(module.work.parameters)), (fetched.freed(), copies.freed())
+        return taken, released
+    return (*taken, copies, *sharding.quantising(module.work.parameters)), (*released, copies.freed())
+
+
+# FSDP2, as in torch/distributed/fsdp/_fully_shard/_fsdp_param_group.py and _fsdp_collectives.py
+
+
+def _reshards(module: Module, sharding: Sharding) -> bool:
+    """By default the head's weights stay, since its backward pass comes next."""
+    policy = sharding.data.reshard_after_forward
+    return policy == "always" or (policy == "default" and not module.is_head)
+
+
+def _unshard(module: Module, sharding: Sharding, weights: Allocate, gathers: list[Collective]) -> _Movement:
+    """The fp32 shards are cast into one buffer, which is gathered and then copied out weight by weight."""
+    shard = sharding.shard_elements(module.work.parameters)
+    elements = sum(parameter.elements for parameter in module.work.parameters)
+    cast = Elementwise("weight copy-in", shard * (DTYPE_BYTES["fp32"] + weights.bytes / elements))
+    if not gathers:
+        return _Movement((), (weights, cast), True)
+    buffer, copy = (
+        Allocate("gather output", "weights", weights.bytes),
+        Elementwise("weight copy-out", 2 * weights.bytes),
+    )
+    return _Movement(
+        (buffer, cast, *starts(gathers)), (*wait_for(gathers), weights, copy, buffer.freed()), True
+    )
+
+
+def _reduce_scatter(module: Module, sharding: Sharding, gradients: Allocate) -> _Movement:
+    """Gradients are widened into one buffer. HSDP's all-reduce follows the scatter, on its own stream."""
+    buckets = sharding.split(module.work.parameters)
+    reductions = [each for bucket in buckets for each in sharding.reduction(bucket)]
+    scatters = [each for each in reductions if each.kind == "reduce_scatter"]
+    sums = [each._replace(stream=each.group) for each in reductions if each.kind == "all_reduce"]
+    size = sum(bucket.elements for bucket in buckets) * sharding.gradient_width
+    buffer = Allocate("reduce-scatter input", "gradients", size)
+    copy = Elementwise("gradient copy-in", gradients.bytes + size)
+    start = (buffer, copy, gradients.freed(), *starts(scatters))
+    return _Movement(start, (*wait_for(scatters), buffer.freed(), *starts(sums)), True, wait_for(sums))

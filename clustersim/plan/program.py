@@ -222,7 +222,9 @@ class ProgramBuilder:
             leaving := sharding.weight_bytes(self.parameters) - sharding.weight_bytes(staying)
         ):
             update += blocking(on_group("weights", "to_host", "self", leaving))
-        update += sharding.quantising(staying)  # once per step, and then cached
+        update += sharding.quantising(
+            sharding.cast_once(self.chunks.values())
+        )  # once per step, and then cached
         width = sharding.weight_bytes(self.parameters) / (sum(p.elements for p in self.parameters) or 1)
         update += self._exchange_replicas("replica weights", width, to_owner=False)
         # Megatron ends a step by agreeing across the model that the update went through.

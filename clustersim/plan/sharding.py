@@ -39,6 +39,15 @@ class Bucket:
 class Sharding:
     def __init__(self, workload: Workload, grid: Grid) -> None:
         self.workload, self.data = workload, workload.data_parallel
+        self.fsdp2 = workload.uses_fsdp2
+        if self.fsdp2:
+            # A pipeline stage keeps its weights gathered, and reduces whole gradients after its last
+            # backward pass, which is ZeRO-1 (torch/distributed/pipelining/stage.py).
+            alone = workload.parallel.pipeline == 1
+            own = {"zero": 3 if alone else 1, "overlap_param_gather": True, "overlap_grad_reduce": alone}
+            self.data = self.data.model_copy(update=own)
+        # Otherwise each pass casts a module's weights again.
+        self.caches_casts = workload.behaviours.transformer_engine
         self.gradient_width = DTYPE_BYTES[workload.precision.gradient_dtype]
         self.replicas = {False: grid.size("dp_cp"), True: grid.size("expert_dp")}
         narrow = workload.precision.quantised
@@ -95,6 +104,10 @@ class Sharding:
             for p in module.parameters
         ]
 
+    def cast_once(self, chunks: Iterable[Chunk]) -> list[Parameter]:
+        """The parameters whose quantised copies last the whole step."""
+        return self.staying(chunks) if self.caches_casts else []
+
     def gather(self, bucket: Bucket, name: str = "weights") -> tuple[Collective, ...]:
         if self.shards(bucket) == 1:
             return ()
@@ -117,7 +130,9 @@ class Sharding:
         # With fp16 the loss scaler looks for overflow instead.
         if self.workload.framework.nan_check and self.workload.precision.dtype != "fp16":
             steps += (Elementwise("gradient NaN check", size), Sync())
-        if self.replicas[False] > 1 and (bucket.expert or not self.data.average_in_collective):
+        if self.fsdp2:
+            steps += (Elementwise("gradient copy-in", 2 * size),)
+        elif self.replicas[False] > 1 and (bucket.expert or not self.data.average_in_collective):
             steps += (Elementwise("gradient scaling", 2 * size),)
         return steps + starts(self.reduction(bucket))
 
@@ -165,7 +180,7 @@ class Buckets:
                 place, parameter = mine.pop()
                 held.append(parameter)
                 elements += parameter.elements
-                if elements >= size or not mine:
+                if elements >= size or not mine or (sharding.fsdp2 and mine[-1][0] != place):
                     self.filled.append((place, Bucket(tuple(held), expert)))
                     held, elements = [], 0
         self.filled.sort(key=lambda entry: -entry[0])

@@ -31,7 +31,9 @@ def suggestion_figures(suggestion: Suggestion) -> dict[str, str]:
     }
 
 
-def megatron_words(suggestion: Suggestion) -> str:
+def megatron_words(advice: Advice, suggestion: Suggestion) -> str:
+    if advice.result.workload.framework.name != "megatron":
+        return "`convert` with these options writes the job"
     edits = {"set": suggestion.megatron_set, "remove": suggestion.megatron_remove}
     words = "; ".join(f"{verb} {flags}" for verb, flags in edits.items() if flags)
     return f"Megatron: {words}" if words else "Megatron cannot run this"
@@ -46,6 +48,8 @@ def print_advice(advice: Advice) -> None:
     )
     table = Table(*figures, Column("Change", overflow="fold"), box=None, pad_edge=False, header_style="none")
     for each in advice.suggestions:
-        how = Text.assemble((each.change, "bold"), f"\n{each.set_args}\n", (megatron_words(each), "dim"))
+        how = Text.assemble(
+            (each.change, "bold"), f"\n{each.set_args}\n", (megatron_words(advice, each), "dim")
+        )
         table.add_row(*suggestion_figures(each).values(), how)
     return print_report(Group(heading, table))

@@ -111,7 +111,7 @@ def describe(found: Found) -> str:
         pipeline.schedule * (pipeline.schedule not in ("1f1b", "interleaved")),
         f"{chunks} chunks" * (chunks > 1),
         f"microbatch {workload.batch.micro}",
-        f"ZeRO-{workload.data_parallel.zero}",
+        "FSDP2" if workload.uses_fsdp2 else f"ZeRO-{workload.data_parallel.zero}",
         _recompute(workload.recompute),
         ("layers " + " ".join(f"{size}x{n}" if n > 1 else str(size) for size, n in runs)) * (len(runs) > 1),
     ]
@@ -121,6 +121,8 @@ def describe(found: Found) -> str:
 def _recompute(recompute: Recompute) -> str:
     if recompute.mode == "selective":
         return "recompute " + "+".join(recompute.modules)
+    if recompute.mode == "full" and recompute.method == "interval":
+        return f"recompute 1 layer in {recompute.layers}"
     if recompute.mode == "full":
         return f"recompute {recompute.layers} per chunk" if recompute.method == "block" else "full recompute"
     return ""
@@ -193,10 +195,8 @@ def _split(found: Found) -> dict[str, float]:
 
 def _print_to_paste(found: Found, name: str) -> None:
     """Not through rich, which would break the lines."""
-    if (args := found.megatron_args) is not None:
-        print(f"\n{name} as Megatron-LM's arguments\n{args}")
-    else:
-        print(f"\n{name} as YAML ({found.megatron_obstacle})\n{found.workload_yaml}", end="")
+    form, text = found.to_paste
+    print(f"\n{name} as {form}\n{text.rstrip()}")
 
 
 def plot_search(search: Search, path: str | Path) -> None:

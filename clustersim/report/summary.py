@@ -78,12 +78,14 @@ def job_lines(result: Result) -> list[str]:
         size += f" ({_billions(result.active_parameters)} active)"
     batch = f"{counted(result.global_batch, 'sequence')} of {workload.batch.sequence:,} tokens a step"
     zero, fp8, recompute = workload.data_parallel.zero, workload.precision.fp8, workload.recompute.mode
+    every = f" of 1 layer in {workload.recompute.layers}" * (workload.recompute.method == "interval")
     techniques = [
         workload.precision.dtype,
         *[f"{fp8} FP8"] * (fp8 != "none"),
-        *[f"ZeRO-{zero}"] * (zero > 0),
+        *["FSDP2" if workload.uses_fsdp2 else f"ZeRO-{zero}"] * (zero > 0),
+        *["compiled"] * workload.is_compiled,
         *["sequence parallel"] * workload.sequence_parallel,
-        *[f"{recompute} recompute"] * (recompute != "none"),
+        *[f"{recompute} recompute{every}"] * (recompute != "none"),
     ]
     return [f"{size}, {batch}", layout(result), ", ".join(techniques)]
 

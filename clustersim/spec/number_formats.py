@@ -39,4 +39,6 @@ FORMATS = {
     "tensorwise": NumberFormat(reads=2),  # it first looks for the largest value
     "blockwise": NumberFormat(software_scales=True),
     "mxfp8": NumberFormat(holds_weights=False, native="mxfp8"),
+    # torchao's. Rows and columns have scales of their own, so each copy is a pass after the largest values'.
+    "rowwise": NumberFormat(reads=3, holds_weights=False),
 }

@@ -21,6 +21,7 @@ def check_workload(workload: Workload) -> None:
     _check_precision(workload)
     _check_recompute(workload)
     _check_overlap(workload)
+    _check_framework(workload)
     for entry in workload.dormant:
         is_setting = "=" in entry and entry.partition("=")[0] in _keys()
         require(is_setting, "dormant", f"{entry!r} is not a key and its value, as parallel.sequence=true is")
@@ -101,7 +102,12 @@ def _check_data_parallel(workload: Workload) -> None:
     data, overlap = workload.data_parallel, "data_parallel.overlap_grad_reduce"
     buckets = ("data_parallel.bucket_size", "data_parallel.buckets")
     only_with(data.zero > 0, "data_parallel.zero above 0", workload, "data_parallel.overlap_param_gather")
-    only_with(data.zero == 1, "data_parallel.zero 1", workload, "data_parallel.optimizer_instances")
+    needs = "data_parallel.zero 1, or FSDP2"
+    only_with(data.zero == 1 or workload.uses_fsdp2, needs, workload, "data_parallel.optimizer_instances")
+    only_with(data.zero == 3, "data_parallel.zero 3", workload, "data_parallel.fsdp2")
+    needs = "FSDP2 without a pipeline, in which weights stay gathered"
+    reshards = workload.uses_fsdp2 and workload.parallel.pipeline == 1
+    only_with(reshards, needs, workload, "data_parallel.reshard_after_forward")
     only_with(data.overlap_grad_reduce, overlap, workload, "data_parallel.overlap_param_gather")
     only_with(data.overlap_grad_reduce and data.zero < 2, f"{overlap} and zero 0 or 1", workload, *buckets)
     only_with(data.bucket_size is None, "no data_parallel.bucket_size", workload, "data_parallel.buckets")
@@ -119,6 +125,7 @@ def _check_precision(workload: Workload) -> None:
     only_with(can_cast, "16-bit weights and framework.layers transformer_engine", workload, "precision.fp8")
     fp8_keys = ("fp8_params", "fp8_dispatch", "fp8_activation_input", "first_layers_bf16", "last_layers_bf16")
     only_with(precision.fp8 != "none", "precision.fp8", workload, *(f"precision.{key}" for key in fp8_keys))
+    only_with(precision.fp8 != "none", "precision.fp8", workload, "precision.fp8_head")
     sharded = workload.data_parallel.zero > 0
     only_with(sharded, "data_parallel.zero above 0", workload, "precision.fp8_params")
     needs = "Adam, 16-bit weights and data_parallel.zero above 0"
@@ -145,6 +152,14 @@ def _check_recompute(workload: Workload) -> None:
     only_with(recompute.mode == "full", "recompute.mode full", workload, *full)
     only_with(recompute.mode == "selective", "recompute.mode selective", workload, *selective)
     only_with(recompute.mode != "none", "a recompute.mode", workload, "recompute.only_ranks")
+    by_operation = "ops" in recompute.modules
+    require(
+        not by_operation or len(set(recompute.modules)) == 1,
+        "recompute.modules",
+        "ops covers the whole layer; give it alone",
+    )
+    needs = "recompute.mode full, or ops in recompute.modules"
+    only_with(recompute.mode == "full" or by_operation, needs, workload, "recompute.early_stop")
     needs = "parallel.tensor above 1 without parallel.sequence"
     is_replicated = workload.parallel.tensor > 1 and not workload.sequence_parallel
     only_with(is_replicated, needs, workload, "recompute.distribute_saved")
@@ -179,13 +194,44 @@ def _check_overlap(workload: Workload) -> None:
     only("deferral_limit", overlap.defer_embedding_wgrad, "overlap.defer_embedding_wgrad")
 
 
+def _check_framework(workload: Workload) -> None:
+    behaviours = workload.behaviours
+    only_with(behaviours.torch_loss, "framework.name torchtitan", workload, "parallel.loss")
+    keys = ("framework.version", "framework.layers")
+    only_with(behaviours.transformer_engine, "framework.name megatron", workload, *keys)
+    needs = "an optimizer other than FSDP2's, whose shards are the master weights"
+    only_with(not workload.uses_fsdp2, needs, workload, "optimizer.precision_aware")
+
+
 def idle_settings(workload: Workload) -> Iterator[str]:
     """Warnings of settings that the layout or the model leaves nothing to act on, each led by its key."""
     from clustersim.model.sublayers import sublayer_warnings
 
     yield from sublayer_warnings(workload)
+    yield from _idle_in_framework(workload)
     yield from _idle_in_layout(workload)
     yield from _idle_in_kernels(workload)
+
+
+def _idle_in_framework(workload: Workload) -> Iterator[str]:
+    behaviours = workload.behaviours
+    keys = ("data_parallel.overlap_grad_reduce", "data_parallel.overlap_param_gather")
+    needs = "sharding other than FSDP2, which overlaps in its own way"
+    yield from idle_without(not workload.uses_fsdp2, needs, workload, *keys)
+    needs = f"a framework with other sharding than FSDP2, which {behaviours.label} is not"
+    yield from idle_without(not behaviours.fsdp2, needs, workload, "data_parallel.fsdp2")
+    needs = "blocks that are not compiled; compiled ones always stop early"
+    yield from idle_without(not workload.is_compiled, needs, workload, "recompute.early_stop")
+    ends_in_mask = (
+        "ops" in workload.recompute.modules and workload.model.hidden_dropout and workload.fusion.bias_dropout
+    )
+    needs = "a layer whose last kernel saves nothing, and a fused dropout saves its mask"
+    yield from idle_without(not ends_in_mask, needs, workload, "recompute.early_stop")
+    yield from idle_without(
+        workload.parallel.tensor > 1, "parallel.tensor above 1", workload, "parallel.loss"
+    )
+    if behaviours.torch_loss and workload.fusion.cross_entropy == "te":
+        yield f"fusion.cross_entropy te is run as native: {behaviours.label} fuses its loss by compiling it"
 
 
 def _idle_in_layout(workload: Workload) -> Iterator[str]:

@@ -14,7 +14,7 @@ ScheduleName = Literal[
     "1f1b", "interleaved", "gpipe", "zb_h1", "zb_interleaved", "zbv", "dualpipe", "dualpipev", "custom"
 ]
 RecomputeModule = Literal[
-    "core_attn", "mlp", "moe", "moe_act", "layernorm", "mla_up_proj", "shared_experts", "experts"
+    "core_attn", "mlp", "moe", "moe_act", "layernorm", "mla_up_proj", "shared_experts", "experts", "ops"
 ]
 MEGATRON_RELEASES = tuple(f"0.{minor}" for minor in range(14, 22))
 
@@ -45,6 +45,7 @@ class Parallel(Spec):
     expert: Degree = Field(1, description="Expert-parallel size")
     expert_tensor: Degree | None = Field(None, description="Ways to split an expert. Unset: as tensor")
     sequence: bool = Field(False, description="Sequence parallelism, whenever tensor is above 1")
+    loss: bool = Field(True, description="The loss runs on logits that are split by vocabulary")
     context_exchange: Annotated[Literal["ring", "all_to_all", "all_gather"], AnyCase] = Field(
         "ring", description="How context-parallel ranks share keys and values"
     )
@@ -92,7 +93,14 @@ class DataParallel(Spec):
     align_grad_reduce: bool = Field(True, description="Interleaved ranks start their reductions together")
     align_param_gather: bool = Field(True, description="Interleaved ranks start their gathers together")
     average_in_collective: bool = Field(False, description="Average in the reduction, with no scaling pass")
-    optimizer_instances: Count = Field(1, description="Copies of the sharded optimizer state")
+    optimizer_instances: Count = Field(
+        1, description="Copies of the sharded optimizer state; under FSDP2, HSDP's replicas"
+    )
+    fsdp2: bool = Field(False, description="Megatron's ZeRO-3 is PyTorch's FSDP2, as torchtitan's always is")
+    reshard_after_forward: Annotated[Literal["default", "always", "never"], AnyCase] = Field(
+        "default",
+        description="Whether FSDP2 frees gathered weights until backward. default: all but the head's",
+    )
 
 
 class Precision(Spec):
@@ -102,10 +110,11 @@ class Precision(Spec):
     gradients: Annotated[Literal["bf16", "fp16", "fp32"], AnyCase] | None = Field(
         None, description="Type in which gradients are kept and reduced. Unset: fp32, or fp16 with fp16"
     )
-    fp8: Annotated[Literal["none", "delayed", "tensorwise", "blockwise", "mxfp8"], AnyCase] = Field(
-        "none", description="Scaling recipe for FP8 GEMMs"
+    fp8: Annotated[Literal["none", "delayed", "tensorwise", "blockwise", "mxfp8", "rowwise"], AnyCase] = (
+        Field("none", description="Scaling recipe for FP8 GEMMs")
     )
     fp8_params: bool = Field(False, description="Keep and gather the layers' weights in FP8")
+    fp8_head: bool = Field(False, description="The output head's GEMMs are in FP8 too")
     fp8_dispatch: bool = Field(False, description="Send tokens to experts in FP8")
     fp8_activation_input: bool = Field(False, description="Save the MLP activation's input in FP8")
     first_layers_bf16: Whole = Field(0, description="Leading layers that stay out of FP8")
@@ -148,13 +157,19 @@ class Recompute(Spec):
     mode: Annotated[Literal["none", "selective", "full"], AnyCase] = Field(
         "none", description="What the backward pass computes again"
     )
-    method: Annotated[Literal["uniform", "block"], AnyCase] = Field(
-        "uniform", description="Full recompute of all layers in groups, or of each chunk's first layers"
+    method: Annotated[Literal["uniform", "block", "interval"], AnyCase] = Field(
+        "uniform",
+        description="Full recompute of all layers in groups, of each chunk's first layers, or of every nth",
     )
-    layers: Count = Field(1, description="Layers per group (uniform), or recomputed per chunk (block)")
+    layers: Count = Field(
+        1, description="Layers per group (uniform), recomputed per chunk (block), or that n (interval)"
+    )
+    early_stop: bool = Field(False, description="Stop once the backward pass has all that it reads")
     distribute_saved: bool = Field(False, description="Split each kept input across the tensor group")
     modules: Annotated[tuple[Annotated[RecomputeModule, AnyCase], ...], OneOrMore] = Field(
-        ("core_attn",), min_length=1, description="What selective recompute covers"
+        ("core_attn",),
+        min_length=1,
+        description="What selective recompute covers. ops: all but attention and every other GEMM",
     )
     only_layers: Annotated[tuple[Whole, ...], OneOrMore] | None = Field(
         None, min_length=1, description="Limit selective recompute to these layers, counted from 0"
@@ -229,6 +244,9 @@ class Offload(Spec):
 
 
 class Framework(Spec):
+    name: Annotated[Literal["megatron", "torchtitan"], AnyCase] = Field(
+        "megatron", description="Whose behaviours the job has, and whose choices a search tries"
+    )
     version: Annotated[str, BeforeValidator(_megatron_version)] | None = Field(
         None,
         description="The Megatron-LM release whose flags are read and written. Unset: 0.14, or else the "

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from clustersim.spec.fields import OneOrMore, Spec
+from clustersim.spec.frameworks import FRAMEWORKS, Behaviours
 from clustersim.spec.model import Model
 from clustersim.spec.training import (
     Batch,
@@ -62,6 +63,23 @@ class Workload(Spec):
 
         check_workload(self)
         return self
+
+    @property
+    def behaviours(self) -> Behaviours:
+        return FRAMEWORKS[self.framework.name]
+
+    @property
+    def uses_fsdp2(self) -> bool:
+        return self.data_parallel.zero == 3 and (self.data_parallel.fsdp2 or self.behaviours.fsdp2)
+
+    @property
+    def is_compiled(self) -> bool:
+        """Whether each block goes through torch.compile."""
+        return self.behaviours.fuses_by_compiling and self.fusion.activation
+
+    @property
+    def stops_recompute_early(self) -> bool:
+        return self.recompute.early_stop or self.is_compiled
 
     @property
     def sequence_parallel(self) -> bool:

@@ -12,6 +12,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from clustersim.engine.record import DeadlockError
+from clustersim.formats.frameworks import keeps_framework
 from clustersim.formats.loading import overridden_workload
 from clustersim.formats.megatron.writer import changed_flags
 from clustersim.formats.settings import value_at
@@ -96,6 +97,8 @@ def _candidates(result: Result) -> Iterator[_Candidate]:
             candidate = _applied(workload, summary, settings)
             Job(candidate.workload, result.gpus)
         except InputError:
+            continue
+        if not keeps_framework(result.workload, candidate.workload):
             continue
         whole = candidate.workload.model_dump()
         newly_idle = set(idle_settings(candidate.workload)) - idle

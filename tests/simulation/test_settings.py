@@ -271,6 +271,10 @@ NEEDS = {
     "recompute.distribute_saved": TP | {"recompute.mode": "full"},
     "recompute.modules recompute.only_": PP | {"recompute.mode": "selective"},
     "fusion.bias_dropout": {"model.bias": True},
+    "parallel.loss": TP | {"framework.name": "torchtitan"},
+    "data_parallel.fsdp2": {"data_parallel.zero": 3},
+    "data_parallel.reshard_": {"data_parallel.zero": 3, "data_parallel.fsdp2": True},
+    "recompute.early_stop": {"recompute.mode": "full"},
 }
 
 

@@ -108,6 +108,10 @@ class Keys:
             if any(fnmatchcase(key, pattern) for pattern in patterns):
                 self.get(key)
 
+    @property
+    def asked(self) -> list[str]:
+        return list(self._read)
+
     def unread(self) -> list[str]:
         """Keys of one section share a pair of brackets, as in a.{b, c}."""
         names = []

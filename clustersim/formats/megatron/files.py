@@ -6,6 +6,7 @@ from pathlib import Path
 
 from clustersim.formats.megatron.reader import workload_from_args
 from clustersim.formats.text import read_text, reading
+from clustersim.formats.torchtitan import is_torchtitan_file
 from clustersim.spec import limits
 from clustersim.spec.workload import Workload
 
@@ -17,6 +18,8 @@ _IN_A_LOG = (b"--- arguments ---", b"elapsed time per iteration")
 
 
 def is_megatron_file(path: Path) -> bool:
+    if is_torchtitan_file(path):
+        return False
     return path.suffix.lower() in (*_ARGUMENT_SUFFIXES, *_LOG_SUFFIXES) or is_script(path) or is_log(path)
 
 

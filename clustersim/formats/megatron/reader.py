@@ -259,7 +259,11 @@ def _sharding(draft: Draft) -> None:
             draft.drop("sharding", "--overlap-param-gather")
     if stage := _ZERO_STAGES[strategy]:
         draft.settings["data_parallel.zero"] = stage
-    if stage == 3:  # both kinds of FSDP always prefetch weights and reduce beside the backward pass
+    if "--use-torch-fsdp2" in draft.flags and draft.overrides.get("data_parallel.zero", 3) == 3:
+        draft.settings["data_parallel.fsdp2"] = True  # which overlaps whatever the flags say
+        draft.settings.pop("data_parallel.overlap_grad_reduce", None)
+        draft.settings.pop("data_parallel.overlap_param_gather", None)
+    elif stage == 3:  # FSDP always prefetches weights and reduces beside the backward pass
         draft.settings["data_parallel.overlap_grad_reduce"] = True
         draft.settings["data_parallel.overlap_param_gather"] = True
     if stage > 1 and draft.settings.pop("data_parallel.optimizer_instances", "1") != "1":

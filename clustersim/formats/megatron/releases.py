@@ -75,6 +75,19 @@ def _most_bf16_layers(job: Workload) -> int:
 
 # fmt: off
 _RULES = (
+    _Rule("framework.name", "is not {job.framework.name}", "set it to megatron",
+          lambda job: job.framework.name != "megatron"),
+    _Rule("data_parallel.fsdp2", "has no FSDP2 with a pipeline, split experts, tied embeddings or fp16",
+          "set it to false",
+          lambda job: job.data_parallel.fsdp2 and (job.parallel.pipeline * job.parallel.expert > 1
+          or job.model.tied_embeddings or job.precision.dtype == "fp16")),
+    _Rule("fusion.grad_accumulation", "has none with FSDP2", "set it to false",
+          lambda job: job.data_parallel.fsdp2 and job.fusion.grad_accumulation),
+    _Rule("recompute.method", "has no interval", "use block", lambda job: job.recompute.method == "interval"),
+    _Rule("recompute.modules", "cannot recompute by operation", "use mlp",
+          lambda job: _recomputes(job, "ops")),
+    _Rule("precision.fp8", "has no rowwise recipe", "use tensorwise",
+          lambda job: job.precision.fp8 == "rowwise"),
     _Rule("pipeline.schedule", "has no {job.pipeline.schedule}", "use 1f1b",
           lambda job: job.pipeline.schedule not in ("1f1b", "interleaved")),
     _Rule("pipeline.first_rank_layers", "needs a layer on that rank", "use pipeline.layout",

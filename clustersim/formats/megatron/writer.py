@@ -176,7 +176,10 @@ def _joint_flags(workload: Workload, settings: Settings, release: Release) -> It
         yield ("--group-query-attention",)
     if model.mla:
         yield ("--multi-latent-attention",)
-    if strategy := _SHARDING.get(workload.data_parallel.zero):
+    if workload.data_parallel.fsdp2:
+        yield ("--use-torch-fsdp2",)
+        yield "--ckpt-format", "torch_dist"
+    elif strategy := _SHARDING.get(workload.data_parallel.zero):
         yield ("--use-distributed-optimizer",)
         yield ("--use-megatron-fsdp",)
         yield "--data-parallel-sharding-strategy", strategy

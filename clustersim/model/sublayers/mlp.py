@@ -42,7 +42,8 @@ class Mlp(Sublayer):
     def expand(self, tape: Tape, x: Tensor) -> Tensor:
         model = tape.workload.model
         outputs = self.width * (1 + model.gated)
-        wide = column_linear(tape, f"{self.prefix}fc1", x, model.hidden, outputs, model.bias)
+        parts = {f"{self.prefix}fc1 {half}": self.width for half in ("gate", "up") * model.gated}
+        wide = column_linear(tape, f"{self.prefix}fc1", x, model.hidden, outputs, model.bias, parts=parts)
         return activation(tape, f"{self.prefix}activation", wide, model.bias)
 
     def contract(self, tape: Tape, x: Tensor) -> Tensor:

@@ -78,7 +78,9 @@ class SelfAttention(Sublayer):
     def forward(self, tape: Tape, x: Tensor) -> Tensor:
         workload, model, ways = tape.workload, tape.workload.model, tape.workload.parallel.tensor
         width = (model.heads + 2 * model.kv_head_count) * model.head_size
-        qkv = column_linear(tape, "QKV", x, model.hidden, width, model.bias or model.qkv_bias)
+        narrow = model.kv_head_count * model.head_size
+        parts = {"Q": width - 2 * narrow, "K": narrow, "V": narrow}
+        qkv = column_linear(tape, "QKV", x, model.hidden, width, model.bias or model.qkv_bias, parts=parts)
         head_bytes = workload.tokens * model.head_size * tape.width
         queries, keys = head_bytes * model.heads // ways, head_bytes * max(1, model.kv_head_count // ways)
         if ways > model.kv_head_count:

@@ -82,7 +82,10 @@ def _sections(result: Result, *advice: Section) -> Iterator[Section]:
 
 def _advice(advice: Advice) -> Section:
     rows: list[Cells] = [
-        {"Change": Detailed(each.change, each.set_args, megatron_words(each)), **suggestion_figures(each)}
+        {
+            "Change": Detailed(each.change, each.set_args, megatron_words(advice, each)),
+            **suggestion_figures(each),
+        }
         for each in advice.suggestions
     ]
     return Section(advice_title(advice), [Table(rows, words=["Change"])], advice_scope(advice))

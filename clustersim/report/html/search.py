@@ -24,9 +24,8 @@ def _search_page(search: Search) -> Page:
 def _sections(search: Search) -> Iterator[Section]:
     yield from _layouts(search)
     if best := next(iter(search.layouts), search.on_more_gpus):
-        form = "Megatron-LM's arguments" if best.megatron_args else f"YAML ({best.megatron_obstacle})"
-        code = Code(best.megatron_args or best.workload_yaml)
-        yield Section("The best layout", [code], f"On {best.run['gpus']:,} GPUs, as {form}.")
+        form, text = best.to_paste
+        yield Section("The best layout", [Code(text)], f"On {best.run['gpus']:,} GPUs, as {form}.")
     picture = picture_of(lambda: words.draw_search(search), "Each layout's step time against its memory")
     yield Section("Time against memory", [picture])
     yield _fates(search)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from clustersim.formats import workload_to_args, workload_to_yaml
+from clustersim.formats.frameworks import own_file
 from clustersim.formats.megatron import notes_on_args
 from clustersim.result.result import SCHEMA_VERSION
 from clustersim.spec.errors import InputError
@@ -42,6 +43,14 @@ class Found:
     def megatron_obstacle(self) -> str | None:
         """Why Megatron cannot run it, if it cannot."""
         return self._as_megatron()[1]
+
+    @property
+    def to_paste(self) -> tuple[str, str]:
+        """What form it is written in, which is its framework's if that can run it, and the text."""
+        try:
+            return own_file(self.workload)
+        except InputError as error:
+            return f"YAML ({error})", self.workload_yaml
 
     @property
     def warnings(self) -> list[str]:

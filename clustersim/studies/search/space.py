@@ -79,6 +79,7 @@ class Space:
         limits = {**self.limits, "batch.micro": [min(self.limits.get("batch.micro", [1]))]}
         if not any(key.startswith("recompute.") for key in limits):
             limits["recompute.method"] = ["uniform"]
+            limits |= {"recompute.layers": [1]} if self.own.behaviours.recomputes else {}
         return replace(self, limits=limits)
 
     def shapes(self) -> Iterator[Shape]:
@@ -123,17 +124,19 @@ class Space:
 
     def recomputes(self, split: Split) -> list[Recompute]:
         own, limits = self.own.recompute, self.limits
+        if usual := self.own.behaviours.recomputes:
+            return self._limited([Recompute(*each) for each in usual])
         selective = [
             Recompute("selective", modules) for modules in limits.get("recompute.modules") or self._modules()
         ]
         per_chunk = -(-self.own.model.layers // (split.ranks * (split.chunks or 1)))
         counts = {"uniform": {1}, "block": {int(share * per_chunk) for share in _BLOCK_SHARES} - {0}}
         if own.mode == "full":
-            counts[own.method].add(own.layers)
+            counts.setdefault(own.method, set()).add(own.layers)
         full = [
             Recompute("full", None, method, layers)
             for method in limits.get("recompute.method", counts)
-            for layers in self._values("recompute.layers", counts[method])
+            for layers in self._values("recompute.layers", counts.get(method, [2]))
         ]
         by_mode = {"none": [Recompute()], "selective": selective, "full": full}
         # Saying which modules, or how many layers, says that there is such recompute.
@@ -141,9 +144,30 @@ class Space:
         implied += ["full"] * bool(limits.keys() & {"recompute.method", "recompute.layers"})
         return [each for mode in limits.get("recompute.mode", implied or by_mode) for each in by_mode[mode]]
 
+    def _limited(self, usual: list[Recompute]) -> list[Recompute]:
+        """A framework's few choices and the user's own, with the values that the limits give their keys."""
+        own, limits = self.own.recompute, self.limits
+        if own.mode != "none":
+            is_full = own.mode == "full"
+            usual.append(
+                Recompute("full", None, own.method, own.layers)
+                if is_full
+                else Recompute(own.mode, own.modules)
+            )
+        choices = []
+        for each in usual:
+            given = {key: limits[f"recompute.{key}"] for key in each._fields if f"recompute.{key}" in limits}
+            used = {key: values for key, values in given.items() if key != "mode" and getattr(each, key)}
+            if each.mode in given["mode"] if "mode" in given else used or not given:
+                choices += [
+                    each._replace(**dict(zip(used, values, strict=True)))
+                    for values in product(*used.values())
+                ]
+        return list(dict.fromkeys(choices))
+
     def zeros(self, split: Split) -> Sequence[int]:
         """Levels 2 and 3 move the model in every microbatch, of which a pipeline needs many."""
-        levels = range(4 if split.ranks == 1 else 2)
+        levels = self.own.behaviours.zero_levels or range(4 if split.ranks == 1 else 2)
         return self._values("data_parallel.zero", levels, self.own.data_parallel.zero)
 
     def _values(self, key: str, usual: Iterable[int], *own: int) -> Sequence[Any]:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clustersim.formats.megatron import check_megatron_runs
+from clustersim.formats.frameworks import LayoutError, check_runs
 from clustersim.hardware.network import Floats
 from clustersim.plan.grid import Grid
 from clustersim.simulation.run import collector_paused
@@ -248,9 +248,9 @@ class Tree:
         except InputError as error:
             return error
         try:
-            check_megatron_runs(variant.job.workload)
+            check_runs(variant.job)
         except InputError as error:
             is_ours = error.key in _OVERRULED_BY and _OVERRULED_BY[error.key] not in self._space.limits
-            if is_ours and not self._space.all_schedules:
+            if (is_ours and not self._space.all_schedules) or isinstance(error, LayoutError):
                 return error
         return variant
