@@ -3,6 +3,7 @@
 from clustersim.model.groups import on_group
 from clustersim.model.linear import accumulate, column_linear
 from clustersim.model.pointwise import dropout, norm, soft_cap, transform
+from clustersim.model.pytorch import cross_entropy
 from clustersim.model.tape import Parameter, Tape, Tensor
 from clustersim.ops.kernels import Elementwise
 from clustersim.ops.steps import Sync
@@ -73,9 +74,8 @@ def predict(tape: Tape, x: Tensor) -> Tensor:
         name = f"MTP norm {1 if model.mtp_repeated else depth}" if depth else "final norm"
         normed = norm(tape, name, hidden, model.hidden)
         logits = column_linear(tape, weight, normed, model.hidden, workload.padded_vocab, is_head=True)
-        losses.append(
-            _cross_entropy(tape, soft_cap(tape, "logit", logits) if model.logit_softcap else logits)
-        )
+        logits = soft_cap(tape, "logit", logits) if model.logit_softcap else logits
+        losses.append((cross_entropy if workload.behaviours.torch_loss else _cross_entropy)(tape, logits))
 
     def backward(gradient: Tensor) -> None:
         for loss in losses:

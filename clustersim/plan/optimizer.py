@@ -117,7 +117,7 @@ def update(sharding: Sharding, grid: Grid, chunks: Sequence[Chunk]) -> Steps:
     steps += muon.orthogonalise(workload, own.matrices)
     name = "adam" if is_muon else optimizer.kind
     steps += (Elementwise(f"{name} update", (gradient + 2 * state) * (own.others - on_host), launches),)
-    if precision.dtype != "fp32":
+    if precision.dtype != "fp32" and not (sharding.fsdp2 and sharding.data.zero == 3):  # its gathers cast
         fused = optimizer.precision_aware  # its update writes the weights itself
         steps += (
             Elementwise("copy to weights", (weight + 4 * (not fused)) * on_gpu, 1 if fused else tensors),

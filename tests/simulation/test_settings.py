@@ -295,6 +295,10 @@ NEEDS = {
     "batch.balance": {"batch.lengths": [100, 500, 6000], "batch.total": 8},
     "optimizer.muon_": {"optimizer.kind": "muon", "data_parallel.zero": 1},
     "optimizer.muon_tensor_mode": TP | {"optimizer.kind": "muon"},
+    "parallel.loss": TP | {"framework.name": "torchtitan"},
+    "data_parallel.fsdp2": {"data_parallel.zero": 3},
+    "data_parallel.reshard_": {"data_parallel.zero": 3, "data_parallel.fsdp2": True},
+    "recompute.early_stop": {"recompute.mode": "full"},
 }
 
 

@@ -122,6 +122,10 @@ class Keys:
             if key not in but and not (value.get("enabled", True) if isinstance(value, dict) else value):
                 self.get(key)
 
+    @property
+    def asked(self) -> list[str]:
+        return list(self._read)
+
     def unread(self) -> list[str]:
         """Keys of one section share a pair of brackets, as in a.{b, c}."""
         names = []

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from clustersim.formats.megatron.reader import workload_from_args
 from clustersim.formats.text import read_text, reading
+from clustersim.formats.torchtitan import is_torchtitan_file
 from clustersim.spec import limits
 from clustersim.spec.workload import Workload
 
@@ -20,6 +21,8 @@ _BRIDGE = re.compile(rb"""\.ConfigContainer\b|^[ "']++(?:global|micro)_batch_siz
 
 
 def is_megatron_file(path: Path) -> bool:
+    if is_torchtitan_file(path):
+        return False
     by_name = path.suffix.lower() in (*_ARGUMENT_SUFFIXES, *_LOG_SUFFIXES)
     return by_name or takes_variables(path) or is_log(path) or _is_bridge(path)
 
