@@ -8,6 +8,7 @@ Machines differ, so costs are in units: the CPU time of a million bare SimPy tim
 import argparse
 import compileall
 import os
+import random
 import subprocess
 import sys
 import tempfile
@@ -36,6 +37,8 @@ def run(workload: str, gpus: int, options: str = "") -> str:
 
 
 ECMP = "--set topology.fabric.routing=ecmp"
+PACKED = "--set batch.lengths=[120,300,300,700,1200,2500,20000]"
+NEW_LAYERS = ("gpt-oss-120b", "qwen3-next-80b", "nemotron-h-56b")
 FABRICS = ("dgx-h100", "h100-oversubscribed", "h100-rail-only", "h100-dragonfly", "gb200-nvl72")
 CASES = {
     "dense": Case(run("70b", 1024), 1.0, 300, 9.5),
@@ -63,6 +66,8 @@ CASES = {
     "405b-jitter": Case("run llama3-405b --jitter 0.02", 60, 6144),
     "405b-ecmp": Case(f"run llama3-405b {ECMP}", 120, 6144, is_stretch=True),
     "deepseek-search": Case("search deepseek-v3 --jobs 1", 30, 2048, is_stretch=True),
+    **{name: Case(f"run {name}", 3, 2048) for name in NEW_LAYERS},
+    **{f"{name}-packed": Case(f"run {name} {PACKED}", 8, 2048) for name in NEW_LAYERS},
 }
 
 # Jobs near the size at which the engines change places, and how much slower than the better one auto may be.
@@ -96,6 +101,34 @@ GROWTH = {
 }
 
 
+PROGRAM_RANKS, PROGRAM_CALLS = 1024, 100_000
+
+
+def alike(program: clustersim.Program) -> None:
+    everyone = range(PROGRAM_RANKS)
+    for _ in range(PROGRAM_CALLS // 3):
+        program.compute(everyone, 1e-4)
+        program.wait(program.collective("all_reduce", everyone, 2**20))
+
+
+def random_sends(program: clustersim.Program) -> None:
+    draws = random.Random(0)
+    for _ in range(PROGRAM_CALLS // 3):
+        source, target = draws.sample(range(PROGRAM_RANKS), 2)
+        program.compute(source, 1e-4)
+        program.wait(program.send(source, target, 2**20))
+
+
+def unlike(program: clustersim.Program) -> None:
+    for rank in range(PROGRAM_RANKS):
+        program.compute(rank, 1e-6 * (rank + 1))
+    alike(program)
+
+
+# Limits in units. In the last, nothing folds and every call names every rank.
+PROGRAMS = {alike: 5, random_sends: 10, unlike: 120}
+
+
 def unit_seconds() -> float:
     def tick(environment: simpy.Environment):
         for _ in range(10_000):
@@ -124,7 +157,7 @@ def measure(command: str) -> tuple[float, float]:
 
 
 def check_cases(names: list[str], unit: float) -> bool:
-    print(f"{'case':<21}{'seconds':>8}{'units':>8}{'limit':>7}{'MiB':>7}{'limit':>7}  times SimuMax's speed")
+    print(f"{'case':<23}{'seconds':>8}{'units':>8}{'limit':>7}{'MiB':>7}{'limit':>7}  times SimuMax's speed")
     passed = True
     for name in names:
         case = CASES[name]
@@ -136,7 +169,7 @@ def check_cases(names: list[str], unit: float) -> bool:
         if case.simumax:
             whole, alone = (case.simumax * unit / each for each in (seconds, simulate_seconds(case.command)))
             faster = f"  {whole:.0f}, or {alone:.0f} for simulate alone"
-        print(f"{name:<21}{figures}{faster}{'  OVER' * over}{', a stretch' * (over and case.is_stretch)}")
+        print(f"{name:<23}{figures}{faster}{'  OVER' * over}{', a stretch' * (over and case.is_stretch)}")
     return passed
 
 
@@ -164,6 +197,19 @@ def check_growth() -> bool:
     return passed
 
 
+def check_programs(unit: float) -> bool:
+    passed = True
+    for write, most in PROGRAMS.items():
+        start = time.process_time()
+        write(program := clustersim.Program(ranks=PROGRAM_RANKS))
+        clustersim.run_program(program, clustersim.load_topology("dgx-h100"))
+        seconds = time.process_time() - start
+        over = seconds / unit > most
+        passed &= not over
+        print(f"program {write.__name__:<15}{seconds:8.2f}{seconds / unit:8.2f}{most:7g}{'  OVER' * over}")
+    return passed
+
+
 def check_engines() -> bool:
     print(f"{'seconds':<50}{'auto':>7}{'simpy':>7}{'compiled':>9}")
     passed = True
@@ -179,7 +225,7 @@ def check_engines() -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    known = [*CASES, "engines", "growth"]
+    known = [*CASES, "engines", "growth", "programs"]
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(known)}; default: all")
     names = parser.parse_args().cases or known
     if unknown := set(names) - set(known):
@@ -197,6 +243,9 @@ def main() -> int:
     if "growth" in names:
         print()
         passed &= check_growth()
+    if "programs" in names:  # last, since a child's peak memory starts from this process's
+        print()
+        passed &= check_programs(unit)
     return int(not passed)
 
 

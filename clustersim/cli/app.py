@@ -131,7 +131,8 @@ class _Command(TyperCommand):
             return InputError(name, f"is missing; {see_help}")
         kind = get_type_hints(self.callback)[param.name]
         kinds = (kind, *get_args(kind))
-        choices = " or ".join(each for each in kinds if isinstance(each, str)) or "another value"
+        words = [each for each in kinds if isinstance(each, str)]
+        choices = " or ".join(filter(None, [", ".join(words[:-1]), *words[-1:]])) or "another value"
         expected = next((_EXPECTED[each] for each in kinds if each in _EXPECTED), choices)
         return InputError(name, f"must be {expected}" + (f", not {given[name]!r}" if name in given else ""))
 

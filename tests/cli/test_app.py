@@ -88,7 +88,7 @@ def test_exhausted_memory_gives_one_line_and_no_half_written_file(cli, tmp_path)
         ("run small.yaml --gpus", "--gpus: needs a value, as in --gpus N"),
         ("run small.yaml --gpus 1,024", "--gpus: must be a whole number, such as 8, not '1,024'"),
         ("run small.yaml --json=yes", "--json: takes no value; give it alone"),
-        ("convert small.yaml --to xml", "--to: must be yaml or megatron, not 'xml'"),
+        ("convert small.yaml --to xml", "--to: must be yaml, megatron or torchtitan, not 'xml'"),
         ("convert small.yaml -o a --output b", "--output: is given twice, as a and as b; keep one"),
         ("search small.yaml --memory-margin 4", "--memory-margin: 4 needs a unit, as in 4GiB"),
     ],
