@@ -35,7 +35,6 @@ _QUOTED = re.compile(rf"{_PIECE}|\\(?P<space>[ ])", re.DOTALL)
 # Low enough for --bf61 and --tensor-parallel-size, and high enough to let most forks' flags through.
 _MISSPELLING_SIMILARITY = 0.83
 _MISSPELT_WORD_SIMILARITY = 0.87  # alltoal and flsh, but not adamax or deepepv2
-# One hyphen, or the dash that a word processor makes of two.
 # Words by which a fork's flag shows that it changes the model or its number format, and words that clear it.
 _OF_THE_MODEL = re.compile(
     r"mamba|\bssm|delta-?net|linear-att|fp[46]|nf4|int[48]|quantiz|\blora\b|glu\b|elu\b|window|parallel-attn"
@@ -45,11 +44,13 @@ _OF_THE_MODEL = re.compile(
 _OF_THE_IMPLEMENTATION = re.compile(
     r"\b(fus|recomput|checkpoint|offload|log|loss|stage|zero|comm|profil|cp\b)"
 )
+_FP8_OPTIONS = ("--disable-fp8-wgrad", "--no-fp8-wgrad", "--fp8-output-proj")
 _GPT_SPEC = re.compile(r"local|\S*gpt_layer_specs .*")
 _HYBRID_SPEC = re.compile(r"\S*_layer_specs (mamba|hybrid)_stack_spec")
 HOLDS_FLAGS = re.compile("ARGS|OPTS|OPTIONS|FLAGS|EXTRA", re.IGNORECASE)  # in the name of a variable
 READING_KEYS = ("framework.version", "framework.ignore_unknown")
 GO_ON = "--set framework.ignore_unknown=true"
+# One hyphen, or the dash that a word processor makes of two.
 _BROKEN_FLAG = re.compile(r"(?:-|-?[\u2010-\u2015\u2212]+-?)[a-zA-Z]")
 
 
@@ -196,6 +197,8 @@ class Draft:
         self.warnings = [*arguments.warnings.values()]
         self.refusals = [*arguments.refusals]
         self.overrides = overrides
+        if "--fp8-format" not in self.flags and "precision.fp8" not in overrides:
+            self._excuse_fp8_options()
         framework = reading_settings(overrides)
         self.release = max(release_of(framework.version or "0"), first_release(arguments.newest))
         self._leave_out(arguments.unknown, framework.ignore_unknown)
@@ -254,6 +257,15 @@ class Draft:
 
     def not_modelled(self, what: str, instead: str) -> None:
         self.warnings.append(f"{what} is not modelled; {instead}")
+
+    def _excuse_fp8_options(self) -> None:
+        """A job without FP8 is the same job, whichever of FP8's options it has that are not modelled."""
+        inert = [each.key for each in self.refusals if each.key in _FP8_OPTIONS]
+        self.refusals = [each for each in self.refusals if each.key not in inert]
+        if self.flags.get("--fp8-recipe") == ("custom",):
+            del self.flags["--fp8-recipe"]
+            inert.append("--fp8-recipe")
+        self.warnings += [f"{flag} has no effect without --fp8-format" for flag in inert]
 
     def _leave_out(self, unknown: list[str], is_asked_for: bool) -> None:
         doubts = {flag: "" if is_asked_for else _doubt_about(flag) for flag in unknown}

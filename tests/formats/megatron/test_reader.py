@@ -235,6 +235,15 @@ def test_what_megatron_refuses_is_refused_by_flag(flags, problem):
         read(flags)
 
 
+@pytest.mark.parametrize("option", ["--no-fp8-wgrad", "--fp8-output-proj", "--fp8-recipe custom"])
+def test_an_option_of_fp8_that_is_not_modelled_is_refused_only_with_fp8(option):
+    flag = option.split()[0]
+    assert f"{flag} has no effect without --fp8-format" in read(f"--bf16 {option}").warnings
+    for flags, overrides in (("--fp8-format hybrid", None), ("", {"precision.fp8": "delayed"})):
+        with pytest.raises(InputError, match=flag):
+            read(f"--bf16 {option} {flags}", overrides)
+
+
 def test_every_missing_flag_is_named_with_the_file(write):
     with pytest.raises(InputError, match=r"(?s)job.txt: .*--hidden-size.*--seq-length.*--vocab-size"):
         load_workload(write("job.txt", "--num-layers 4"))
