@@ -1,6 +1,7 @@
 """A job in the terms of its own framework: whether that can run it, and the text to give it."""
 
 from clustersim.formats.megatron import check_megatron_runs, workload_to_args
+from clustersim.formats.megatron.releases import version_warnings
 from clustersim.formats.torchtitan.writer import check_torchtitan_runs, workload_to_toml
 from clustersim.spec.errors import InputError
 from clustersim.spec.job import Job
@@ -19,6 +20,18 @@ def check_runs(job: Job) -> None:
         check_torchtitan_runs(job)
     except InputError as error:
         raise LayoutError(error.key, error.problem) from None
+
+
+def framework_warnings(job: Job) -> list[str]:
+    """Why the job's framework would not start it. Megatron is asked only if a version is named."""
+    workload = job.workload
+    if workload.framework.name == "megatron":
+        return version_warnings(workload, workload.framework.version) if workload.framework.version else []
+    try:
+        check_torchtitan_runs(job)
+    except InputError as error:
+        return [f"this job is simulated, but would not run as it is: {error}"]
+    return []
 
 
 def own_file(workload: Workload) -> tuple[str, str]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from clustersim.engine.inputs import Progress
 from clustersim.engine.run import Engine
 from clustersim.formats import load_topology
-from clustersim.formats.megatron.releases import version_warnings
+from clustersim.formats.frameworks import framework_warnings
 from clustersim.hardware.network import Indices
 from clustersim.hardware.placement import place
 from clustersim.plan.grid import Grid
@@ -55,8 +55,7 @@ def simulate(
     job = job_for(workload, gpus)
     if gpus is None and workload.cluster.gpus is None:
         warnings.append(f"no GPU count was given, so this is the fewest that the layout allows: {job.gpus}")
-    if workload.framework.version:
-        warnings += version_warnings(workload, workload.framework.version)
+    warnings += framework_warnings(job)
     check_seed(seed)
     passes = len(job.stages) * job.microbatches
     require_memory(

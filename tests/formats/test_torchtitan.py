@@ -7,6 +7,7 @@ import pytest
 from clustersim import InputError, advise, convert, load_topology, load_workload, search, simulate
 from clustersim.formats.loading import overridden_workload
 from clustersim.formats.torchtitan.config import flavors
+from clustersim.formats.torchtitan.writer import workload_to_toml
 from clustersim.model.transformer import Transformer
 from clustersim.spec.stages import split_layers
 
@@ -193,3 +194,48 @@ def test_advice_stays_within_torchtitan(read):
     assert suggestions and not any(
         "zero" in each.set_args or "fusion" in each.set_args for each in suggestions
     )
+
+
+OSS = "--model.name gpt_oss --model.flavor debugmodel"
+
+
+@pytest.mark.parametrize(
+    ("flags", "changes", "cause"),
+    [
+        (f"--model.name qwen3 --model.flavor 0.6B {PIPELINE}", {}, "qwen3 0.6B has no pipeline parallelism"),
+        (f"{OSS} --parallelism.context_parallel_degree 2", {}, "debugmodel has no context parallelism"),
+        (f"{MOE} --parallelism.context_parallel_degree 2", {}, "16B has no context parallelism"),
+        ("", {"data_parallel__zero": 2}, "torchtitan has FSDP2"),
+        ("", {"parallel__context": 2, "parallel__context_exchange": "all_to_all"}, "has no all_to_all"),
+    ],
+)
+def test_what_torchtitan_would_not_start_runs_with_a_warning_and_is_never_written(
+    read, flags, changes, cause
+):
+    job = read(flags, **changes)
+    assert cause in " ".join(simulate(job, load_topology("dgx-h100")).warnings)
+    with pytest.raises(InputError, match=cause):
+        workload_to_toml(job)
+
+
+def test_biased_experts_are_split_and_the_model_stays_the_same(read):
+    whole, split = read(f"{OSS} --parallelism.tensor_parallel_degree 1"), read(OSS)
+    assert split.expert_tensor == 2
+    assert Transformer(split).count_parameters() == Transformer(whole).count_parameters()
+
+
+def test_blocks_that_torchtitan_never_compiles_gain_nothing(read):
+    job = read(f"{OSS} --compile.enable --parallelism.enable_async_tensor_parallel")
+    assert not job.is_compiled and not job.overlap.tensor and job.fusion.cross_entropy == "native"
+    assert "never compiles" in " ".join(job.warnings)
+
+
+def test_masks_and_lengths_each_ask_for_the_other(read):
+    assert "give batch.lengths" in " ".join(read("--model.flavor 8B_varlen").warnings)
+    assert "has no masks" in " ".join(read(batch__lengths=[300, 3000]).warnings)
+    assert read("--model.flavor 8B_varlen", batch__lengths=[300, 3000]).warnings == ()
+
+
+def test_a_flavor_is_found_however_its_layers_are_spelt(read):
+    job = read("--model.name llama4 --model.flavor 17bx16e_irope", model__rope_layers="[1,1,1,0]*12")
+    assert "17bx16e_irope" in workload_to_toml(job).text

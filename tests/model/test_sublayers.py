@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from clustersim import InputError, Workload, load_topology, search, simulate
+from clustersim import InputError, Workload, load_topology, load_workload, search, simulate
 from clustersim.formats.settings import with_keys
 from clustersim.hardware.kernels import kernel_time
 from clustersim.model.transformer import Transformer
@@ -355,3 +355,8 @@ def test_search_keeps_to_the_sizes_that_mamba_allows():
     only = {"batch.micro": 1, "recompute.mode": "none", "data_parallel.zero": 1, "parallel.pipeline": 1}
     found = search(workload, H100, gpus=8, only=only, top=9, jobs=1)
     assert {each.workload.parallel.tensor for each in found.layouts} == {1, 2, 4}
+
+
+def test_sinks_in_packed_sequences_say_that_transformer_engine_has_no_such_kernel():
+    job = load_workload("gpt-oss-120b", {"batch.lengths": [300, 3000], "batch.total": 16})
+    assert "no kernel for batch.lengths" in " ".join(simulate(job).warnings)

@@ -3,7 +3,7 @@
 import re
 import shlex
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -62,8 +62,9 @@ _UNKNOWN_VALUE = "is a shell variable, which is not expanded in torchtitan's com
 
 class Flavor(NamedTuple):
     model: Settings
-    kernel: str
-    unmodelled: str
+    kernel: str = "auto"
+    masks: bool = False
+    lacks: Sequence[str] = ()
 
 
 @cache
@@ -74,7 +75,7 @@ def flavors() -> dict[str, dict[str, Flavor]]:
         model = {key: value for key, value in keys.items() if key not in Flavor._fields}
         # No vocabulary is padded, and every router is balanced by a bias.
         common = {"vocab_multiple": 1} | ({"moe": {"expert_bias": True}} if "moe" in model else {})
-        return Flavor(merged(common, model), keys.get("kernel", "auto"), keys.get("unmodelled", ""))
+        return Flavor(merged(common, model), **{key: keys[key] for key in keys.keys() - model.keys()})
 
     families = parse_yaml(Path(__file__).with_name("flavors.yaml").read_text(encoding="utf-8"))
     return {name: {size: flavor(keys) for size, keys in sizes.items()} for name, sizes in families.items()}

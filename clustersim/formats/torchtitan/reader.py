@@ -97,11 +97,21 @@ class _Job:
             remedy = f"{did_you_mean(word, known)}, or give its config.json and this file after --with"
             raise InputError(f"model.{key}", f"{word[:60]!r} is not one of torchtitan 0.2.2's; {remedy}")
         self.model = self._checked(Model, "model")
-        if self.flavor and self.flavor.unmodelled:
-            self.warnings.append(f"model.flavor {size} has {self.flavor.unmodelled}, which are not modelled")
+        if self.flavor and self.flavor.masks != bool(value_at(given, "batch.lengths")):
+            self.warnings.append(
+                f"model.flavor {size} has masks between documents; give batch.lengths to count what they save"
+                if self.flavor.masks
+                else f"model.flavor {size} has no masks between documents; batch.lengths is run as if it had"
+            )
         compiling = self.keys.section("compile")
         components = _words(compiling, "components", "model,loss")
-        self.compiled = components if compiling.flag("enable") else []
+        self.asked_compiled = self.compiled = components if compiling.flag("enable") else []
+        if self.flavor and "compile" in self.flavor.lacks and "model" in self.compiled:
+            self.compiled = [each for each in components if each != "model"]
+            self.warnings.append(
+                f"compile.enable has no effect on the blocks of {name}, which torchtitan never compiles; nor "
+                "has async tensor parallelism"
+            )
 
     def _checked(self, spec: type[_Section], section: str) -> _Section:
         """A section as it stands, with the overrides."""
@@ -127,8 +137,8 @@ class _Job:
             settings["parallel.context_exchange"] = "all_gather" if rotation == "allgather" else "ring"
         if keys.flag("enable_async_tensor_parallel") and parallel.tensor > 1:
             needs = "needs compile.enable, with model in compile.components"
-            require("model" in self.compiled, "parallelism.enable_async_tensor_parallel", needs)
-            settings["overlap.tensor"] = True
+            require("model" in self.asked_compiled, "parallelism.enable_async_tensor_parallel", needs)
+            settings["overlap.tensor"] = "model" in self.compiled
         backend = keys.word("expert_parallel_comm_backend", ("standard", "deepep"), "standard")
         if backend == "deepep" and parallel.expert > 1:
             settings["experts.dispatcher"] = "deepep"
@@ -280,7 +290,7 @@ class _Job:
     def read_kernels(self) -> None:
         self.settings |= {
             "fusion.activation": "model" in self.compiled,
-            "fusion.rope": "model" in self.compiled,
+            "fusion.rope": "model" in self.compiled and self.model.positions == "rope",
             "fusion.cross_entropy": "native" if "loss" in self.compiled else "none",
             "fusion.grad_accumulation": False,
         }

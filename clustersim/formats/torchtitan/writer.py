@@ -4,6 +4,7 @@ import json
 import re
 import tomllib
 from collections import defaultdict
+from functools import cache, lru_cache
 from itertools import accumulate
 from operator import attrgetter
 from typing import NamedTuple
@@ -69,6 +70,20 @@ def check_torchtitan_runs(job: Job) -> None:
         "data_parallel.optimizer_instances",
         f"torchtitan replicates only among the {job.replicas} data-parallel ranks; use a divisor of that",
     )
+    is_own = workload.framework.name == "torchtitan"
+    require(not is_own or workload.optimizer.kind == "adam", "optimizer.kind", "torchtitan has only adam")
+    require(
+        not is_own or parallel.context == 1 or parallel.context_exchange in ("all_gather", "ring"),
+        "parallel.context_exchange",
+        f"torchtitan has no {parallel.context_exchange}; use all_gather",
+    )
+    name, size, differing = _nearest_flavor(workload)
+    for axis in ("pipeline", "context"):
+        require(
+            differing or axis not in flavors()[name][size].lacks or getattr(parallel, axis) == 1,
+            f"parallel.{axis}",
+            f"torchtitan's {name} {size} has no {axis} parallelism; use 1",
+        )
 
 
 def workload_to_toml(workload: Workload) -> Written:
@@ -133,10 +148,16 @@ def _stage_sizes(workload: Workload) -> tuple[int, ...]:
     return tuple(len(stage.layers) for stage in stages.split_layers(workload))
 
 
+@lru_cache(64)  # a search asks for each layout
 def _architecture(model: Model) -> Settings:
+    windows, rotates = model.windows(), model.chosen(model.rope_layers, "model.rope_layers")
     shape = model.model_dump(exclude={"mla", "moe", *_CONVENTIONS})
     shape |= {"kv_heads": model.kv_head_count, "head_dim": model.mla or model.head_size}
-    shape |= {"ffn_hidden": all(model.moe_layers()) or model.ffn_size, "window_layers": model.windows()}
+    shape |= {
+        "ffn_hidden": all(model.moe_layers()) or model.ffn_size,
+        "window_layers": any(windows) and windows,
+    }
+    shape["rope_layers"] = not all(rotates) and rotates
     shape["moe"] = model.moe and model.moe.model_dump(
         exclude={"layers", "ffn_hidden", "aux_loss", "expert_bias"}
     )
@@ -145,18 +166,27 @@ def _architecture(model: Model) -> Settings:
     return shape
 
 
-def _flavor(workload: Workload) -> tuple[str, str]:
-    """The one with this architecture, and if possible this attention kernel."""
+@cache
+def _flavor_model(name: str, size: str) -> Model:
+    return Model.from_dict(flavors()[name][size].model)
+
+
+def _nearest_flavor(workload: Workload) -> tuple[str, str, list[str]]:
+    """The one with this architecture, and if possible this attention kernel; and the keys that differ."""
     wanted, ranked = _architecture(workload.model), []
     for name, sizes in flavors().items():
         for size, flavor in sizes.items():
-            shape = _architecture(Model.from_dict(flavor.model))
+            shape = _architecture(_flavor_model(name, size))
             differing = [f"model.{key}" for key in wanted if shape[key] != wanted[key]]
             is_other_kernel = (
                 workload.framework.name == "torchtitan" and flavor.kernel != workload.fusion.attention
             )
             ranked.append(((len(differing), is_other_kernel), name, size, differing))
-    _, name, size, differing = min(ranked, key=lambda each: each[0])
+    return min(ranked, key=lambda each: each[0])[1:]
+
+
+def _flavor(workload: Workload) -> tuple[str, str]:
+    name, size, differing = _nearest_flavor(workload)
     problem = f"torchtitan names a model by its flavor, and the nearest, {name} {size}, differs in this"
     require(not differing, ", ".join(differing), f"{problem}; write YAML")
     return name, size

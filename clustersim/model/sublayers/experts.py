@@ -156,10 +156,12 @@ class Experts(Sublayer):
             weight = Parameter(
                 name, shape, "expert", owned, is_gemm_weight=True, quantised=bool(tape.quantised)
             )
-            tape.parameter(weight._replace(split_axis=int(name == "expert fc2")))
+            is_row = name == "expert fc2"
+            tape.parameter(weight._replace(split_axis=int(is_row)))
             tape.count(self.moe.top_k * shape[0] * shape[1] * workload.expert_tensor)
-            if model.bias:
-                tape.parameter(Parameter(f"{name} bias", (1, shape[0]), "expert", owned))
+            if model.bias:  # the GPUs that split an expert have one bias of fc2 between them
+                outputs = shape[0] // (workload.expert_tensor if is_row else 1)
+                tape.parameter(Parameter(f"{name} bias", (1, outputs), "expert", owned))
             held = weight._replace(copies=owned + load.copies)
             return local_linear(tape, name, rows, held, load.received, sums_bias)
 
@@ -247,7 +249,7 @@ def _check_experts(workload: Workload) -> None:
         "parallel.expert_tensor", workload.expert_tensor, "an expert's width", model.expert_ffn_size
     )
     require(
-        not model.bias or workload.expert_tensor == 1,
+        not model.bias or workload.expert_tensor == 1 or not workload.behaviours.transformer_engine,
         "model.bias",
         "experts that are split have no biases; set it to false, or parallel.expert_tensor to 1",
     )

@@ -56,8 +56,9 @@ class SelfAttention(Sublayer):
         only_with(model.qk_norm, "model.qk_norm", workload, "model.qk_norm_kind")
         model.windows()
         _rotating(model)
+        has_library_sinks = model.attention_sinks and workload.behaviours.transformer_engine
         require(
-            not model.attention_sinks or workload.fusion.attention != "flash",
+            not has_library_sinks or workload.fusion.attention != "flash",
             "fusion.attention",
             "FlashAttention has no sinks; try cudnn",
         )
@@ -72,7 +73,7 @@ class SelfAttention(Sublayer):
             local = max(1, model.kv_head_count // parallel.tensor)
             require_divides("parallel.context", parallel.context, "each GPU's key and value heads", local)
         require(
-            not model.attention_sinks or parallel.context_exchange == "all_to_all",
+            not has_library_sinks or parallel.context_exchange == "all_to_all",
             "parallel.context_exchange",
             "attention sinks need whole sequences; try all_to_all",
         )
@@ -96,6 +97,11 @@ class SelfAttention(Sublayer):
         yield from idle_without(not fused, "unfused attention", workload, "fusion.softmax")
         if model.bias and model.qkv_bias:
             yield "model.qkv_bias has no effect: model.bias already gives that bias"
+        if model.attention_sinks and workload.batch.lengths and workload.behaviours.transformer_engine:
+            yield (
+                "Transformer Engine 2.11 has no kernel for batch.lengths with model.attention_sinks, so "
+                "these times are of a release that had one"
+            )
         if fused and model.attention_dropout:
             yield (
                 "model.attention_dropout has no effect: fused attention stores no mask, and the time that it "
