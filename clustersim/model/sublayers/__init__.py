@@ -8,7 +8,7 @@ import pkgutil
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from importlib import import_module
 from typing import ClassVar, NamedTuple, Self
 
@@ -17,6 +17,8 @@ from clustersim.model.routing import LayerRouting
 from clustersim.model.tape import Tape, Tensor
 from clustersim.spec.checks import idle_without, only_with, require_divides_all
 from clustersim.spec.errors import require
+from clustersim.spec.model import Model
+from clustersim.spec.training import Batch
 from clustersim.spec.workload import Workload
 
 _KINDS: list[type["Sublayer"]] = []
@@ -103,10 +105,12 @@ def sublayers_at(site: Site) -> tuple[Sublayer, ...]:
     return tuple(found for each in offers if (found := next(filter(None, each), None)))
 
 
-def dense_sublayers(workload: Workload) -> set[Sublayer]:
-    """Those of every layer, but for experts, which depend on the routing."""
-    layers = range(len(workload.model.blocks()))
-    return {sublayer for layer in layers for sublayer in sublayers_at(Site(workload, layer, None, 0))}
+@lru_cache(32)  # a search asks for each layout
+def dense_sublayers(model: Model) -> frozenset[Sublayer]:
+    """Those of every layer, but for experts, which depend on the routing and the layout."""
+    workload = Workload.model_construct(model=model, batch=Batch(sequence=1))
+    sites = (Site(workload, layer, None, 0) for layer in range(len(model.blocks())))
+    return frozenset(sublayer for site in sites for sublayer in sublayers_at(site))
 
 
 def check_sublayers(workload: Workload) -> None:
@@ -121,7 +125,7 @@ def check_sublayers(workload: Workload) -> None:
 def sublayer_warnings(workload: Workload) -> Iterator[str]:
     for kind in _kinds():
         yield from kind.warnings(workload)
-    used = {type(sublayer) for sublayer in dense_sublayers(workload)}
+    used = {type(sublayer) for sublayer in dense_sublayers(workload.model)}
     idle = {key for kind in _kinds() for key in kind.keys}.difference(*(kind.keys for kind in used))
     yield from idle_without(False, "a layer of a kind that uses it", workload, *sorted(idle))
 

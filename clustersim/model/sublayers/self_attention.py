@@ -88,7 +88,7 @@ class SelfAttention(Sublayer):
     def warnings(cls, workload: Workload) -> Iterator[str]:
         """Those of attention itself hold for every kind that calls `attend`."""
         model, sequence, fused = workload.model, workload.batch.sequence, is_fused(workload)
-        attending = [each for each in dense_sublayers(workload) if "fusion.attention" in each.keys]
+        attending = [each for each in dense_sublayers(model) if "fusion.attention" in each.keys]
         rotates = any(each.rotates for each in attending if isinstance(each, cls))
         yield from idle_without(rotates or model.mla, "rotary positions", workload, "fusion.rope")
         yield from idle_without(
