@@ -202,6 +202,9 @@ def main() -> int:
                 print(f"  {peer}: {_spread(theirs)}")
     print()
     passed &= runpy.run_path(str(Path(__file__).with_name("parts.py")))["check_parts"](options.data)
+    if not options.sets:
+        print()
+        passed &= runpy.run_path(str(Path(__file__).with_name("recent_runs.py")))["check_recent_runs"]()
     if options.plot:
         plot(predictions, options.plot)
     return int(not passed)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from benchmarks import recent_runs
 from benchmarks.accuracy import left_out_errors, predict, read_runs, verdicts
 
 QUICK = {
@@ -31,3 +32,12 @@ def test_the_error_on_a_model_left_out_of_the_fit_has_its_own_targets():
         "its model left out, mean",
         "its model left out, max",
     ]
+
+
+def test_recent_runs_that_meet_their_targets_keep_to_them():
+    quick = ("nemotron-h-56b-h100-32-", "nemotron3-nano-h100", "llama3-8b-s32k", "llama3-8b-s64k")
+    runs = [run for run in recent_runs.read_runs() if any(part in run["id"] for part in quick)]
+    outcomes = [recent_runs.predict(run) for run in runs]
+    assert len(outcomes) == 4 and all(is_met for _, is_met in recent_runs.verdicts(outcomes))
+    worse = [each._replace(error=each.error + 0.1, fits=False, refusal="no") for each in outcomes]
+    assert [is_met for _, is_met in recent_runs.verdicts(worse)] == [False] * 4
