@@ -239,3 +239,8 @@ def test_masks_and_lengths_each_ask_for_the_other(read):
 def test_a_flavor_is_found_however_its_layers_are_spelt(read):
     job = read("--model.name llama4 --model.flavor 17bx16e_irope", model__rope_layers="[1,1,1,0]*12")
     assert "17bx16e_irope" in workload_to_toml(job).text
+
+
+@pytest.mark.parametrize("flags", ["", "--compile.enable"])
+def test_a_model_without_rotations_is_not_warned_of_their_fusion(read, flags):
+    assert simulate(read(flags, model__positions="none"), load_topology("dgx-h100")).warnings == ()

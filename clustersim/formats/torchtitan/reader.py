@@ -290,10 +290,11 @@ class _Job:
     def read_kernels(self) -> None:
         self.settings |= {
             "fusion.activation": "model" in self.compiled,
-            "fusion.rope": "model" in self.compiled and self.model.positions == "rope",
             "fusion.cross_entropy": "native" if "loss" in self.compiled else "none",
             "fusion.grad_accumulation": False,
         }
+        if self.model.positions == "rope":
+            self.settings["fusion.rope"] = "model" in self.compiled
         if self.model.moe and self.model.moe.groups > 1:  # part of the flavor, whatever the dispatcher
             self.settings["dormant"] = [f"model.moe.groups={self.model.moe.groups}"]
         if self.flavor and self.settings["precision.dtype"] != "fp32":
