@@ -12,8 +12,10 @@ from clustersim.spec.errors import did_you_mean, require
 from clustersim.spec.fields import (
     AnyCase,
     Bandwidth,
+    Bytes,
     Count,
     Efficiency,
+    Fraction,
     Number,
     OneOrMore,
     Seconds,
@@ -227,3 +229,30 @@ class Costs(Spec):
             "needs a power draw, such as costs.gpu_watts",
         )
         return self
+
+
+class Collectives(Spec):
+    """The collective library."""
+
+    algorithm: Annotated[
+        Literal["auto", "ring", "tree", "hierarchical", "in_switch", "direct", "by_dimension"], AnyCase
+    ] = Field(
+        "auto", description="Used wherever it applies; elsewhere, and with auto, the fastest that suits"
+    )
+    latency: Seconds = Field(7e-6, description="Time of a collective that crosses no link")
+    local_step: Fraction = Field(
+        0.0, description="Time of the copy of a rank's own slice, over that of sending one to a neighbour"
+    )
+    pipeline_fill: Bytes = Field(0, description="Bytes staged in buffers before the links are full")
+    ll_bandwidth: Bandwidth = Field(100e9, description="Most that a GPU's SMs move with the LL protocol")
+    send_efficiency: Efficiency = Field(
+        1.0, description="Rate of sends and all-to-alls within a node, over a ring's"
+    )
+    tree_efficiency: Efficiency = Field(0.85, description="A tree's rate on each link over a ring's")
+    sms: Count = Field(16, description="SMs that a large collective holds")
+    send_sms: Count = Field(2, description="SMs that a send or a receive holds")
+    max_sms: Count = Field(32, description="Most SMs that all communication kernels hold together")
+    in_switch_efficiency: Efficiency | None = Field(
+        None, description="Share of the link rate reached by reduction in the scale-up switch. Unset: none"
+    )
+    memory_per_communicator: Bytes = Field(400 * 2**20, description="Buffers outside PyTorch's allocator")
