@@ -7,6 +7,7 @@ device:
   name: B200
   bf16: 2250 TFLOP/s
   fp8: 4500 TFLOP/s
+  fp4: 9000 TFLOP/s
   formats: [mxfp8]
   sms: 148
   memory: 178 GiB  # an estimate of what the driver shows of the nominal 180
@@ -15,6 +16,9 @@ device:
     gemm_efficiency: 0.742
     sustained_share: 0.631
     fp8_efficiency: 0.98  # best GEMMs of 3,433 FP8 and 1,745 BF16 TFLOP/s (stas00/ml-engineering)
+    fp4_efficiency: 0.73
+    block_scaled_efficiency: 0.95
+    fp8_any_layout: true
     grouped_efficiency: 0.898
     tile_startup: 0.0717 us
     small_tile_cost: 0.276

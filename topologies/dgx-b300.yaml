@@ -6,6 +6,7 @@ base: dgx-b200
 # BF16 and FP8, and median bursts of 1,561 and 1,564 TFLOP/s (GEMM tables of ai-dynamo/aiconfigurator).
 device:
   name: B300
+  fp4: 14000 TFLOP/s
   memory: 267.7 GiB  # an estimate of what CUDA sees of nvidia-smi's 275,040 MiB
   memory_bandwidth: 7.75 TB/s
 

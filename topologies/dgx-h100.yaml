@@ -18,6 +18,7 @@ device:
     tile_startup: 0.644 us
     small_tile_cost: 0.219
     partial_wave_cost: 0.01
+    exposed_output: 1.0
     memory_efficiency: 0.9  # an estimate. Left free, the fit to whole steps takes it to 1
     latency: 2.5 us
     attention: cudnn

@@ -9,6 +9,7 @@ device:
   name: GB200
   bf16: 2500 TFLOP/s
   fp8: 5000 TFLOP/s
+  fp4: 10000 TFLOP/s
   formats: [mxfp8]
   sms: 152  # an estimate
   memory: 184 GiB  # an estimate of what the driver shows of the nominal 186

@@ -5,6 +5,7 @@ base: gb200-nvl72
 # Efficiencies, latencies and the host's costs are estimates: the GB200's, scaled by kernels timed on both.
 device:
   name: GB300
+  fp4: 15000 TFLOP/s
   memory: 276.5 GiB  # an estimate of what CUDA sees of nvidia-smi's 284,208 MiB
   kernels:
     # At one peak, median BF16 bursts are 1,916 against 1,697 TFLOP/s (GEMM tables of ai-dynamo/aiconfigurator).

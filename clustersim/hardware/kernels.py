@@ -7,11 +7,10 @@ one head's queries, and runs along their keys.
 import math
 from typing import Literal, NamedTuple
 
-from clustersim.ops.collectives import Collective
 from clustersim.ops.kernels import Attention, Elementwise, Gemm, Kernel, Opaque, Roofline, shape_of
 from clustersim.ops.steps import Op
 from clustersim.spec.constants import constant
-from clustersim.spec.number_formats import DTYPE_BYTES, Dtype
+from clustersim.spec.number_formats import DTYPE_BYTES, Operand, operand_bytes
 from clustersim.spec.topology import Device, Host
 
 _TILES = ((256, 128), (128, 256), (128, 128), (128, 64), (64, 128), (64, 64))
@@ -27,7 +26,16 @@ _SOFTMAX_DIMENSIONS, _REFERENCE_HEAD = constant(
     "matched to the charts in Dao-AILab/flash-attention",
 )
 _SMS_TO_SATURATE_MEMORY = constant("kernels", 0.7, "a memory-bound kernel needs {:.0%} of the SMs")
+_STRIDED_BYTES_PER_SM = 1e9 * constant(
+    "kernels",
+    14,
+    "PyTorch's kernels on strided or broadcast tensors move at most {} GB/s on each SM",
+    "its RMSNorm's backward pass on GB200, in NVIDIA/cudnn-frontend",
+)
 _ATTENTION_CALLS = constant("kernels", 2, "attention costs its host {} library calls, to pick a backend")
+_WRAPPER_LAUNCHES = constant(
+    "kernels", 4, "a kernel behind a module, Triton or a compiled function costs its host {} launches"
+)
 
 Bound = Literal["compute", "memory", "launch"]
 
@@ -50,6 +58,8 @@ def kernel_time(device: Device, kernel: Kernel) -> KernelTime:
         launches *= kernel.batch if kernel.grouped else 1
     elif isinstance(kernel, Attention):
         computing = kernel.calls * attention_seconds(device, kernel)
+    elif isinstance(kernel, Elementwise) and kernel.strided:
+        computing = kernel.bytes / (device.sms * _STRIDED_BYTES_PER_SM)
     busy, launching = max(computing, moving), launches * device.kernels.latency
     if isinstance(kernel, Roofline):
         computing = kernel.flops / (device.bf16 * device.kernels.sustained_share)
@@ -57,7 +67,11 @@ def kernel_time(device: Device, kernel: Kernel) -> KernelTime:
 
     measured = _measured_seconds(device, kernel)
     seconds = measured or busy + launching
-    bound: Bound = "launch" if launching >= busy else "compute" if computing > moving else "memory"
+    if isinstance(kernel, Gemm) and kernel.sliced:
+        seconds += kernel.calls * kernel.batch * device.kernels.slice_latency
+    bound: Bound = "launch" if launching >= busy else "memory"
+    if bound == "memory" and kernel.flops and computing > moving:
+        bound = "compute"
     if not busy:
         return KernelTime(seconds, 0.0, 0.0, bound, bool(measured))
     sms = max(computing / max(computing, moving), _SMS_TO_SATURATE_MEMORY)
@@ -66,7 +80,7 @@ def kernel_time(device: Device, kernel: Kernel) -> KernelTime:
 
 def _measured_seconds(device: Device, kernel: Kernel) -> float:
     """Zero if this shape was not measured."""
-    if device.measured is None or isinstance(kernel, Roofline):
+    if device.measured is None or isinstance(kernel, Roofline) or getattr(kernel, "strided", False):
         return 0.0
     table = device.measured.seconds
     if isinstance(kernel, Elementwise):
@@ -84,25 +98,25 @@ def issue_seconds(host: Host, op: Op) -> tuple[float, float]:
     A plain PyTorch kernel costs a launch. A GEMM, attention or collective is a library call, which goes
     through layers of Python first, but whose groups are then launched from C++.
     """
+    issuer = "kernel" if isinstance(op, Opaque) else op.issued_by
+    if issuer == "nobody":
+        return 0.0, 0.0
+    each = host.library_call if issuer == "library" else host.launch
+    each *= _WRAPPER_LAUNCHES if issuer == "wrapper" else 1
     match op:
-        case Elementwise() | Roofline() | Gemm(plain=True):
-            return host.launch, host.launch * (op.calls - 1)
         case Attention():
-            return _ATTENTION_CALLS * host.library_call, 0.0
+            return _ATTENTION_CALLS * each, 0.0
         case Gemm():
             further_launches = op.calls * (op.batch - 1) if op.grouped else 0
-            return host.library_call, host.library_call * (op.calls - 1) + host.launch * further_launches
-        case Opaque() | Collective(issued_by="kernel"):
-            return host.launch, 0.0
-        case Collective(issued_by="nobody"):
-            return 0.0, 0.0
-    return host.library_call, 0.0
+            return each, each * (op.calls - 1) + host.launch * further_launches
+        case Elementwise() | Roofline():
+            return each, host.launch * (op.calls - 1)
+    return each, 0.0
 
 
-def peak_flops(device: Device, dtype: Dtype) -> float:
-    if dtype == "fp32":
-        return device.fp32 or device.bf16 / 16
-    return (device.fp8 or device.bf16) if dtype == "fp8" else device.bf16
+def peak_flops(device: Device, dtype: Operand) -> float:
+    peaks = {"fp32": device.fp32 or device.bf16 / 16, "fp8": device.fp8, "fp4": device.fp4}
+    return peaks.get(dtype) or device.bf16
 
 
 def gemm_seconds(device: Device, gemm: Gemm) -> float:
@@ -113,9 +127,12 @@ def gemm_seconds(device: Device, gemm: Gemm) -> float:
     startup = kernels.tile_startup / math.prod(_TILES[0])
     least_loads = sum(1 / side for side in _TILES[0])  # operand elements loaded per multiply-add
 
+    ends_anywhere = gemm.ragged and gemm.layout != "NT"  # a weight gradient sums over the rows
+
     fastest = math.inf
     for rows, columns in _TILES:
-        tiles = math.ceil(gemm.m / rows) * math.ceil(gemm.n / columns) * gemm.batch
+        down = max(1, gemm.m / rows + 1 / 2) if ends_anywhere else math.ceil(gemm.m / rows)
+        tiles = round(down * math.ceil(gemm.n / columns) * gemm.batch)
         slowdown = 1 + kernels.small_tile_cost * ((1 / rows + 1 / columns) / least_loads - 1)
         for splits in _SPLITS if tiles < _FEW_WAVES * sms else (1,):
             waves = count_waves(tiles * splits, sms, kernels.partial_wave_cost)
@@ -139,7 +156,9 @@ def _burst_rate(device: Device, gemm: Gemm) -> float:
     rate = peak_flops(device, gemm.dtype) * kernels.gemm_efficiency
     if gemm.dtype == "fp8":
         rate *= kernels.fp8_efficiency
-    if gemm.block_scaled:
+    if gemm.dtype == "fp4":
+        rate *= kernels.fp4_efficiency
+    elif gemm.block_scaled:
         rate *= kernels.block_scaled_efficiency
     if gemm.grouped:
         rate *= kernels.grouped_efficiency
@@ -149,7 +168,7 @@ def _burst_rate(device: Device, gemm: Gemm) -> float:
 def _is_aligned(gemm: Gemm) -> bool:
     """The layout says which sizes are row lengths. A weight gradient's k counts rows, so it is free."""
     row_lengths = (gemm.m if gemm.layout == "NT" else gemm.k, gemm.n)
-    return all(length * DTYPE_BYTES[gemm.dtype] % _ALIGNMENT_BYTES == 0 for length in row_lengths)
+    return all(length * operand_bytes(gemm.dtype) % _ALIGNMENT_BYTES == 0 for length in row_lengths)
 
 
 def library_of(device: Device, attention: Attention) -> Literal["cudnn", "flash"]:

@@ -122,13 +122,21 @@ def choose_algorithm(collective: Collective, spread: Spread, topology: Topology)
     )
 
 
+_DISPATCH_RATES = constant(
+    "layers",
+    (20, 38),
+    "each SM of DeepEP moves {} GB/s, and each of HybridEP {}",
+    "timings on B200 and GB200, in deepseek-ai/DeepEP",
+    lambda w: w.experts.is_flex,
+)
+
+
 def _copying_seconds(collective: Collective, spread: Spread, topology: Topology) -> float:
-    """DeepEP's SMs write every copy of a token themselves, each with its share of memory bandwidth."""
-    if not (collective.fanout and collective.sms):
+    """A dispatcher's few SMs write a copy of a token for each rank that wants it."""
+    if not ((fanout := collective.fanout) and collective.sms):
         return 0.0
-    copies = min(collective.fanout.choices * collective.fanout.width, spread.ranks)
-    rate = topology.device.achieved_bandwidth * collective.sms / topology.device.sms
-    return copies * collective.bytes / rate
+    copies = spread.ranks * (1 - (1 - fanout.width / spread.ranks) ** fanout.choices)
+    return copies * collective.bytes / (collective.sms * 1e9 * _DISPATCH_RATES[fanout.bulk_copies])
 
 
 def _candidates(collective: Collective, spread: Spread, topology: Topology) -> Iterator[_Candidate]:

@@ -5,7 +5,7 @@ It is fused or unfused, and context parallelism splits it by a ring, all-to-alls
 
 from clustersim.model.groups import on_group
 from clustersim.model.linear import row_linear
-from clustersim.model.pointwise import dropout, gated, soft_cap, transform
+from clustersim.model.pointwise import Cost, dropout, gated, soft_cap, transform
 from clustersim.model.tape import Parameter, Tape, Tensor
 from clustersim.ops.kernels import Attention, Elementwise, Gemm, Layout, Roofline, Scores
 from clustersim.spec.constants import constant
@@ -18,7 +18,7 @@ ATTENTION_KEYS = (
     *("fusion.attention", "fusion.softmax", "fusion.rope", "parallel.context_exchange"),
 )
 # Unfused RoPE splits, negates, concatenates, multiplies twice and adds, for queries and for keys.
-UNFUSED_ROPE = {"passes": 5, "calls": 14}  # listed by Tape.map
+UNFUSED_ROPE = Cost(passes=5, calls=14, strided=True)  # listed by Tape.map
 _SOFTMAX_PASSES, _SOFTMAX_CALLS = constant(
     "layers",
     (4, 3),
@@ -52,12 +52,17 @@ def attend(
     count_scores(tape, qk_dim, v_dim)
     if model.attention_sinks:
         tape.parameter(Parameter("sinks", (1, model.heads // tape.workload.parallel.tensor), "tensor"))
-    out = tape.module("core_attn", lambda: _core(tape, qkv, qk_dim, v_dim, window))
+
+    def core() -> Tensor:
+        return tape.part(lambda: _core(tape, qkv, qk_dim, v_dim, window), "core_attn")
+
+    out = tape.module("core_attn", core)
     if not (tape.quantised and tape.quantised.stale_scale):
         tape.kept_anyway.add(out)
     if gate:
         out = gated(tape, "attention gate", out, gate)
-    return row_linear(tape, "attention projection", out, model.heads * v_dim, model.hidden, model.bias)
+    sizes = model.heads * v_dim, model.hidden
+    return tape.part(lambda: row_linear(tape, "attention projection", out, *sizes, model.bias), "attn_proj")
 
 
 def count_scores(tape: Tape, qk_dim: int, v_dim: int) -> None:
@@ -118,7 +123,7 @@ def unfused(tape: Tape, shape: Attention, qkv: Tensor, out: Tensor) -> Tensor:
     workload, length, heads = tape.workload, shape.queries, shape.batch * shape.heads
     if shape.kv_heads < shape.heads:
         expanded = tape.width * heads * length * (2 * shape.qk_dim + shape.v_dim)
-        qkv = transform(tape, "key and value expansion", qkv, expanded, calls=2)
+        qkv = transform(tape, "key and value expansion", qkv, expanded, Cost(calls=2))
 
     def product(name: str, m: int, n: int, k: int, layout: Layout) -> Gemm:
         return Gemm(name, m, n, k, tape.dtype, tape.dtype, layout, batch=heads)

@@ -29,15 +29,22 @@ class Product:
     rows: int
     has_bias: bool = False
 
+    @property
+    def ragged(self) -> bool:
+        """Even when routing is even, each expert's rows vary by about their square root."""
+        return self.weight.split == "expert" and not self.tape.workload.experts.pad_to_capacity
+
     def forward(self, slices: int = 1) -> Gemm:
         outputs, inputs = self.weight.shape
-        return self._gemm(self.name, self._rows_each(slices), outputs, inputs, "TN", self.tape.dtype)
+        gemm = self._gemm(self.name, self._rows_each(slices), outputs, inputs, "TN", self.tape.dtype)
+        return gemm._replace(sliced=True) if slices > 1 else gemm
 
     def input_gradient(self, slices: int = 1) -> Gemm:
         outputs, inputs = self.weight.shape
-        return self._gemm(
+        gemm = self._gemm(
             f"{self.name} dgrad", self._rows_each(slices), inputs, outputs, "NN", self.tape.dtype
         )
+        return gemm._replace(sliced=True) if slices > 1 else gemm
 
     def run_weight_gradient(self, gradient: Tensor, x: Tensor) -> None:
         tape, workload = self.tape, self.tape.workload
@@ -62,10 +69,24 @@ class Product:
         if (narrow := self.format) is None:
             return x
         cast = Tensor(f"{x.name} in {narrow.label}", narrow.bytes(x.bytes // self.tape.width))
-        traffic = narrow.reads * x.bytes + narrow.copies * cast.bytes
-        kernel = Elementwise(f"{narrow.label} cast", traffic, narrow.reads)
-        self.tape.run(None if fused_with_producer and narrow.stale_scale else kernel, [x], cast)
+        # A norm can cast with a stale scale, and else find the largest value for a scale per tensor.
+        absorbed = fused_with_producer and narrow.transposable
+        traffic = (narrow.reads - absorbed) * x.bytes + narrow.copies * cast.bytes
+        calls = (narrow.kernels - absorbed) * (1 if narrow.stale_scale else self.weight.copies)
+        calls += narrow.swizzles
+        self.tape.run(Elementwise(f"{narrow.label} cast", traffic, calls) if calls else None, [x], cast)
         return cast
+
+    def agree_on_scale(self, shard: Tensor) -> None:
+        """Shards that are gathered in a format with one fresh scale share their largest value first."""
+        if self.format and self.format.reads > 1 and self.tape.workload.sequence_parallel:
+            self.tape.communicate(on_group("largest value", "all_reduce", "tp", 4, issued_by="kernel"), shard)
+
+    def transpose(self, whole: Tensor) -> None:
+        """Only one copy of a tensor is gathered, so the weight gradient's is made from it."""
+        if (narrow := self.format) and narrow.transposable and narrow.copies > 1:
+            with self.tape.for_weights():
+                self.tape.run(Elementwise(f"{narrow.label} transpose", 2 * whole.bytes), [whole])
 
     def cast_input(self, x: Tensor, fused_with_producer: bool = False) -> tuple[Tensor, Callable[[], Tensor]]:
         """`x` for the forward GEMM, and a way to get it for the weight gradient.
@@ -88,7 +109,9 @@ class Product:
     def _gemm(self, name: str, m: int, n: int, k: int, layout: Layout, out_dtype: Dtype) -> Gemm:
         gemm = Gemm(name, m, n, k, self.tape.dtype, out_dtype, layout)
         if narrow := self.format:
-            gemm = gemm._replace(dtype=narrow.dtype, block_scaled=narrow.software_scales)
+            gemm = gemm._replace(dtype=narrow.dtype, block_scaled=narrow.block > 0)
+        if self.ragged:
+            gemm = gemm._replace(ragged=True)
         if self.weight.copies > 1 and self.tape.workload.experts.grouped_gemm:
             return gemm._replace(batch=self.weight.copies, grouped=True)
         return gemm._replace(calls=self.weight.copies)
@@ -103,11 +126,17 @@ def accumulate(tape: Tape, fresh: Tensor) -> None:
 
 
 def local_linear(
-    tape: Tape, name: str, x: Tensor, weight: Parameter, rows: int, has_bias: bool = False
+    tape: Tape,
+    name: str,
+    x: Tensor,
+    weight: Parameter,
+    rows: int,
+    has_bias: bool = False,
+    follows_norm: bool = False,
 ) -> Tensor:
     """A product that needs no other GPU."""
     product = Product(tape, name, weight, rows, has_bias)
-    operand, saved = product.cast_input(x)
+    operand, saved = product.cast_input(x, follows_norm)
     tape.run(product.forward(), [operand], y := tape.tensor(f"{name} output", rows * weight.shape[0]))
 
     def backward(gradient: Tensor) -> None:
@@ -164,12 +193,13 @@ def column_linear(
         products = [Product(tape, key, each, workload.tokens, bias) for key, each in weights.items()]
         return _dtensor_columns(tape, label, x, products, workload.overlap.tensor and not is_head)
     if ways == 1:
-        return local_linear(tape, label, x, weight, workload.tokens, bias)
+        return local_linear(tape, label, x, weight, workload.tokens, bias, follows_norm=True)
 
     product = Product(tape, label, weight, workload.tokens, bias)
     overlapped = workload.overlap.tensor and not is_head
     bulk_sms = _BULK_SMS if overlapped else None
     operand, saved = product.cast_input(x, fused_with_producer=True)
+    product.agree_on_scale(operand)
     y = tape.tensor(f"{label} output", workload.tokens * shape[0])
     # Megatron's own layers gather into one persistent buffer; Transformer Engine's allocate each time.
     into_buffer = workload.sequence_parallel and (is_head or workload.framework.layers == "local")
@@ -195,6 +225,7 @@ def column_linear(
             tape.run(product.input_gradient(), [gradient], partial)
             with tape.for_weights():
                 tape.wait(gather, shard, whole)
+            product.transpose(whole)
         else:
             whole, dx = saved(), []
             tape.run(product.input_gradient(), [gradient], partial)
@@ -238,10 +269,13 @@ def row_linear(tape: Tape, name: str, x: Tensor, inputs: int, outputs: int, bias
         whole = gradient = product.cast(gradient)
         dx = x.gradient()
         if workload.sequence_parallel:
+            product.agree_on_scale(gradient)
             whole = Tensor("gathered gradient", gradient.bytes * ways)
-            _gather_then(
-                tape, f"{name} gradient", product.input_gradient, gradient, whole, dx, workload.overlap.tensor
-            )
+            # Blocks of columns have scales of their own, so that copy is gathered too.
+            copies = narrow.copies if (narrow := product.format) and not narrow.transposable else 1
+            overlapped, gemm = workload.overlap.tensor, product.input_gradient
+            _gather_then(tape, f"{name} gradient", gemm, gradient, whole, dx, overlapped, copies)
+            product.transpose(whole)
         else:
             tape.run(product.input_gradient(), [gradient], dx)
         product.run_weight_gradient(whole, saved())
@@ -380,9 +414,10 @@ def _gather_then(
     whole: Tensor,
     out: Tensor,
     overlapped: bool,
+    copies: int = 1,
 ) -> None:
     ways = tape.workload.parallel.tensor
-    gather = _over_tp(name, "all_gather", shard.bytes * ways, _RING_SMS if overlapped else None)
+    gather = _over_tp(name, "all_gather", copies * shard.bytes * ways, _RING_SMS if overlapped else None)
     if not overlapped:
         tape.communicate(gather, shard, whole)
         tape.run(gemm(1), [whole], out)

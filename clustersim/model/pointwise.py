@@ -1,21 +1,41 @@
 """Norms, activations and residual connections: the memory-bound parts of a layer, fused and unfused."""
 
+from typing import NamedTuple
+
 from clustersim.model.tape import Parameter, Tape, Tensor
 
 
-def transform(tape: Tape, name: str, x: Tensor, out_bytes: int, passes: float = 1, calls: int = 1) -> Tensor:
+class Cost(NamedTuple):
+    """Of a rearrangement, in each direction. The fields are those of `Tape.map`."""
+
+    passes: float = 1
+    calls: int = 1
+    strided: bool = False
+    wrapped: bool = False
+
+
+_COPY = Cost()
+
+
+def transform(tape: Tape, name: str, x: Tensor, out_bytes: int, cost: Cost = _COPY) -> Tensor:
     """A rearrangement, such as a copy or a rotation, whose backward pass needs nothing saved."""
 
+    def run(name: str, source: Tensor, result: Tensor) -> Tensor:
+        passes, calls, strided, wrapped = cost
+        tape.map(name, [source], result, passes=passes, calls=calls, strided=strided, wrapped=wrapped)
+        return result
+
     def backward(gradient: Tensor) -> None:
-        tape.map(f"{name} backward", [gradient], dx := x.gradient(), passes=passes, calls=calls)
-        tape.give(x, dx)
+        tape.give(x, run(f"{name} backward", gradient, x.gradient()))
 
-    tape.map(name, [x], y := Tensor(f"{name} output", out_bytes), passes=passes, calls=calls)
-    return tape.on_backward(y, backward)
+    return tape.on_backward(run(name, x, Tensor(f"{name} output", out_bytes)), backward)
 
 
-def norm(tape: Tape, name: str, x: Tensor, size: int, gains: int = 1) -> Tensor:
-    """Normalise each `size` elements of `x`, with `gains` distinct weight vectors, which every rank holds."""
+def norm(tape: Tape, name: str, x: Tensor, size: int, gains: int = 1, folded: bool = False) -> Tensor:
+    """Normalise each `size` elements of `x`, with `gains` distinct weight vectors, which every rank holds.
+
+    If `folded`, the linear layer after it launches it.
+    """
     # LayerNorm has a bias with each gain, and saves a mean with each scale.
     vectors = 2 if tape.workload.model.norm == "layernorm" else 1
     if gains:
@@ -27,12 +47,11 @@ def norm(tape: Tape, name: str, x: Tensor, size: int, gains: int = 1) -> Tensor:
     if not fused:
         saved += [Tensor(f"{name} input in fp32", 4 * elements), x.like(f"{name} output before its gain")]
     passes, calls = (1, 1) if fused else (3.5, 7)
-    tape.map(name, [x], y, *saved, passes=passes, calls=calls)
+    tape.map(name, [x], y, *saved, passes=passes, calls=calls, wrapped=not folded)
 
     def backward(gradient: Tensor) -> None:
-        tape.map(
-            f"{name} backward", [gradient, x, *saved], dx := x.gradient(), passes=passes, calls=2 * calls
-        )
+        reads, dx = [gradient, x, *saved], x.gradient()
+        tape.map(f"{name} backward", reads, dx, passes=passes, calls=2 * calls, wrapped=not folded)
         tape.give(x, dx)
 
     return tape.on_backward(y, backward)
@@ -51,19 +70,37 @@ def activation(tape: Tape, name: str, x: Tensor, bias: bool, recompute: bool = F
     in_two_steps = not workload.fusion.activation and model.activation != "gelu"
 
     def activate() -> Tensor:
+        source = _clamped(tape, name, x) if model.activation_clamp else x
+        needed = source if kept is x else kept
         y = Tensor(f"{name} output", x.bytes // 2 if model.gated else x.bytes)
         saved = [y.like(f"{name} intermediate")] if in_two_steps else []
         passes, calls = (1.5, 2) if in_two_steps else (1, 1)
-        tape.map(name, [kept if tape.in_backward else x], y, *saved, passes=passes, calls=calls)
+        reads, wrapped = [needed if tape.in_backward else source], not in_two_steps
+        tape.map(name, reads, y, *saved, passes=passes, calls=calls, wrapped=wrapped)
 
         def backward(gradient: Tensor) -> None:
-            dx = x.gradient()
-            tape.map(f"{name} backward", [gradient, kept, *saved], dx, passes=passes, calls=calls**2)
-            tape.give(x, dx)
+            reads, dx = [gradient, needed, *saved], x.gradient()
+            tape.map(f"{name} backward", reads, dx, passes=passes, calls=calls**2, wrapped=wrapped)
+            tape.give(source, dx)
 
         return tape.on_backward(y, backward)
 
     return tape.recomputed(activate, keep_output=False) if recompute else activate()
+
+
+def _clamped(tape: Tape, name: str, x: Tensor) -> Tensor:
+    """Megatron clamps each half of `x` outside its fused activation, and concatenates them.
+
+    Backward, each bound is a comparison, each half a selection, and the two halves are concatenated.
+    """
+
+    def backward(gradient: Tensor) -> None:
+        dx = x.gradient()
+        tape.map(f"{name} clamp backward", [gradient, x], dx, passes=2.5, calls=7, strided=True)
+        tape.give(x, dx)
+
+    tape.map(f"{name} clamp", [x], y := x.like(f"{name} clamped input"), passes=2, calls=3, strided=True)
+    return tape.on_backward(y, backward)
 
 
 def soft_cap(tape: Tape, what: str, x: Tensor) -> Tensor:
@@ -115,7 +152,7 @@ def residual(tape: Tape, branch: Tensor, stream: Tensor, bias: bool) -> Tensor:
     model = tape.workload.model
     if not tape.workload.fusion.bias_dropout:
         if bias:
-            tape.map("bias add", [branch], passes=2)
+            tape.map("bias add", [branch], passes=2, strided=True)
         branch = dropout(tape, "dropout", branch) if model.hidden_dropout else branch
     if not (model.hidden_dropout and tape.workload.fusion.bias_dropout):
         return add(tape, "residual", branch, stream)

@@ -4,13 +4,22 @@ PyTorch; which tensors are saved, and when each is freed, then follows from who 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
-from clustersim.ops.collectives import Collective
-from clustersim.ops.kernels import Attention, Elementwise, Gemm, Kernel, Roofline
+from clustersim.ops.collectives import Collective, Issuer
+from clustersim.ops.kernels import Attention, Elementwise, Gemm, Roofline
 from clustersim.ops.steps import Allocate, Block, MemoryKind, Start, Step, Steps, Sync, Wait
+from clustersim.spec.constants import constant
 from clustersim.spec.number_formats import DTYPE_BYTES, NumberFormat
 from clustersim.spec.workload import Workload
+
+_LEAST_OFFLOADED = constant(
+    "memory",
+    2**20,
+    "offload.modules moves tensors of {:,} elements or more",
+    "Megatron-LM 0.19",
+    lambda w: w.offload.modules,
+)
 
 
 @dataclass(eq=False, slots=True)
@@ -65,6 +74,39 @@ def rerun(step: Step | None) -> Step | None:
     return step
 
 
+def unissued(step: Step | None) -> Step | None:
+    """The same step inside a CUDA graph."""
+    match step:
+        case Start(collective):
+            return Start(collective._replace(issued_by="nobody"))
+        case Wait(collectives):
+            return Wait(tuple(each._replace(issued_by="nobody") for each in collectives))
+        case Gemm() | Attention() | Elementwise() | Roofline():
+            return step._replace(issued_by="nobody")
+    return step
+
+
+class _Within(NamedTuple):
+    """What holds for the part of a layer that is being run."""
+
+    graphed: bool = False
+    offloaded: bool = False
+
+
+_Node = tuple[_Within, Callable[[], None]]  # of the backward pass
+_Result = TypeVar("_Result")
+
+
+def graph_scopes(workload: Workload) -> frozenset[str]:
+    """The parts of a layer that graphs replay. None can hold the host's wait for token counts."""
+    scopes = frozenset[str](workload.framework.cuda_graphs)
+    if "full" in scopes:
+        scopes |= {"attn", "mlp", "mamba", "moe"}
+    if "moe" in scopes and workload.waits_for_counts:
+        scopes = scopes - {"moe"} | {"moe_router", "moe_preprocess"}
+    return scopes
+
+
 class Tape:
     def __init__(
         self,
@@ -82,10 +124,15 @@ class Tape:
         self.multiply_adds = self.in_scores = 0.0
         self.costs: dict[str, tuple[float, int]] = {}  # passes and kernels by name, for a result to list
         self.kept_anyway: set[Tensor] = set()
-        self._nodes: list[Callable[[], None]] = []
+        self._nodes: list[_Node] = []
         self._gradients: dict[Tensor, Tensor] = {}
         self._discarded: dict[Tensor, Callable[[], Tensor]] = {}
         self._for_weights = self._rerunning = self.in_backward = False
+        self._scopes = graph_scopes(workload)
+        self._within = _Within(graphed="full_iteration" in self._scopes)
+        self.parts: set[str] = set()  # the names of those that have run
+        self._replaying = False  # the last operation was in a graph
+        self.kept_on_gpu: set[Tensor] = set()  # read in the backward pass by a part that is not offloaded
 
     def tensor(self, name: str, elements: int) -> Tensor:
         return Tensor(name, elements * self.width)
@@ -102,19 +149,62 @@ class Tape:
         self.count(multiply_adds)
         self.in_scores += 0 if self.in_backward else multiply_adds
 
-    def run(
-        self, step: Kernel | Start | Wait | Sync | None, reads: Iterable[Tensor] = (), *makes: Tensor
-    ) -> None:
+    def run(self, step: Step | None, reads: Iterable[Tensor] = (), *makes: Tensor) -> None:
         if self.in_backward:
             reads = [self._discarded[each]() if each in self._discarded else each for each in reads]
+            if self.workload.offload.modules and not self._within.offloaded:
+                self.kept_on_gpu.update(reads)
+        if self._scopes and step is not None:
+            step = self._replayed(step)
         self.ops.append(Op(rerun(step) if self._rerunning else step, tuple(reads), makes, self._for_weights))
 
+    def _replayed(self, step: Step) -> Step | None:
+        """Adjacent parts form one graph, whose replay first copies the hidden states into its fixed input."""
+        begins, self._replaying = not self._replaying, self._within.graphed
+        if not self._within.graphed:
+            return step
+        if begins and "full_iteration" not in self._scopes:
+            hidden = self.workload.local_tokens * self.workload.model.hidden * self.width
+            replay = Elementwise("graph replay", 2 * hidden, issued_by="library")
+            self.ops.append(Op(rerun(replay) if self._rerunning else replay, (), (), False))
+        return None if isinstance(step, Sync) else unissued(step)
+
+    def part(self, function: Callable[[], Tensor], *names: str) -> Tensor:
+        """Run what `framework.cuda_graphs` or `offload.modules` call any of these names."""
+        if not (self._scopes or self.workload.offload.modules):
+            return function()
+        self.parts.update(names)
+        graphed, offloaded = self._within
+        within = _Within(
+            graphed or not self._scopes.isdisjoint(names),
+            offloaded or any(name in self.workload.offload.modules for name in names),
+        )
+        return function() if within == self._within else self._as(within, function)
+
+    def _as(self, within: _Within, function: Callable[[], _Result]) -> _Result:
+        outer, self._within = self._within, within
+        result = function()
+        self._within = outer
+        return result
+
     def map(
-        self, name: str, reads: Iterable[Tensor], *makes: Tensor, passes: float = 1, calls: int = 1
+        self,
+        name: str,
+        reads: Iterable[Tensor],
+        *makes: Tensor,
+        passes: float = 1,
+        calls: int = 1,
+        strided: bool = False,
+        wrapped: bool = False,
     ) -> None:
-        """Memory-bound kernels that go over their inputs and outputs `passes` times."""
+        """Memory-bound kernels that go over their inputs and outputs `passes` times.
+
+        They are `wrapped` if Megatron reaches them through a module, Triton or a compiled function.
+        """
         reads, self.costs[name] = tuple(reads), (passes, calls)
-        self.run(Elementwise(name, passes * sum(each.bytes for each in reads + makes), calls), reads, *makes)
+        size = passes * sum(each.bytes for each in reads + makes)
+        issuer: Issuer = "wrapper" if wrapped and self.workload.behaviours.transformer_engine else "kernel"
+        self.run(Elementwise(name, size, calls, False, issuer, strided), reads, *makes)
 
     def hold(self, *tensors: Tensor) -> None:
         """Keep tensors alive up to here, as a Python variable does."""
@@ -138,7 +228,7 @@ class Tape:
 
     def on_backward(self, output: Tensor, backward: Callable[[Tensor], None]) -> Tensor:
         """Have `backward` called with the gradient of `output`, which is returned."""
-        self._nodes.append(lambda: backward(self._gradients.pop(output)))
+        self._nodes.append((self._within, lambda: backward(self._gradients.pop(output))))
         return output
 
     def give(self, tensor: Tensor, gradient: Tensor) -> None:
@@ -153,19 +243,19 @@ class Tape:
         """Run `function` saving nothing, and again when the backward pass first needs what it would have
         saved. Without `keep_output`, that includes its output."""
         output, _ = self._capture(function)
-        repeats: list[tuple[Tensor, list[Callable[[], None]]]] = []
+        repeats: list[tuple[Tensor, list[_Node]]] = []
+        within = self._within
 
         def restore() -> Tensor:
             if not repeats:
                 state, self._for_weights, self._rerunning = (self._for_weights, self._rerunning), False, True
-                repeats.append(self._capture(function))
+                repeats.append(self._as(within, lambda: self._capture(function)))
                 self._for_weights, self._rerunning = state
             return repeats[0][0]
 
         def backward(gradient: Tensor) -> None:
             self.give(restore(), gradient)
-            for node in reversed(repeats[0][1]):
-                node()
+            self._run_nodes(repeats[0][1])
 
         if not keep_output:
             self._discarded[output] = restore
@@ -182,13 +272,19 @@ class Tape:
     def backward(self, output: Tensor, gradient: Tensor, source: Tensor) -> tuple[list[Op], Tensor | None]:
         """The operations of the backward pass, and the gradient that they leave for `source`."""
         forward, self.ops, self.in_backward = self.ops, [], True
+        self._replaying = False
         self.give(output, gradient)
-        for node in reversed(self._nodes):
-            node()
+        self._run_nodes(self._nodes)
         backward, self.ops = self.ops, forward
         return backward, self._gradients.get(source)
 
-    def _capture(self, function: Callable[[], Tensor]) -> tuple[Tensor, list[Callable[[], None]]]:
+    def _run_nodes(self, nodes: list[_Node]) -> None:
+        outer = self._within
+        for self._within, node in reversed(nodes):
+            node()
+        self._within = outer
+
+    def _capture(self, function: Callable[[], Tensor]) -> tuple[Tensor, list[_Node]]:
         outer, self._nodes = self._nodes, []
         output = function()
         inner, self._nodes = self._nodes, outer
@@ -245,6 +341,11 @@ class Unit:
         steps = (op.step for op in (*self._forward, *self._backward))
         self.rooflines = [step for step in steps if isinstance(step, Roofline) and not step.recomputed]
         self.saved_bytes = sum(tensor.bytes for tensor in self._saved)
+        leaving = self._saved - tape.kept_on_gpu if tape.workload.offload.modules else ()
+        self.offloaded_bytes = sum(
+            each.bytes for each in leaving if each.bytes >= _LEAST_OFFLOADED * tape.width
+        )
+        self.parts = tape.parts
         self._blocks: dict[Phase, Block] = {}
 
     def steps(self, phase: Phase) -> Steps:

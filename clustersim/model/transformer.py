@@ -25,11 +25,13 @@ class LayerKind(NamedTuple):
 
 
 class Transformer:
-    def __init__(self, workload: Workload, seed: int = 0) -> None:
-        self.workload = workload
+    def __init__(self, workload: Workload, seed: int = 0, any_layout: bool = False) -> None:
+        """With `any_layout`, the device's FP8 GEMMs need no transposed operands."""
+        self.workload, narrow = workload, workload.precision.quantised
+        self.quantised = narrow and narrow.for_gemms(any_layout)
         self.routing = route_tokens(workload, seed)
         first = Tape(workload)
-        last = Tape(workload, workload.precision.quantised if workload.precision.fp8_head else None)
+        last = Tape(workload, self.quantised if workload.precision.fp8_head else None)
         self.hidden_bytes = workload.local_tokens * workload.model.hidden * first.width
         self._layers: dict[LayerKind, Unit] = {}
         self.embedding = Unit("embedding", first, 0, lambda _: _load_and_embed(first))
@@ -83,7 +85,7 @@ class Transformer:
         return [self._layer(self._kind(number, pipeline_rank, expert_rank)) for number in numbers]
 
     def _kind(self, number: int, pipeline_rank: int, expert_rank: int) -> LayerKind:
-        workload, precision, recompute = self.workload, self.workload.precision, self.workload.recompute
+        workload, recompute = self.workload, self.workload.recompute
         layers = workload.model.layers
         is_recomputed = (
             recompute.mode == "selective"
@@ -94,7 +96,7 @@ class Transformer:
         modules = frozenset[str](recompute.modules if is_recomputed else ())
         return LayerKind(
             sublayers,
-            None if workload.stays_unquantised(number) else precision.quantised,
+            None if workload.stays_unquantised(number) else self.quantised,
             modules.difference(*(sublayer.not_recomputed() for sublayer in sublayers)),
             max(0, number - layers + 1),
         )

@@ -96,6 +96,8 @@ def _cross_entropy(tape: Tape, logits: Tensor) -> Tensor:
     kept = logits if fusion == "te" else Tensor("softmax in fp32", 4 * count)
     makes = [loss] if kept is logits else [loss, kept]
 
+    if fusion == "native":  # its first compiled function returns the logits in fp32, and its second their exp
+        makes.append(Tensor("logits in fp32", 4 * count))
     passes, calls = {"none": _UNFUSED_LOSS, "native": _COMPILED_LOSS, "te": _TE_LOSS}[fusion]
     forward = passes * logits.bytes if fusion == "te" else logits.bytes + 4 * count * passes
     tape.run(Elementwise("cross entropy", forward, calls), [logits], *makes)

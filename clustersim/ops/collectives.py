@@ -21,6 +21,10 @@ Kind = Literal[
 HOST_KINDS = ("to_host", "from_host", "on_host")
 REDUCING_KINDS = ("all_reduce", "reduce_scatter")
 
+# What issuing an operation costs the host: a library's layers of Python, a thin wrapper such as Triton's,
+# one launch, or nothing, as in a CUDA graph.
+Issuer = Literal["library", "wrapper", "kernel", "nobody"]
+
 Ranks = NDArray[np.int64]
 CommunicatorName = tuple[str, tuple[int, ...]]
 
@@ -45,6 +49,7 @@ class Fanout(NamedTuple):
     zones: int  # the members form this many equal runs
     zones_per_item: int  # and an item's choices stay within this many of them
     width: int  # consecutive members that always receive the same items
+    bulk_copies: bool = False  # its SMs drive the copy units of the GPU, as HybridEP's do, and do not copy
 
 
 class Collective(NamedTuple):
@@ -63,7 +68,7 @@ class Collective(NamedTuple):
     axis: str = ""  # the heading under which reports count its time
     joins_stages: bool = False  # its members are a pipeline's stages, so waiting for them is a bubble
     exchanges_tokens: bool = False  # it is an MoE layer's dispatch or combine
-    issued_by: Literal["library", "kernel", "nobody"] = "library"  # what its launch costs the host
+    issued_by: Issuer = "library"
     seconds: float | None = None  # None: as long as the fabric takes
 
     @property

@@ -6,7 +6,8 @@ They are named tuples because they are hashed on hot paths. `calls` identical ke
 
 from typing import Literal, NamedTuple
 
-from clustersim.spec.number_formats import DTYPE_BYTES, Dtype
+from clustersim.ops.collectives import Issuer
+from clustersim.spec.number_formats import DTYPE_BYTES, Dtype, Operand, operand_bytes
 
 Layout = Literal["TN", "NN", "NT"]  # as cuBLAS sees a forward, an input-gradient and a weight-gradient GEMM
 
@@ -18,16 +19,18 @@ class Gemm(NamedTuple):
     m: int
     n: int
     k: int
-    dtype: Dtype
+    dtype: Operand
     out_dtype: Dtype
     layout: Layout = "TN"
     accumulate: bool = False
     batch: int = 1
     grouped: bool = False
-    block_scaled: bool = False  # FP8 with a scale per block, applied in software
+    block_scaled: bool = False  # its operands have a scale for each block
     calls: int = 1
     recomputed: bool = False
-    plain: bool = False  # PyTorch's own, with no library's Python before it
+    issued_by: Issuer = "library"
+    ragged: bool = False  # its products' rows vary around the mean, and so end anywhere in a tile
+    sliced: bool = False  # each product is a slice that a transfer beside it brings or takes away
 
     @property
     def flops(self) -> float:
@@ -35,7 +38,7 @@ class Gemm(NamedTuple):
 
     @property
     def bytes(self) -> float:
-        operands = (self.m + self.n) * self.k * DTYPE_BYTES[self.dtype]
+        operands = (self.m + self.n) * self.k * operand_bytes(self.dtype)
         output = self.m * self.n * DTYPE_BYTES[self.out_dtype] * (2 if self.accumulate else 1)
         return float(operands + output) * self.batch * self.calls
 
@@ -71,6 +74,7 @@ class Attention(NamedTuple):
     calls: int = 1
     recomputed: bool = False
     scores: Scores = Scores()
+    issued_by: Issuer = "library"
 
     @property
     def flops(self) -> float:
@@ -99,6 +103,8 @@ class Elementwise(NamedTuple):
     bytes: float
     calls: int = 1
     recomputed: bool = False
+    issued_by: Issuer = "kernel"
+    strided: bool = False  # PyTorch works out each element's address, which limits it before memory does
 
     @property
     def flops(self) -> float:
@@ -121,6 +127,7 @@ class Roofline(NamedTuple):
     recomputed: bool = False
     scores: Scores | None = None  # if its FLOPs are those of attention's pairs
     backward: bool = False  # with `scores`: it runs in the backward pass
+    issued_by: Issuer = "kernel"
 
     @property
     def shape(self) -> str:

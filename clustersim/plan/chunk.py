@@ -26,6 +26,10 @@ class Checkpointed:
     def saved_bytes(self) -> int:
         return self.units[0].input_bytes // self.ways
 
+    @property
+    def offloaded_bytes(self) -> int:
+        return 0
+
     def steps(self, phase: Phase) -> Steps:
         first, *others = self.units
         shard = Allocate("split checkpoint", "activations", self.saved_bytes)

@@ -17,7 +17,13 @@ from clustersim.spec.rules import idle_settings
 def idle_in_plan(plan: Plan) -> list[str]:
     """Warnings of settings that do nothing in this plan: once for a key, and never if it is dormant."""
     workload, warnings = plan.job.workload, dict[str, str]()
-    for warning in (*idle_settings(workload), *_of_sizes(plan), *_of_routing(plan), *_of_recompute(plan)):
+    for warning in (
+        *idle_settings(workload),
+        *_of_sizes(plan),
+        *_of_routing(plan),
+        *_of_recompute(plan),
+        *_of_parts(plan),
+    ):
         warnings.setdefault(warning.partition(" has no")[0], warning)
     for key, _, value in (entry.partition("=") for entry in workload.dormant):
         with suppress(AttributeError):  # its section is unset
@@ -92,6 +98,28 @@ def _of_routing(plan: Plan) -> Iterator[str]:
     needs = "to load the expert-parallel ranks unevenly, or to drop tokens"
     is_uneven = any(each.shares or each.dropped or any(each.copies_held) for each in layers)
     yield from idle_without(is_uneven, needs, workload, "routing.skew", "routing.counts")
+
+
+def _of_parts(plan: Plan) -> Iterator[str]:
+    workload, units = plan.job.workload, plan.transformer.built()
+    scopes, present = workload.framework.cuda_graphs, {name for unit in units for name in unit.parts}
+    for key, names in (("framework.cuda_graphs", scopes), ("offload.modules", workload.offload.modules)):
+        for name in (name for name in names if name not in present and not name.startswith("full")):
+            yield f"{name} in {key} has no effect: no layer has such a part of its own"
+    if workload.offload.modules and not any(each.axis == "host" for each in _collectives(plan)):
+        yield "offload.modules has no effect: before the last layer, no large tensor is saved by those alone"
+    if not workload.model.moe or workload.experts.pad_to_capacity:
+        return
+    if "full_iteration" in scopes:
+        yield (
+            "framework.cuda_graphs full_iteration needs a dispatcher that never waits for token counts, so "
+            "one is assumed; the spare room in its buffers is not counted"
+        )
+    elif whole := {"full", "moe"}.intersection(scopes):
+        yield (
+            f"{min(whole)} in framework.cuda_graphs leaves out dispatch, experts and combine: the host waits "
+            "for their token counts, unless experts.pad_to_capacity"
+        )
 
 
 def _of_recompute(plan: Plan) -> Iterator[str]:

@@ -23,6 +23,9 @@ _GROUPED_GEMM_WORKSPACES, _OVERLAP_WORKSPACES, _OVERLAP_BUFFERS = constant(
     "Transformer Engine 2.7",
     lambda w: w.overlap.tensor or w.model.moe,
 )
+_PYTORCH_WORKSPACES = constant(
+    "memory", 2, "PyTorch has {} GEMM workspaces, for its forward and its backward thread", "PyTorch 2.10"
+)
 
 
 def resident_tensors(sharding: Sharding, chunks: Sequence[Chunk], workspace_bytes: int) -> list[Allocate]:
@@ -38,7 +41,9 @@ def model_state(sharding: Sharding, chunks: Sequence[Chunk]) -> list[Allocate]:
     parameters = [parameter for chunk in chunks for parameter in chunk.parameters]
     elements, shard = sum(parameter.elements for parameter in parameters), sharding.shard_elements(parameters)
     staying = sharding.staying(chunks)
-    weights = sharding.weight_bytes(staying)
+    weights = sharding.weight_bytes(
+        p for p in staying if not (p.quantised and sharding.data.reuse_grad_buffer)
+    )
     if zero == 3:
         weights = sum(
             sharding.weight_bytes(b.parameters) // sharding.shards(b) for b in sharding.split(parameters)
@@ -68,7 +73,8 @@ def buffers(workload: Workload, units: Set[Unit], workspace_bytes: int) -> list[
     if workload.experts.grouped_gemm and any(weight.copies > 1 for weight in weights):
         workspaces += _GROUPED_GEMM_WORKSPACES
     if not workload.behaviours.transformer_engine:
-        workspaces = 1
+        workspaces = 0
+    workspaces += _PYTORCH_WORKSPACES
     return [
         Allocate("placeholder weight gradients", "buffers", placeholders),
         Allocate("gather buffer", "buffers", max((unit.gather_buffer for unit in units), default=0)),
@@ -77,11 +83,18 @@ def buffers(workload: Workload, units: Set[Unit], workspace_bytes: int) -> list[
 
 
 def registered_bytes(workload: Workload) -> int:
-    """Buffers for overlapped tensor parallelism, which PyTorch's allocator does not see."""
-    size = workload.tokens * workload.model.hidden * DTYPE_BYTES[workload.precision.dtype]
-    if not workload.behaviours.transformer_engine:  # symmetric memory has one, as large as a transfer
-        return size * workload.overlap.tensor
-    return _OVERLAP_BUFFERS * size if workload.overlap.tensor else 0
+    """Buffers that PyTorch's allocator does not see: of overlapped tensor parallelism, and HybridEP's."""
+    width = DTYPE_BYTES[workload.precision.dtype]
+    size = workload.tokens * workload.model.hidden * width
+    # Symmetric memory has one, as large as a transfer.
+    total = (
+        size * workload.overlap.tensor * (_OVERLAP_BUFFERS if workload.behaviours.transformer_engine else 1)
+    )
+    if (moe := workload.model.moe) and workload.experts.dispatcher == "hybridep":
+        # It has room for every token of the group, with its scores.
+        tokens = workload.local_tokens * workload.parallel.expert * workload.expert_tensor
+        total += tokens * ((moe.latent or workload.model.hidden) * width + 4 * moe.experts)
+    return total
 
 
 @dataclass(frozen=True)

@@ -208,9 +208,13 @@ def _newton_schulz(workload: Workload, matrix: Parameter) -> Steps:
     else:
         x, y = sorted((whole, cut * ways if mode == "duplicated" else cut))
 
-    gram = Gemm("Newton-Schulz Gram matrix", x, x, y, "bf16", "bf16", plain=True)
-    square = Gemm("Newton-Schulz polynomial", x, x, x, "bf16", "bf16", "NN", accumulate=True, plain=True)
-    product = Gemm("Newton-Schulz product", x, y, x, "bf16", "bf16", "NN", accumulate=True, plain=True)
+    gram = Gemm("Newton-Schulz Gram matrix", x, x, y, "bf16", "bf16", issued_by="kernel")
+    square = Gemm(
+        "Newton-Schulz polynomial", x, x, x, "bf16", "bf16", "NN", accumulate=True, issued_by="kernel"
+    )
+    product = Gemm(
+        "Newton-Schulz product", x, y, x, "bf16", "bf16", "NN", accumulate=True, issued_by="kernel"
+    )
     copies = Allocate("Newton-Schulz matrices", "transients", _COPIES * ((4 + 2) * x * y + 2 * x * x))
     steps: Steps = (copies, Elementwise("muon update", _PASSES * 4 * matrix.elements, _CALLS))
     if mode == "duplicated":

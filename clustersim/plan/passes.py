@@ -1,5 +1,6 @@
 """One microbatch's pass through a chunk, with the fetches and write-backs that run beside its modules."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from itertools import zip_longest
 from typing import NamedTuple
@@ -28,7 +29,7 @@ class _Movement(NamedTuple):
 
     start: Steps
     finish: Steps
-    overlapped: bool  # it runs beside the neighbouring module
+    reach: int  # how many of the neighbouring modules it runs beside
     settle: Steps = ()  # waits at the end of the pass
 
 
@@ -43,20 +44,30 @@ def pass_rows(
     """`before` and `after` add steps to the modules at those places in the chunk."""
     places = range(len(chunk.modules))
     order = list(places if phase == "forward" else reversed(places))
-    fetches = [list(_fetches(chunk.modules[place], phase, sharding)) for place in order]
-    returns = [list(_write_backs(chunk.modules[place], phase, sharding)) for place in order]
+    modules = [chunk.modules[place] for place in order]
+    fetches = [list(_fetches(module, phase, sharding)) for module in modules]
+    returns = [list(_write_backs(module, phase, sharding)) for module in modules]
+    early, late = defaultdict[int, Steps](tuple), defaultdict[int, Steps](tuple)  # by turn
+    for turn in range(len(order)):
+        for each in fetches[turn]:
+            if turn and each.reach:
+                early[max(0, turn - each.reach)] += each.start
+        for each in returns[turn]:
+            if turn < len(order) - 1 and each.reach:
+                late[min(len(order) - 1, turn + each.reach)] += each.finish
     rows = []
     for turn, place in enumerate(order):
-        module, first, last = chunk.modules[place], turn == 0, turn == len(order) - 1
-        earlier = _joined(each.start for each in fetches[turn] if first or not each.overlapped)
-        earlier += _joined(each.finish for each in fetches[turn])
-        earlier += _joined(each.start for each in ([] if last else fetches[turn + 1]) if each.overlapped)
-        later = _joined(each.finish for each in ([] if first else returns[turn - 1]) if each.overlapped)
-        later += _joined(each.start for each in returns[turn])
-        later += _joined(each.finish for each in returns[turn] if last or not each.overlapped)
+        module, first, last = modules[turn], turn == 0, turn == len(order) - 1
+        earlier = _joined(each.start for each in fetches[turn] if first or not each.reach)
+        earlier += _joined(each.finish for each in fetches[turn]) + early[turn]
+        later = late[turn] + _joined(each.start for each in returns[turn])
+        later += _joined(each.finish for each in returns[turn] if last or not each.reach)
         if last:
             later += _joined(each.settle for movements in returns for each in movements)
         taken, released = _working_copies(module, phase, sharding)
+        if sharding.workload.offload.modules and not _is_last_layer(chunk, place):
+            sent, arrived = _offloaded_modules(module, phase)
+            taken, released = taken + sent, released + arrived
         body = module.work.steps(head_phase if module.is_head else phase)
         rows.append(
             Row(
@@ -148,32 +159,61 @@ def _offloaded(module: Module, sharding: Sharding) -> Allocate | None:
     return None
 
 
+def _offload_reach(sharding: Sharding) -> int:
+    """Transformer Engine keeps as many layers on the GPU as it does not offload, so a copy has their time."""
+    workload = sharding.workload
+    return max(
+        1, workload.model.layers // workload.parallel.pipeline - workload.offload.activation_layers - 1
+    )
+
+
+def _modules_in(elements: int, module: Module) -> int:
+    """How many modules of this size it takes to hold them, and at least one."""
+    return max(1, -(-elements // max(1, sum(parameter.elements for parameter in module.work.parameters))))
+
+
+def _is_last_layer(chunk: Chunk, place: int) -> bool:
+    return any(module.is_head for module in chunk.modules[place + 1 : place + 2])
+
+
+def _offloaded_modules(module: Module, phase: Phase) -> tuple[Steps, Steps]:
+    """Before and after a layer. Its neighbour's tensors, taken to be as large, are copied while it runs."""
+    if phase == "weight gradient" or module.layer is None or not (size := module.work.offloaded_bytes):
+        return (), ()
+    own = Allocate("offloaded to the host", "activations", size)
+    moving = Allocate("activations on their way", "transients", size)
+    copy = on_group("activations", "to_host" if phase == "forward" else "from_host", "self", size)
+    if phase == "forward":
+        return (moving, Start(copy)), (Wait((copy,)), moving.freed(), own.freed())
+    return (own, moving, Start(copy)), (Wait((copy,)), moving.freed())
+
+
 def _fetches(module: Module, phase: Phase, sharding: Sharding) -> Iterator[_Movement]:
     if (weights := _weights(module, phase, sharding)) and sharding.fsdp2:
         if phase == "forward" or _reshards(module, sharding):
             yield _unshard(module, sharding, *weights)
     elif weights:
         tensor, transfers = weights
-        prefetch = sharding.data.zero < 3 or sharding.data.overlap_param_gather
-        yield _Movement((tensor, *starts(transfers)), wait_for(transfers), prefetch)
+        prefetches = sharding.data.zero < 3 or sharding.data.overlap_param_gather
+        reach = prefetches * _modules_in(sharding.data.prefetch or 0, module)
+        yield _Movement((tensor, *starts(transfers)), wait_for(transfers), reach)
     if phase not in ("forward", "weight gradient") and (saved := _offloaded(module, sharding)):
         copy = on_group("activations", "from_host", "self", saved.bytes)
-        yield _Movement((saved, Start(copy)), wait_for([copy]), True)
+        yield _Movement((saved, Start(copy)), wait_for([copy]), _offload_reach(sharding))
 
 
 def _write_backs(module: Module, phase: Phase, sharding: Sharding) -> Iterator[_Movement]:
     if phase == "forward" and (saved := _offloaded(module, sharding)):
         copy = on_group("activations", "to_host", "self", saved.bytes)
-        yield _Movement((Start(copy),), (*wait_for([copy]), saved.freed()), True)
+        yield _Movement((Start(copy),), (*wait_for([copy]), saved.freed()), _offload_reach(sharding))
     if (gradients := _gradients(module, phase, sharding)) and sharding.fsdp2:
         yield _reduce_scatter(module, sharding, gradients)
     elif gradients:
         reductions = [
             each for bucket in sharding.split(module.work.parameters) for each in sharding.reduction(bucket)
         ]
-        yield _Movement(
-            starts(reductions), (*wait_for(reductions), gradients.freed()), sharding.data.overlap_grad_reduce
-        )
+        reach = sharding.data.overlap_grad_reduce * _modules_in(2 * (sharding.data.prefetch or 0), module)
+        yield _Movement(starts(reductions), (*wait_for(reductions), gradients.freed()), reach)
 
 
 def _working_copies(module: Module, phase: Phase, sharding: Sharding) -> tuple[Steps, Steps]:
@@ -184,7 +224,9 @@ def _working_copies(module: Module, phase: Phase, sharding: Sharding) -> tuple[S
         return taken, ()
     stays = sharding.fsdp2 and phase == "forward" and not _reshards(module, sharding)
     released: Steps = () if weights is None or stays else (weights[0].freed(),)
-    if not (copies := sharding.quantised_copies(module.work.parameters)).bytes:
+    # Weights that arrive quantised lack only the transposed copy, which the forward pass does not read.
+    is_ready = phase == "forward" and sharding.workload.gathers_quantised and sharding.caches_casts
+    if is_ready or not (copies := sharding.quantised_copies(module.work.parameters)).bytes:
         return taken, released
     return (*taken, copies, *sharding.quantising(module.work.parameters)), (*released, copies.freed())
 
@@ -204,14 +246,12 @@ def _unshard(module: Module, sharding: Sharding, weights: Allocate, gathers: lis
     elements = sum(parameter.elements for parameter in module.work.parameters)
     cast = Elementwise("weight copy-in", shard * (DTYPE_BYTES["fp32"] + weights.bytes / elements))
     if not gathers:
-        return _Movement((), (weights, cast), True)
+        return _Movement((), (weights, cast), 1)
     buffer, copy = (
         Allocate("gather output", "weights", weights.bytes),
         Elementwise("weight copy-out", 2 * weights.bytes),
     )
-    return _Movement(
-        (buffer, cast, *starts(gathers)), (*wait_for(gathers), weights, copy, buffer.freed()), True
-    )
+    return _Movement((buffer, cast, *starts(gathers)), (*wait_for(gathers), weights, copy, buffer.freed()), 1)
 
 
 def _reduce_scatter(module: Module, sharding: Sharding, gradients: Allocate) -> _Movement:
@@ -224,4 +264,4 @@ def _reduce_scatter(module: Module, sharding: Sharding, gradients: Allocate) -> 
     buffer = Allocate("reduce-scatter input", "gradients", size)
     copy = Elementwise("gradient copy-in", gradients.bytes + size)
     start = (buffer, copy, gradients.freed(), *starts(scatters))
-    return _Movement(start, (*wait_for(scatters), buffer.freed(), *starts(sums)), True, wait_for(sums))
+    return _Movement(start, (*wait_for(scatters), buffer.freed(), *starts(sums)), 1, wait_for(sums))

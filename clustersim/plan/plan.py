@@ -18,6 +18,7 @@ from clustersim.plan.schedules.entries import Schedule
 from clustersim.plan.sharding import Sharding
 from clustersim.spec.job import Job
 from clustersim.spec.stages import Stage
+from clustersim.spec.topology import Kernels
 
 
 @dataclass(frozen=True)
@@ -35,9 +36,11 @@ class Plan:
         )
 
 
-def make_plan(job: Job, workspace_bytes: int = 0, seed: int = 0, deal: Deal = "asked") -> Plan:
+def make_plan(job: Job, kernels: Kernels | None = None, seed: int = 0, deal: Deal = "asked") -> Plan:
+    """`kernels` is the device's. Without it, no memory is set aside for workspaces."""
     workload = job.workload
-    grid, transformer, schedule = Grid(job), Transformer(workload, seed), build_schedule(job)
+    workspace_bytes, any_layout = (int(kernels.workspace), kernels.fp8_any_layout) if kernels else (0, False)
+    grid, transformer, schedule = Grid(job), Transformer(workload, seed, any_layout), build_schedule(job)
     held = schedule.stages_by_rank
     uneven = any(routing.shares for routing in transformer.routing.values())
 
@@ -63,7 +66,7 @@ def make_plan(job: Job, workspace_bytes: int = 0, seed: int = 0, deal: Deal = "a
     setting = Setting(
         job,
         grid,
-        Sharding(workload, grid),
+        Sharding(workload, grid, any_layout),
         schedule,
         transformer.routing,
         payloads,

@@ -37,7 +37,7 @@ class Bucket:
 
 
 class Sharding:
-    def __init__(self, workload: Workload, grid: Grid) -> None:
+    def __init__(self, workload: Workload, grid: Grid, any_layout: bool = False) -> None:
         self.workload, self.data = workload, workload.data_parallel
         self.fsdp2 = workload.uses_fsdp2
         if self.fsdp2:
@@ -51,7 +51,8 @@ class Sharding:
         self.gradient_width = DTYPE_BYTES[workload.precision.gradient_dtype]
         self.replicas = {False: grid.size("dp_cp"), True: grid.size("expert_dp")}
         narrow = workload.precision.quantised
-        self._kept_as = narrow if narrow and narrow.holds_weights and workload.precision.fp8_params else None
+        self.narrow = narrow and narrow.for_gemms(any_layout)
+        self._kept_as = self.narrow if workload.gathers_quantised else None
         # Experts that are laid out like everything else sit in the dense buffers.
         self._experts_apart = (
             workload.parallel.expert > 1 or workload.expert_tensor != workload.parallel.tensor
@@ -77,21 +78,23 @@ class Sharding:
     def weight_bytes(self, parameters: Iterable[Parameter]) -> int:
         width, kept_as = DTYPE_BYTES[self.workload.precision.dtype], self._kept_as
         return sum(
-            kept_as.bytes(p.elements) if kept_as and p.quantised else p.elements * width for p in parameters
+            kept_as.weight_bytes(p.elements) if kept_as and p.quantised else p.elements * width
+            for p in parameters
         )
 
     def quantised_copies(self, parameters: Iterable[Parameter]) -> Allocate:
         """The copies that the GEMMs read, besides the weights themselves."""
-        narrow = self.workload.precision.quantised or NumberFormat()
-        size = narrow.bytes(sum(each.elements for each in parameters if each.quantised))
+        narrow = self.narrow or NumberFormat()
+        size = narrow.weight_bytes(sum(each.elements for each in parameters if each.quantised))
         return Allocate(f"{narrow.label} weights", "weights", (narrow.copies - bool(self._kept_as)) * size)
 
     def quantising(self, parameters: Iterable[Parameter]) -> Steps:
         """The casts that make those copies."""
-        narrow, cast = self.workload.precision.quantised, [each for each in parameters if each.quantised]
+        narrow, cast = self.narrow, [each for each in parameters if each.quantised]
         if not (narrow and cast):
             return ()
-        size = self.weight_bytes(cast) + self.quantised_copies(cast).bytes
+        # Where they arrived in the gradient buffer, that is zeroed again.
+        size = self.weight_bytes(cast) * (1 + self.data.reuse_grad_buffer) + self.quantised_copies(cast).bytes
         return (Elementwise(f"{narrow.label} weight cast", size, sum(each.copies for each in cast)),)
 
     def staying(self, chunks: Iterable[Chunk]) -> list[Parameter]:

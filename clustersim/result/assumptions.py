@@ -32,10 +32,11 @@ def name_assumptions(topology: Topology, models: Sequence[Transformer] = ()) -> 
     costs = dict.fromkeys(each for unit in units for each in unit.costs.items() if each[1] != (1, 1))
     if listed := ", ".join(f"{name} {passes:g}/{calls}" for name, (passes, calls) in costs):
         yield f"layers: passes over memory/kernels are 1/1, except for {listed} (assumed)"
-    for narrow in dict.fromkeys(filter(None, (each.precision.quantised for each in workloads))):
+    for narrow in dict.fromkeys(filter(None, (model.quantised for model in models))):
         yield (
-            f"layers: {narrow.label} casts take {narrow.reads} reads and {narrow.copies} writes, and a "
-            f"dispatched value takes {narrow.sent_bytes_per_element:.4g} bytes (assumed)"
+            f"layers: {narrow.label} casts take {narrow.reads} reads and {narrow.copies} writes in "
+            f"{narrow.kernels + narrow.swizzles} kernels, and a dispatched value takes "
+            f"{narrow.sent_bytes_per_element:.4g} bytes (assumed)"
         )
 
 
@@ -71,7 +72,7 @@ def _numbers(section: Spec, prefix: str, unused: tuple[str, ...]) -> Iterator[tu
         key, value = prefix + name, getattr(section, name)
         if key.startswith(unused):
             continue
-        if isinstance(value, int | float):
+        if isinstance(value, int | float) and not isinstance(value, bool):
             shown = with_unit(value, field)
             yield key, shown if isinstance(shown, str) else f"{shown:g}"
         elif isinstance(value, Spec):

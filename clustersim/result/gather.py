@@ -12,6 +12,7 @@ from clustersim.result.assumptions import describe_rooflines, describe_trust, na
 from clustersim.result.rank import RankResult
 from clustersim.result.result import Internals, Result, StageResult
 from clustersim.result.timeline import Timeline
+from clustersim.result.uncertainty import is_tight, uncertainty
 from clustersim.spec.topology import Device, Topology
 from clustersim.spec.units import GIB
 from clustersim.spec.workload import Workload
@@ -34,6 +35,8 @@ def gather_result(plan: Plan, timeline: Timeline, warnings: Sequence[str]) -> Re
     parameters, active_parameters = plan.transformer.count_parameters()
     drops = [routing.dropped for routing in plan.transformer.routing.values()]
     dropped = sum(drops) / max(len(drops), 1)
+    spread = uncertainty(workload, topology, step, [timeline.rank(stage.rank) for stage in stages])
+    fits = tightest.required_gib <= tightest.capacity_gib
     return Result(
         gpus=job.gpus,
         data_parallel=job.replicas,
@@ -47,7 +50,7 @@ def gather_result(plan: Plan, timeline: Timeline, warnings: Sequence[str]) -> Re
         tokens_per_s=tokens / step,
         tflops_per_gpu=flops / job.gpus / 1e12,
         mfu=flops / peak_flops,
-        fits=tightest.required_gib <= tightest.capacity_gib,
+        fits=fits,
         peak_allocated_gib=max(stage.peak_allocated_gib for stage in stages),
         required_gib=tightest.required_gib,
         capacity_gib=tightest.capacity_gib,
@@ -62,7 +65,11 @@ def gather_result(plan: Plan, timeline: Timeline, warnings: Sequence[str]) -> Re
         unused_gpus=timeline.unused_gpus,
         trust=describe_trust(topology, crosses_nodes="fabric" in timeline.trust)
         | describe_rooflines(plan.transformer),
-        assumptions=(*name_assumptions(topology, [plan.transformer]), *name_faults(timeline.faults)),
+        assumptions=(
+            *name_assumptions(topology, [plan.transformer]),
+            *spread.assumptions,
+            *name_faults(timeline.faults),
+        ),
         warnings=(
             *warnings,
             *timeline.warnings,
@@ -75,6 +82,9 @@ def gather_result(plan: Plan, timeline: Timeline, warnings: Sequence[str]) -> Re
         faults=timeline.faults,
         seed=timeline.seed,
         engine=timeline.engine,
+        step_time_range_s=spread.range_s,
+        tight=fits and any(is_tight(s.required_gib, s.peak_allocated_gib, s.capacity_gib) for s in stages),
+        uncovered=spread.uncovered,
     )
 
 
@@ -101,7 +111,7 @@ def _explain_rates(
             ),
             "Megatron's count of FLOPs takes sparse attention for dense": workload.model.sparse_attention,
             "Megatron's count of FLOPs includes the tokens that experts drop": dropped,
-            "it is a share of the 16-bit peak, and FP8 GEMMs run faster": workload.precision.quantised,
+            "it is a share of the 16-bit peak, and quantised GEMMs run faster": workload.precision.quantised,
         }
         reasons = [cause for cause, holds in causes.items() if holds]
         otherwise = "the topology's rates or measured kernels exceed device.bf16, so check them"

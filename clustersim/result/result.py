@@ -99,6 +99,9 @@ class Result:
     seed: int = field(default=0, repr=False)
     engine: str = "simpy"  # or compiled
     packing: PackingResult | None = None  # with batch.lengths
+    step_time_range_s: tuple[float, float] = (0.0, 0.0)  # meant to hold four real runs in five
+    tight: bool = False  # it fits, but by less than our error
+    uncovered: tuple[str, ...] = ()  # what this job has that no measured step had
 
     def rank(self, number: int) -> RankResult:
         """Any rank's times and timeline, whether it was simulated or folded into another."""

@@ -63,7 +63,7 @@ def simulate(
     )
     gpu_of_rank = place(topology, Grid(job).turns(topology.placement.order), seed)
     warnings += check_hardware(workload, topology, gpu_of_rank)
-    plan = make_plan(job, int(topology.device.kernels.workspace), seed)
+    plan = make_plan(job, topology.device.kernels, seed)
     warnings += idle_in_plan(plan)
     options = Options(seed, fold, progress=progress, engine=engine)
     result = gather_result(
@@ -73,7 +73,7 @@ def simulate(
         return result
 
     def step_s(deal: Deal) -> float:
-        programs = make_plan(job, seed=seed, deal=deal).programs
+        programs = make_plan(job, topology.device.kernels, seed, deal).programs
         quickest = Options(seed, engine="compiled" if result.engine == "compiled" else engine)
         return run_programs(programs, topology, gpu_of_rank, Faults(), quickest).end_s
 
@@ -90,7 +90,8 @@ def check_hardware(workload: Workload, topology: Topology, gpus: Indices) -> lis
     for device in devices_of(topology, gpus)[1]:
         if narrow is None:
             break
-        require(device.fp8, "precision.fp8", f"the {device.name} has no {narrow.label}; set it to none")
+        problem = f"the {device.name} has no {narrow.label}; set it to none"
+        require(getattr(device, narrow.dtype), f"precision.{narrow.dtype}", problem)
         if narrow.native and narrow.native not in device.formats:
             warnings.append(
                 f"the {device.name} does not list {narrow.native} in device.formats. Transformer Engine runs "
@@ -98,8 +99,8 @@ def check_hardware(workload: Workload, topology: Topology, gpus: Indices) -> lis
             )
     most = topology.collectives.max_sms
     require(
-        workload.experts.dispatcher != "deepep" or workload.experts.deepep_sms <= most,
-        "experts.deepep_sms",
+        not workload.experts.is_flex or workload.experts.sms <= most,
+        f"experts.{workload.experts.dispatcher}_sms",
         f"is more than the topology's collectives.max_sms; use {most} or fewer, or raise that",
     )
     return list(dict.fromkeys(warnings))

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, model_validator
 
 from clustersim.spec.fields import AnyCase, Bytes, Count, Number, Seconds, Spec
-from clustersim.spec.number_formats import Dtype
+from clustersim.spec.number_formats import Dtype, Operand
 
 Part = Literal["gemm", "attention", "elementwise", "collectives", "steps"]
 
@@ -33,13 +33,13 @@ class TimedGemm(Timed):
     m: Count = Field(description="Rows of the output")
     n: Count = Field(description="Columns of the output")
     k: Count = Field(description="Length of the sum")
-    dtype: Annotated[Dtype, AnyCase] = Field("bf16", description="Type of the operands")
+    dtype: Annotated[Operand, AnyCase] = Field("bf16", description="Type of the operands")
     out_dtype: Annotated[Dtype, AnyCase] = Field("bf16", description="Type of the output")
     layout: Literal["TN", "NN", "NT"] = Field("TN", description="Forward, input or weight gradient")
     accumulate: bool = Field(False, description="Whether it adds to the output")
     batch: Count = Field(1, description="Products of this shape in the call")
     grouped: bool = Field(False, description="Whether each of those has a launch of its own")
-    block_scaled: bool = Field(False, description="Whether it is FP8 with the blockwise recipe")
+    block_scaled: bool = Field(False, description="Whether its operands have a scale for each block")
 
 
 class TimedAttention(Timed):
@@ -74,10 +74,20 @@ class Measured(Spec):
         return {row.shape: row.time for row in (*self.gemm, *self.attention, *self.elementwise)}
 
 
+class Spread(Spec):
+    """How far off whole steps were, with their model left out of the fit."""
+
+    within: Number = Field(gt=0, le=3, description="The relative error that four runs in five stayed within")
+    covers: tuple[str, ...] = Field(description="What those runs had: layers, number formats and techniques")
+
+
 class Evidence(Spec):
     data: tuple[str, ...] = Field(min_length=1, description="What was fitted to")
     hardware: str = Field(description="The nominal figures at the time. With others, the claim lapses")
     fitted: tuple[str, ...] = Field((), description="What the fit gave, as KEY=VALUE")
+    spreads: tuple[Spread, ...] = Field(
+        (), description="Of whole steps. Where two cover a thing, the later holds"
+    )
 
 
 class Source(Spec):

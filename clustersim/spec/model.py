@@ -112,6 +112,9 @@ class Model(Spec):
     attention_gate: bool = Field(False, description="A sigmoid gate on attention's output")
     attention_sinks: bool = Field(False, description="A learned logit per head in the softmax")
     attention_softcap: bool = Field(False, description="Attention scores are capped by a tanh")
+    activation_clamp: bool = Field(
+        False, description="A gated activation's inputs are clamped, as in gpt-oss"
+    )
     logit_softcap: bool = Field(False, description="The output head's logits are capped by a tanh")
     attention_dropout: Probability = Field(0.0, description="Dropout on attention scores")
     hidden_dropout: Probability = Field(0.0, description="Dropout after the embedding and each sublayer")

@@ -24,6 +24,7 @@ def check_workload(workload: Workload) -> None:
     _check_recompute(workload)
     _check_overlap(workload)
     _check_framework(workload)
+    _check_graphs_and_offload(workload)
     for entry in workload.dormant:
         is_setting = "=" in entry and entry.partition("=")[0] in _keys()
         require(is_setting, "dormant", f"{entry!r} is not a key and its value, as parallel.sequence=true is")
@@ -46,6 +47,7 @@ def _check_shapes(workload: Workload) -> None:
         "batch.sequence",
         f"{sequence} exceeds model.max_positions ({model.max_positions}); raise that to {sequence}",
     )
+    only_with(model.gated, "a gated model.activation", workload, "model.activation_clamp")
     only_with(model.positions != "learned", "model.positions rope or none", workload, "model.mtp_layers")
 
 
@@ -113,6 +115,9 @@ def _check_data_parallel(workload: Workload) -> None:
     only_with(data.overlap_grad_reduce, overlap, workload, "data_parallel.overlap_param_gather")
     only_with(data.overlap_grad_reduce and data.zero < 2, f"{overlap} and zero 0 or 1", workload, *buckets)
     only_with(data.bucket_size is None, "no data_parallel.bucket_size", workload, "data_parallel.buckets")
+    is_ahead = data.zero == 3 and data.overlap_param_gather and not workload.uses_fsdp2
+    needs = "data_parallel.zero 3 and data_parallel.overlap_param_gather, without FSDP2"
+    only_with(is_ahead, needs, workload, "data_parallel.prefetch")
     only_with(data.zero < 3, "data_parallel.zero below 3", workload, "offload.weight_layers")
 
 
@@ -124,12 +129,19 @@ def _check_precision(workload: Workload) -> None:
         f"must be fp32 or the weights' type; try {precision.dtype}",
     )
     can_cast = precision.dtype != "fp32" and workload.framework.layers == "transformer_engine"
-    only_with(can_cast, "16-bit weights and framework.layers transformer_engine", workload, "precision.fp8")
-    fp8_keys = ("fp8_params", "fp8_dispatch", "fp8_activation_input", "first_layers_bf16", "last_layers_bf16")
+    needs = "16-bit weights and framework.layers transformer_engine"
+    only_with(can_cast, needs, workload, "precision.fp8", "precision.fp4")
+    only_with(precision.fp8 == "none", "precision.fp8 none", workload, "precision.fp4")
+    fp8_keys = ("fp8_params", "fp8_dispatch", "fp8_activation_input", "fp8_head")
     only_with(precision.fp8 != "none", "precision.fp8", workload, *(f"precision.{key}" for key in fp8_keys))
-    only_with(precision.fp8 != "none", "precision.fp8", workload, "precision.fp8_head")
+    only_with(precision.fp4 != "none", "precision.fp4", workload, "precision.fp4_params")
+    ends = ("precision.first_layers_bf16", "precision.last_layers_bf16")
+    only_with(precision.quantised, "precision.fp8 or precision.fp4", workload, *ends)
     sharded = workload.data_parallel.zero > 0
-    only_with(sharded, "data_parallel.zero above 0", workload, "precision.fp8_params")
+    only_with(sharded, "data_parallel.zero above 0", workload, "precision.fp8_params", "precision.fp4_params")
+    reuses = precision.fp8 == "mxfp8" and precision.fp8_params and workload.data_parallel.zero == 1
+    needs = "precision.fp8 mxfp8, precision.fp8_params and data_parallel.zero 1"
+    only_with(reuses, needs, workload, "data_parallel.reuse_grad_buffer")
     needs = "Adam, 16-bit weights and data_parallel.zero above 0"
     is_mixed_adam = optimizer.kind == "adam" and precision.dtype != "fp32"
     only_with(sharded and is_mixed_adam, needs, workload, "optimizer.precision_aware")
@@ -201,9 +213,9 @@ def _check_overlap(workload: Workload) -> None:
 
     needs = "parallel.sequence, parallel.tensor above 1 and Transformer Engine's layers"
     only("tensor", workload.sequence_parallel and workload.framework.layers == "transformer_engine", needs)
-    needs = "shared experts, the alltoall or deepep dispatcher and no overlap.experts"
+    needs = "shared experts, a dispatcher other than allgather and no overlap.experts"
     only("shared_experts", moe and moe.shared_ffn_hidden and exchanges and not overlap.experts, needs)
-    needs = "parallel.expert above 1, the alltoall or deepep dispatcher and no full recompute"
+    needs = "parallel.expert above 1, a dispatcher other than allgather and no full recompute"
     only("experts", parallel.expert > 1 and exchanges and workload.recompute.mode != "full", needs)
     needs = "interleaved 1F1B or no pipeline (DualPipe combines passes by itself)"
     only("experts", one_f_one_b and (ranks == 1 or len(split_layers(workload)) > ranks), needs)
@@ -218,10 +230,27 @@ def _check_overlap(workload: Workload) -> None:
 def _check_framework(workload: Workload) -> None:
     behaviours = workload.behaviours
     only_with(behaviours.torch_loss, "framework.name torchtitan", workload, "parallel.loss")
-    keys = ("framework.version", "framework.layers")
+    keys = ("framework.version", "framework.layers", "framework.cuda_graphs", "offload.modules")
     only_with(behaviours.transformer_engine, "framework.name megatron", workload, *keys)
     needs = "an optimizer other than FSDP2's, whose shards are the master weights"
     only_with(not workload.uses_fsdp2, needs, workload, "optimizer.precision_aware")
+
+
+def _check_graphs_and_offload(workload: Workload) -> None:
+    scopes, offload = set(workload.framework.cuda_graphs), workload.offload
+    for whole in ("full_iteration", "full"):
+        require(whole not in scopes or len(scopes) == 1, "framework.cuda_graphs", f"give {whole} alone")
+    require(
+        "moe_preprocess" not in scopes or "moe_router" in scopes,
+        "framework.cuda_graphs",
+        "moe_preprocess is captured together with moe_router; add that",
+    )
+    only_with(not offload.activation_layers, "no offload.activation_layers", workload, "offload.modules")
+    require(
+        "attn_proj" not in offload.modules or "core_attn" in offload.modules,
+        "offload.modules",
+        "attention saves what attn_proj would move; add core_attn",
+    )
 
 
 def idle_settings(workload: Workload) -> Iterator[str]:
@@ -288,10 +317,12 @@ def _idle_in_kernels(workload: Workload) -> Iterator[str]:
     yield from idle_without(model.mtp_layers > 1, "model.mtp_layers above 1", workload, "model.mtp_repeated")
 
     casts = precision.first_layers_bf16 + precision.last_layers_bf16 < model.layers or model.mtp_layers
-    keys = ("precision.fp8", "precision.fp8_params", "precision.fp8_activation_input")
+    names = ("fp8", "fp8_params", "fp8_activation_input", "fp4", "fp4_params")
+    keys = (*(f"precision.{name}" for name in names), "data_parallel.reuse_grad_buffer")
     yield from idle_without(casts, "a layer that is not kept in bf16", workload, *keys)
-    holds = precision.quantised and precision.quantised.holds_weights
+    holds = workload.gathers_quantised or workload.data_parallel.reuse_grad_buffer
     needs = f"a recipe that keeps weights in FP8, which {precision.fp8} does not"
+    needs += ", or data_parallel.reuse_grad_buffer" * (precision.fp8 == "mxfp8")
     yield from idle_without(holds, needs, workload, "precision.fp8_params")
     needs = (
         "fp16 weights or a recipe with fresh FP8 scales; otherwise a master weight adds only 2 bytes anyway"

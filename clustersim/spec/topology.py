@@ -44,11 +44,18 @@ class Kernels(Spec):
     sustained_share: Efficiency = Field(
         0.85, description="Share of the burst rate that power and heat leave to GEMMs and attention"
     )
-    fp8_efficiency: Efficiency = Field(
-        0.9, description="An FP8 GEMM's share of its peak, over a 16-bit one's"
+    fp8_efficiency: Number = Field(
+        0.9, gt=0, le=2, description="An FP8 GEMM's share of its peak, over a 16-bit one's"
+    )
+    fp4_efficiency: Number = Field(
+        0.7, gt=0, le=2, description="An FP4 GEMM's share of its peak, over a 16-bit one's"
+    )
+    fp8_any_layout: bool = Field(
+        False,
+        description="FP8 GEMMs read operands either way round, as Blackwell's do, so none is transposed",
     )
     block_scaled_efficiency: Efficiency = Field(
-        0.9, description="Rate of an FP8 GEMM with the blockwise recipe, over one with a scale per tensor"
+        0.9, description="Rate of an FP8 GEMM with a scale for each block, over one with a scale per tensor"
     )
     grouped_efficiency: Efficiency = Field(0.95, description="Rate of a grouped GEMM over a batched one")
     unaligned_efficiency: Efficiency = Field(
@@ -64,6 +71,9 @@ class Kernels(Spec):
     )
     memory_efficiency: Efficiency = Field(0.8, description="Share of memory bandwidth that a kernel reaches")
     latency: Seconds = Field(3e-6, description="GPU time of a kernel that does no work")
+    slice_latency: Seconds = Field(
+        24e-6, description="What each slice of a GEMM under overlap.tensor loses to signals and idle SMs"
+    )
     attention: Annotated[Literal["cudnn", "flash"], AnyCase] = Field(
         "flash", description="The fused attention kernel used by default; flash is FlashAttention-2"
     )
@@ -76,6 +86,7 @@ class Device(Spec):
     name: str = Field("GPU", description="Shown in reports")
     bf16: FlopRate = Field(description="Dense 16-bit peak, such as 989 TFLOP/s")
     fp8: FlopRate | None = Field(None, description="Dense FP8 peak. Unset: no FP8")
+    fp4: FlopRate | None = Field(None, description="Dense FP4 peak. Unset: no FP4")
     formats: Annotated[tuple[Annotated[Literal["mxfp8"], AnyCase], ...], OneOrMore] = Field(
         (), description="Formats whose block scales the tensor cores apply themselves, as Blackwell's do"
     )
@@ -85,7 +96,10 @@ class Device(Spec):
     memory_bandwidth: Bandwidth = Field(description="Peak memory bandwidth, such as 3.35 TB/s")
     context_memory: Bytes = Field(2**30, description="Taken by the CUDA context and loaded libraries")
     allocator_slack: Number = Field(
-        0.06, ge=0, le=1, description="Memory that the allocator reserves, beyond its peak, as a share of it"
+        0.01,
+        ge=0,
+        le=1,
+        description="The least that the allocator reserves beyond its peak, as a share of it",
     )
     kernels: Kernels = Field(default_factory=Kernels)
     measured: Measured | None = None

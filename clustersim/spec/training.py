@@ -25,6 +25,10 @@ RecomputeModule = Literal[
     "gdn_norm_out",
     "ops",
 ]
+GraphScope = Literal["attn", "mlp", "mamba", "moe", "moe_router", "moe_preprocess", "full", "full_iteration"]
+OffloadModule = Literal[
+    "attn_norm", "qkv_linear", "core_attn", "attn_proj", "mlp_norm", "expert_fc1", "moe_act"
+]
 MEGATRON_RELEASES = tuple(f"0.{minor}" for minor in range(14, 22))
 
 
@@ -121,6 +125,13 @@ class DataParallel(Spec):
     optimizer_instances: Count = Field(
         1, description="Copies of the sharded optimizer state; under FSDP2, HSDP's replicas"
     )
+    prefetch: Count | None = Field(
+        None,
+        description="Elements that ZeRO-3 gathers ahead; twice as many gradients queue. Unset: a layer",
+    )
+    reuse_grad_buffer: bool = Field(
+        False, description="MXFP8 weights are gathered into the gradient buffer, and keep no 16-bit copy"
+    )
     fsdp2: bool = Field(False, description="Megatron's ZeRO-3 is PyTorch's FSDP2, as torchtitan's always is")
     reshard_after_forward: Annotated[Literal["default", "always", "never"], AnyCase] = Field(
         "default",
@@ -139,11 +150,13 @@ class Precision(Spec):
         Field("none", description="Scaling recipe for FP8 GEMMs")
     )
     fp8_params: bool = Field(False, description="Keep and gather the layers' weights in FP8")
+    fp4: Annotated[Literal["none", "nvfp4"], AnyCase] = Field("none", description="Recipe for FP4 GEMMs")
+    fp4_params: bool = Field(False, description="Keep and gather the layers' weights in FP4")
     fp8_head: bool = Field(False, description="The output head's GEMMs are in FP8 too")
     fp8_dispatch: bool = Field(False, description="Send tokens to experts in FP8")
     fp8_activation_input: bool = Field(False, description="Save the MLP activation's input in FP8")
-    first_layers_bf16: Whole = Field(0, description="Leading layers that stay out of FP8")
-    last_layers_bf16: Whole = Field(0, description="Trailing layers that stay out of FP8")
+    first_layers_bf16: Whole = Field(0, description="Leading layers that stay out of FP8 and FP4")
+    last_layers_bf16: Whole = Field(0, description="Trailing layers that stay out of FP8 and FP4")
     router: Annotated[Literal["fp32"], AnyCase] | None = Field(
         None, description="Type of routing scores. Unset: as dtype"
     )
@@ -155,7 +168,16 @@ class Precision(Spec):
     @property
     def quantised(self) -> NumberFormat | None:
         """The format of the layers' GEMMs, unless that is `dtype`."""
-        return FORMATS.get(self.fp8)
+        return FORMATS.get(self.recipe)
+
+    @property
+    def recipe(self) -> str:
+        """Of FP8 or FP4, or else the 16-bit or 32-bit type."""
+        return self.fp8 if self.fp8 != "none" else self.fp4 if self.fp4 != "none" else self.dtype
+
+    @property
+    def quantises_params(self) -> bool:
+        return self.fp8_params or self.fp4_params
 
     @property
     def master_is_remainder(self) -> bool:
@@ -235,16 +257,30 @@ class Fusion(Spec):
 
 
 class Experts(Spec):
-    dispatcher: Annotated[Literal["alltoall", "allgather", "deepep"], AnyCase] = Field(
+    dispatcher: Annotated[Literal["alltoall", "allgather", "deepep", "hybridep"], AnyCase] = Field(
         "alltoall", description="How tokens reach their experts"
     )
     deepep_sms: Count = Field(20, description="SMs that DeepEP's kernels hold")
+    hybridep_sms: Count = Field(16, description="SMs that HybridEP's kernels hold")
     grouped_gemm: bool = Field(True, description="A rank's experts run as one grouped GEMM")
     capacity_factor: Number | None = Field(
         None, gt=0, le=1024, description="Drop tokens beyond this multiple of an expert's even share"
     )
     pad_to_capacity: bool = Field(False, description="Pad every expert's input to its capacity")
     replicas: Whole = Field(0, le=64, description="Slots per rank for copies of hot experts")
+    pad_routing: bool = Field(
+        False, description="The router rounds each expert's tokens up for FP8 or FP4, so no copy pads them"
+    )
+    force_balance: bool = Field(False, description="Random scores replace the router's, as in benchmarks")
+
+    @property
+    def is_flex(self) -> bool:
+        """Whether the dispatcher has kernels of its own, which send a token once to each destination."""
+        return self.dispatcher in ("deepep", "hybridep")
+
+    @property
+    def sms(self) -> int:
+        return self.hybridep_sms if self.dispatcher == "hybridep" else self.deepep_sms
 
 
 class Routing(Spec):
@@ -274,6 +310,9 @@ class Offload(Spec):
     activation_layers: Whole = Field(
         0, description="Leading layers per chunk whose activations go to the host"
     )
+    modules: Annotated[tuple[Annotated[OffloadModule, AnyCase], ...], OneOrMore] = Field(
+        (), description="Parts of every layer whose saved tensors go to the host"
+    )
     weight_layers: Whole = Field(0, description="Leading layers per chunk whose weights live on the host")
     optimizer: Fraction = Field(0.0, description="Share of optimizer state kept and updated on the host")
 
@@ -292,6 +331,9 @@ class Framework(Spec):
     )
     layers: Annotated[Literal["transformer_engine", "local"], AnyCase] = Field(
         "transformer_engine", description="Whose linear layers and norms: Transformer Engine's or Megatron's"
+    )
+    cuda_graphs: Annotated[tuple[Annotated[GraphScope, AnyCase], ...], OneOrMore] = Field(
+        (), description="What CUDA graphs replay: parts of each layer, full layers, or the full_iteration"
     )
     nan_check: bool = Field(True, description="Check loss and gradients for NaN, which stalls the host")
     attention_mask: bool = Field(False, description="The data loader builds and broadcasts a full mask")

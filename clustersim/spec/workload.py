@@ -82,6 +82,20 @@ class Workload(Spec):
         return self.recompute.early_stop or self.is_compiled
 
     @property
+    def gathers_quantised(self) -> bool:
+        """Whether weights are kept and gathered in FP8 or FP4. Megatron's FSDP does so in any format."""
+        narrow, is_megatron_fsdp = (
+            self.precision.quantised,
+            self.data_parallel.zero == 3 and not self.uses_fsdp2,
+        )
+        return bool(narrow and self.precision.quantises_params and (narrow.holds_weights or is_megatron_fsdp))
+
+    @property
+    def waits_for_counts(self) -> bool:
+        """Whether an MoE layer's host must learn how many tokens its experts get."""
+        return not self.experts.pad_to_capacity and "full_iteration" not in self.framework.cuda_graphs
+
+    @property
     def sequence_parallel(self) -> bool:
         return self.parallel.sequence and self.parallel.tensor > 1
 

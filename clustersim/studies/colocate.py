@@ -136,7 +136,7 @@ def colocate(
     for name, job, first in zip(names, jobs, firsts, strict=False):
         with blaming(name):
             own = check_hardware(job.workload, topology, gpu_of_rank[first : first + job.gpus])
-            plans.append(make_plan(job, int(topology.device.kernels.workspace), seed))
+            plans.append(make_plan(job, topology.device.kernels, seed))
         warnings += [f"{name}: {each}" for each in (*job.workload.warnings, *idle_in_plan(plans[-1]), *own)]
 
     def run(steps: Sequence[int]) -> tuple[Timeline, list[Sequence[int]]]:

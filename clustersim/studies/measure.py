@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from clustersim.formats.timings import KernelTiming, kernel_csv
 from clustersim.hardware.kernels import library_of
-from clustersim.ops.kernels import Attention, Gemm, Kernel, Roofline, mask_of, single_call
+from clustersim.ops.kernels import Attention, Elementwise, Gemm, Kernel, Roofline, mask_of, single_call
 from clustersim.ops.steps import flatten
 from clustersim.plan.plan import Plan, make_plan
 from clustersim.result.result import SCHEMA_VERSION
@@ -92,7 +92,7 @@ def measure(
     check_seed(seed)
     topology = topology or own_topology(workload)
     job = job_for(workload, gpus)
-    kernels = distinct_kernels(make_plan(job, seed=seed), topology.device)
+    kernels = distinct_kernels(make_plan(job, topology.device.kernels, seed), topology.device)
     refused = {kernel: reason for kernel in kernels if (reason := _why_unsupported(kernel, workload))}
 
     backend = _open_backend(device)
@@ -118,7 +118,7 @@ def distinct_kernels(plan: Plan, device: Device) -> list[Kernel]:
             if isinstance(kernel, Attention):
                 kernel = kernel._replace(library=library_of(device, kernel))
             if kernel.bytes:
-                by_shape.setdefault(kernel._replace(name=""), kernel)
+                by_shape.setdefault(kernel._replace(name="", issued_by="kernel"), kernel)
     return list(by_shape.values())
 
 
@@ -126,6 +126,8 @@ def _why_unsupported(kernel: Kernel, workload: Workload) -> str | None:
     """Why PyTorch has no call that matches this kernel, on any device."""
     if isinstance(kernel, Roofline):
         return "PyTorch has no such kernel"
+    if isinstance(kernel, Elementwise) and kernel.strided:
+        return "only a contiguous copy is timed, and this kernel is strided"
     if isinstance(kernel, Attention):
         if kernel.scores.packed:
             return "scaled_dot_product_attention has no packed documents"
@@ -133,9 +135,9 @@ def _why_unsupported(kernel: Kernel, workload: Workload) -> str | None:
             return "scaled_dot_product_attention has no sliding window"
         if mask_of(kernel) == "causal" and kernel.queries != kernel.keys:
             return "scaled_dot_product_attention has no causal mask for a rank's share of the queries"
-    if isinstance(kernel, Gemm) and kernel.dtype == "fp8":
-        if workload.precision.fp8 not in _PER_TENSOR_RECIPES:
-            return f"only per-tensor FP8 scaling is timed, not {workload.precision.fp8}"
+    if isinstance(kernel, Gemm) and kernel.dtype in ("fp8", "fp4"):
+        if workload.precision.recipe not in _PER_TENSOR_RECIPES:
+            return f"only per-tensor FP8 scaling is timed, not {workload.precision.recipe}"
         if kernel.accumulate:
             return "torch._scaled_mm cannot add to its output"
     return None

@@ -16,7 +16,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from clustersim.ops.kernels import Attention, Elementwise, Gemm, Kernel, mask_of
 from clustersim.spec.errors import require
-from clustersim.spec.number_formats import Dtype
+from clustersim.spec.number_formats import Operand
 from clustersim.studies.measure import Backend, CannotRunError, Laps
 
 _GROUP_STREAMS = 4  # Transformer Engine deals a grouped GEMM's launches out to this many
@@ -140,7 +140,7 @@ def launches_of(kernel: Kernel, device: torch.device) -> list[Call]:
     raise CannotRunError("PyTorch has no such kernel")
 
 
-def _random(shape: tuple[int, ...], dtype: Dtype, device: torch.device) -> torch.Tensor:
+def _random(shape: tuple[int, ...], dtype: Operand, device: torch.device) -> torch.Tensor:
     drawn_as = "bf16" if dtype == "fp8" else dtype
     return torch.randn(shape, dtype=_DTYPES[drawn_as], device=device).to(_DTYPES[dtype])
 

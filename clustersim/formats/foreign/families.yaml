@@ -93,7 +93,8 @@ gemma3:
 
 gpt_oss:
   parts: decoder mlp heads windows router all_biases
-  model: {activation: geglu, attention_sinks: true}  # its gate is x * sigmoid(1.702 x), a quick GeLU
+  # Its gate is x * sigmoid(1.702 x), a quick GeLU.
+  model: {activation: geglu, activation_clamp: true, attention_sinks: true}
   defaults: {
     num_hidden_layers: 36, hidden_size: 2880, num_attention_heads: 64, num_key_value_heads: 8, head_dim: 64,
     intermediate_size: 2880, vocab_size: 201088, sliding_window: 128, sliding_window_pattern: 2,

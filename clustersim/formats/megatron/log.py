@@ -68,6 +68,9 @@ _DEFAULTS = {
     "exp_avg_sq_dtype": "fp32",
     "main_params_dtype": "fp32",
     "moe_deepep_num_sms": "20",
+    "moe_hybridep_num_sms": "16",
+    "fp4_recipe": "nvfp4",
+    "cuda_graph_impl": "none",
     "moe_layer_freq": "1",
     "num_distributed_optimizer_instances": "1",
 }

@@ -21,8 +21,6 @@ refused:
     --disable-fp8-wgrad --fp32-residual-connection --no-fp8-wgrad since-0.18 --fp8-output-proj since-0.20
     --keep-mtp-in-bf16 --moe-combine-bwd-dtype=bf16 --moe-dispatch-fwd-dtype=bf16 --output-logit-dtype=bf16
     since-0.21 --cross-entropy-mxfp8-grad
-  FP4: >
-    --fp4-format= --fp4-param-gather
   frozen weights: >
     since-0.19 --freeze-all-layers since-0.20 --freeze-base-model-for-mtp
 
@@ -72,16 +70,13 @@ not modelled:
     --moe-megakernel-backend= --moe-use-grouped-tensor --no-moe-router-aux-loss-fusion --use-fused-mhc
     since-0.21 --batch-invariant-peer-tp-size= --mamba-kernel-backend=triton --moe-ep-invariant-combine
     --rmsnorm-impl=te
-  CUDA graphs: >
-    --cuda-graph-impl=none --cuda-graph-scope=full... --enable-cuda-graph --external-cuda-graph
-    --optimizer-cuda-graph since-0.18 --cuda-graph-modules=... since-0.20
-    --cuda-graph-thd-max-packed-sequences= since-0.21 --cuda-graph-pair-hybrid-layers
-    --mhc-recompute-attn-cuda-graph-split
+  a variant of CUDA graphs: >
+    --optimizer-cuda-graph since-0.20 --cuda-graph-thd-max-packed-sequences= since-0.21
+    --cuda-graph-pair-hybrid-layers --mhc-recompute-attn-cuda-graph-split
   a choice of precision: >
     --ddp-param-name-patterns-for-fp32-local-accumulation=... --ddp-reduce-scatter-with-fp32-accumulation
-    --fp16-lm-cross-entropy --fp4-quantizer-factory= --fp4-recipe=nvfp4 --fp8-quantizer-factory=
-    --keep-fp8-transpose-cache --moe-router-padding-for-fp8 --moe-router-padding-for-quantization
-    --reuse-grad-buf-for-mxfp8-param-ag
+    --fp16-lm-cross-entropy --fp4-quantizer-factory= --fp8-quantizer-factory=
+    --keep-fp8-transpose-cache
   tuning of overlap: >
     --disable-tp-comm-bulk-dgrad --disable-tp-comm-bulk-wgrad --disable-tp-comm-overlap-ag
     --disable-tp-comm-overlap-rs --disable-tp-comm-split-ag --disable-tp-comm-split-rs
@@ -92,18 +87,18 @@ not modelled:
     --overlap-dispatch-backward-with-experts-wgrad
   a choice of transport: >
     --create-all-gather-group --disable-symmetric-registration --distributed-backend=nccl --fake-process-group
-    --moe-hybridep-num-sms=16 --pipeline-model-parallel-comm-backend= --sharp-enabled-group=
+    --pipeline-model-parallel-comm-backend= --sharp-enabled-group=
     --symmetric-ar-type= --use-nccl-ub --use-ring-exchange-p2p --use-sharp since-0.18
     --moe-hybridep-num-blocks-permute= --moe-hybridep-num-blocks-unpermute=
     --moe-hybridep-num-sms-preprocessing=108 --moe-permute-fusion-into-hybridep since-0.19
     --moe-hybridep-pad-uneven-dispatch-inputs --moe-ncclep-static-shape --moe-ncclep-zero-copy since-0.20
     --moe-hybridep-routing-map-mode=indices since-0.21 --create-separate-param-all-gather-groups
   a variant of sharding: >
-    --enable-full-sharding-in-hsdp --fsdp-double-buffer --fsdp-manual-registration
+    --enable-full-sharding-in-hsdp --fsdp-manual-registration
     --hierarchical-context-parallel-sizes=... --hybrid-context-parallel --max-seqlen-per-dp-cp-rank=
     --megatron-fsdp-grad-comm-dtype=auto --megatron-fsdp-main-grads-dtype=auto
     --megatron-fsdp-main-params-dtype=fp32 --no-gradient-reduce-div-fusion
-    --outer-dp-sharding-strategy=no_shard --suggested-communication-unit-size=
+    --outer-dp-sharding-strategy=no_shard
     --torch-fsdp2-no-reshard-after-forward since-0.18 --megatron-fsdp-enable-fine-grained-param-gather
     since-0.19 --expert-tensor-parallel-num-weight-shards=
     --fsdp-db-use-persist-buf-on-alloc-fail --megatron-fsdp-max-pool-double-buffer
@@ -114,8 +109,8 @@ not modelled:
     --dynamic-context-parallel --expert-num-distributed-optimizer-instances=
     --no-megatron-fsdp-padded-shards --overlap-outer-communication
   tuning of offload or the allocator: >
-    --empty-unused-memory-level=0 --fine-grained-activation-offloading --min-offloaded-tensor-size=1048576
-    --no-pin-cpu-grads --no-pin-cpu-params --offload-modules=... --overlap-cpu-optimizer-d2h-h2d
+    --empty-unused-memory-level=0 --min-offloaded-tensor-size=1048576
+    --no-pin-cpu-grads --no-pin-cpu-params --overlap-cpu-optimizer-d2h-h2d
     --use-torch-optimizer-for-cpu-offload since-0.18 --fine-grained-offloading-max-inflight-offloads=
     --moe-paged-stash --moe-paged-stash-buffer-size-factor-cpu=0 --moe-paged-stash-buffer-size-factor-cuda=1.1
     --moe-paged-stash-page-size=64 since-0.19 --activation-offload-fraction=1 --delay-offload-until-cuda-graph
@@ -329,7 +324,7 @@ does not matter:
     --warmup= --weight-decay-incr-style= --weight-decay= since-0.21 --embedding-min-norm=
     --rmsnorm-weight-decay-mult= --step-lr-rescale-schedule= --step-lr-rescale-warmup-samples=
   values change, but not the size of any tensor: >
-    --activation-func-clamp-value= --apply-layernorm-1p --apply-query-key-layer-scaling
+    --apply-layernorm-1p --apply-query-key-layer-scaling
     --attention-softmax-in-fp32 --calculate-per-token-loss --disable-bf16-reduced-precision-matmul
     --fp8-amax-compute-algo= --fp8-amax-history-len= --fp8-margin= --glu-linear-offset= --layernorm-epsilon=
     --moe-apply-probs-on-input --moe-input-jitter-eps= --moe-router-bias-update-rate= --moe-router-pre-softmax
@@ -345,7 +340,6 @@ does not matter:
     --attention-latent-norm-epsilon= --csa-compress-rotary-base= --original-max-position-embeddings=
     since-0.21 --gdp-g-clamp-value= --mtp-ce-loss-weight= --mtp-normalize-loss-by-main-tokens
   routing is balanced unless the workload says otherwise: >
-    --moe-router-force-load-balancing
   too small to show: >
     --cpu-offloading-retain-pinned-cpu-buffers --ddp-pad-buckets-for-high-nccl-busbw
     --disable-clone-scatter-output-in-embedding --no-clone-scatter-output-in-embedding --no-persist-layer-norm

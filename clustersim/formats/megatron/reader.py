@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import get_args
 
 from clustersim.formats.megatron.arguments import Draft, parse_arguments
 from clustersim.formats.megatron.flags import EXPERT_OPTIONS, MODELLED, flag_for, key_for
@@ -20,6 +21,7 @@ from clustersim.spec.checks import require_divides
 from clustersim.spec.errors import InputError, UnusedSettingError, require
 from clustersim.spec.fields import whole_number
 from clustersim.spec.patterns import expand_layout
+from clustersim.spec.training import GraphScope, OffloadModule
 from clustersim.spec.workload import Workload
 
 _REQUIRED = {
@@ -47,11 +49,18 @@ _TOLERATED = {
     "precision.first_layers_bf16",
     "precision.last_layers_bf16",
     "experts.deepep_sms",
+    "experts.hybridep_sms",
+    "experts.pad_routing",
+    "data_parallel.reuse_grad_buffer",
+    "model.activation_clamp",
     "overlap.shared_experts",
     "overlap.deferral_limit",
 }
 _GPT2, _GPT2_VOCABULARY = "GPT2BPETokenizer", 50257
 _DEFAULT_KV_RANK = 32
+_FLEX_FLAGS = ("--moe-flex-dispatcher-backend", "--moe-flex-dispatcher-num-sms")
+_FSDP_UNIT = 1_000_000_000  # elements: the default of --suggested-communication-unit-size, or two layers
+_GRAPH_IMPLEMENTATIONS = ("none", "local", "transformer_engine", "full_iteration")
 _ZERO_STAGES = {"no_shard": 0, "optim": 1, "optim_grads": 2, "optim_grads_params": 3}
 _AUXILIARY_LOSSES = ("aux_loss", "seq_aux_loss", "global_aux_loss")
 _WINDOW = re.compile(r"[(\[]?\s*(-1|\d{1,9})\s*,\s*(-1|\d{1,9})\s*[)\]]?")
@@ -60,6 +69,7 @@ _EXCLUSIVE = (
     ("--swiglu", "--squared-relu", "--quick-geglu"),
     PATTERN_FLAGS,
     ("--use-megatron-fsdp", "--use-torch-fsdp2"),
+    ("--fp8-format", "--fp4-format"),
     (
         "--num-layers-per-virtual-pipeline-stage",
         "--num-virtual-stages-per-pipeline-rank",
@@ -145,7 +155,7 @@ def _adjust(draft: Draft) -> None:
             raise InputError(given[0], f"cannot be combined with {given[1]}; keep one")
     read_layer_kinds(draft)
     steps = (_vocabulary, _attention, _window, _experts, _tensor_parallel, _pipeline, _sharding, _gradients)
-    for step in (*steps, _fp8, _optimizer, _muon, _packing, _recompute, _kernels):
+    for step in (*steps, _fp8, _fp4, _optimizer, _muon, _packing, _recompute, _kernels, _graphs, _offload):
         step(draft)
 
 
@@ -213,13 +223,22 @@ def _experts(draft: Draft) -> None:
     if any(factor < 0 for factor in draft.numbers("--moe-expert-capacity-factor")):
         del draft.settings["experts.capacity_factor"]
     if draft.settings["experts.dispatcher"] == "deepep":
-        for backend in draft.words("--moe-flex-dispatcher-backend", ["deepep"], is_open=True):
-            if backend != "deepep":
-                draft.not_modelled(f"--moe-flex-dispatcher-backend {backend}", "it is simulated as deepep")
+        _flex_dispatcher(draft)
     elif "--moe-enable-deepep" in draft.flags:
         raise InputError("--moe-enable-deepep", "needs --moe-token-dispatcher-type flex; add that")
     else:
-        draft.no_effect("--moe-token-dispatcher-type flex", "--moe-flex-dispatcher-backend")
+        draft.no_effect("--moe-token-dispatcher-type flex", *_FLEX_FLAGS)
+
+
+def _flex_dispatcher(draft: Draft) -> None:
+    flag, sms = _FLEX_FLAGS
+    (backend,) = draft.words(flag, ("deepep", "hybridep"), is_open=True) or ["deepep"]
+    if backend == "hybridep":
+        draft.settings["experts.dispatcher"] = backend
+    elif backend != "deepep":
+        draft.not_modelled(f"{flag} {backend}", "it is simulated as deepep")
+    if sms in draft.flags and (chosen := draft.get("experts.dispatcher")) in ("deepep", "hybridep"):
+        draft.settings[f"experts.{chosen}_sms"] = draft.flags[sms][0]
 
 
 def _tensor_parallel(draft: Draft) -> None:
@@ -280,8 +299,20 @@ def _sharding(draft: Draft) -> None:
     elif stage == 3:  # FSDP always prefetches weights and reduces beside the backward pass
         draft.settings["data_parallel.overlap_grad_reduce"] = True
         draft.settings["data_parallel.overlap_param_gather"] = True
+    _prefetch(draft, draft.whole("data_parallel.zero") == 3 and "--use-megatron-fsdp" in draft.flags)
     if stage > 1 and draft.settings.pop("data_parallel.optimizer_instances", "1") != "1":
         draft.not_modelled("--num-distributed-optimizer-instances with FSDP", "all replicas share one copy")
+
+
+def _prefetch(draft: Draft, shards_weights: bool) -> None:
+    double, size = "--fsdp-double-buffer", "--suggested-communication-unit-size"
+    if not shards_weights:
+        draft.no_effect("--use-megatron-fsdp with optim_grads_params", double, size)
+    elif double not in draft.flags:
+        (elements,) = draft.numbers(size) or [_FSDP_UNIT]
+        draft.settings["data_parallel.prefetch"] = int(elements) // 2
+    elif size in draft.flags:
+        draft.warnings.append(f"{size} has no effect: {double} holds two layers")
 
 
 def _gradients(draft: Draft) -> None:
@@ -310,6 +341,47 @@ def _fp8(draft: Draft) -> None:
         draft.settings.setdefault("precision.last_layers_bf16", 1)
     else:
         draft.drop("--first-last-layers-bf16", "--num-layers-at-start-in-bf16", "--num-layers-at-end-in-bf16")
+
+
+def _fp4(draft: Draft) -> None:
+    if "--fp4-format" not in draft.flags:
+        draft.no_effect("--fp4-format", "--fp4-recipe")
+    else:
+        draft.words("--fp4-recipe", ["nvfp4"])
+    if draft.get("precision.fp4") == "none":  # as --set may say
+        draft.settings.pop("precision.fp4_params", None)
+
+
+def _graphs(draft: Draft) -> None:
+    flags, switches = (
+        ("--cuda-graph-scope", "--cuda-graph-modules"),
+        ("--enable-cuda-graph", "--external-cuda-graph"),
+    )
+    (kind,) = draft.words("--cuda-graph-impl", _GRAPH_IMPLEMENTATIONS) or ["none"]
+    if kind == "none" and draft.flags.keys().isdisjoint(switches):
+        given = (flag for flag in flags if draft.flags.get(flag) not in (None, (), ("full",)))
+        draft.no_effect("--cuda-graph-impl", *given)
+        return
+    known = (*get_args(GraphScope), "full_iteration_inference")
+    scopes = [word for flag in flags for word in draft.words(flag, known)]
+    if kind == "full_iteration" or "full_iteration" in scopes:
+        draft.settings["framework.cuda_graphs"] = ["full_iteration"]
+    elif "full_iteration_inference" not in scopes:
+        scopes += ["moe_router"] * ("moe_preprocess" in scopes and "moe_router" not in scopes)
+        draft.settings["framework.cuda_graphs"] = ["full"] if "full" in scopes or not scopes else scopes
+
+
+def _offload(draft: Draft) -> None:
+    switch, flag = "--fine-grained-activation-offloading", "--offload-modules"
+    if switch not in draft.flags:
+        draft.no_effect(switch, *[flag] * bool(draft.flags.get(flag)))
+        return
+    modules = draft.words(flag, (*get_args(OffloadModule), "fused_group_mlp"))
+    require(modules or "offload.modules" in draft.overrides, switch, f"needs {flag}; try moe_act")
+    if "fused_group_mlp" in modules:
+        draft.not_modelled(f"{flag} fused_group_mlp", "it is simulated as expert_fc1 and moe_act")
+        modules = [*(each for each in modules if each != "fused_group_mlp"), "expert_fc1", "moe_act"]
+    draft.settings["offload.modules"] = modules
 
 
 def _optimizer(draft: Draft) -> None:
@@ -381,6 +453,8 @@ def _keep_modules_that_exist(draft: Draft) -> None:
 
 
 def _kernels(draft: Draft) -> None:
+    if draft.numbers("--activation-func-clamp-value"):
+        draft.settings["model.activation_clamp"] = True
     for flag, activation in (("--no-bias-swiglu-fusion", "swiglu"), ("--no-bias-gelu-fusion", "gelu")):
         if str(draft.get("model.activation")).replace("geglu", "gelu") == activation and flag in draft.flags:
             draft.settings["fusion.activation"] = False

@@ -21,6 +21,8 @@ NULL_TOKENIZER_EXACT = (0, 18)  # earlier, it adds an end-of-document token to -
 EXPERIMENTAL_FUSIONS_UNTIL = (0, 16)  # earlier, MLA's RoPE and DeepEP's permutation need a switch
 HYBRID_LAYER_PATTERN = (0, 17)  # earlier, a pattern has no stages and no MTP
 HYBRID_SPEC = (0, 18)  # earlier, the spec is named after Mamba
+GRAPH_SCOPES = (0, 16)  # earlier, only whole layers are captured here
+GRAPH_MODULES = (0, 18)  # earlier, modules are called scopes, and a full iteration is one of them
 GROUPED_BY_DEFAULT = (0, 21)
 ONLY_LEARNED_POSITIONS_LIMITED = (0, 21)  # earlier, no sequence may exceed --max-position-embeddings
 PADDED_MUON = (0, 18)  # earlier, layer-wise Muon is called dist_muon, and is compact
@@ -62,6 +64,10 @@ class _Rule(NamedTuple):
 
 def _recomputes(job: Workload, *modules: str) -> bool:
     return job.recompute.mode == "selective" and any(each in job.recompute.modules for each in modules)
+
+
+def _graphs(job: Workload, *scopes: str) -> bool:
+    return any(each in job.framework.cuda_graphs for each in scopes)
 
 
 def _has_expert_biases(job: Workload) -> bool:
@@ -126,6 +132,35 @@ _RULES = (
     _first_flag("model.moe.shared_gate", "false", (0, 16)),
     _first_flag("model.moe.latent", "null", (0, 16)),
     _first_flag("model.mtp_repeated", "false", (0, 17)),
+    _first_flag("model.activation_clamp", "false", (0, 16)),
+    _first_flag("offload.modules", "[]", (0, 16)),
+    _Rule("precision.fp4", "has no FP4", "set it to none",
+          lambda job: job.precision.fp4 != "none", until=(0, 16)),
+    _Rule("experts.dispatcher", "has no HybridEP", "use deepep",
+          lambda job: job.experts.dispatcher == "hybridep", until=(0, 16)),
+    _Rule("framework.cuda_graphs", "captures only whole layers", "use full",
+          lambda job: set(job.framework.cuda_graphs) - {"full"}, until=GRAPH_SCOPES),
+    _Rule("framework.cuda_graphs", "captures experts only if they drop and pad", "use attn and moe_router",
+          lambda job: job.model.moe and not job.experts.pad_to_capacity
+          and _graphs(job, "moe", "full", "full_iteration")),
+    _Rule("framework.cuda_graphs", "captures no router without experts, or beside moe", "remove moe_router",
+          lambda job: _graphs(job, "moe_router") and (_graphs(job, "moe") or not job.model.moe)),
+    _Rule("framework.cuda_graphs", "captures no moe without experts", "use mlp",
+          lambda job: _graphs(job, "moe") and not job.model.moe),
+    _Rule("framework.cuda_graphs", "cannot capture a wait for token counts", "remove moe_preprocess",
+          lambda job: _graphs(job, "moe_preprocess") and job.experts.dispatcher == "alltoall"
+          and job.waits_for_counts and (job.experts.capacity_factor or job.experts.pad_routing)),
+    _Rule("framework.cuda_graphs", "captures no offloaded or wholly recomputed layers", "set it to []",
+          lambda job: job.framework.cuda_graphs and not _graphs(job, "full_iteration")
+          and (job.recompute.mode == "full" or job.offload.activation_layers)),
+    _Rule("framework.cuda_graphs", "captures no router of a recomputed moe", "remove moe_router",
+          lambda job: _graphs(job, "moe_router") and _recomputes(job, "moe")),
+    _Rule("framework.cuda_graphs", "captures no mlp or moe with overlap.experts", "use attn and moe_router",
+          lambda job: job.overlap.experts and _graphs(job, "mlp", "moe", "full")),
+    _Rule("framework.nan_check", "cannot check for NaN within a graph", "set it to false",
+          lambda job: job.framework.nan_check and _graphs(job, "full_iteration")),
+    _Rule("offload.modules", "offloads nothing within a recomputed moe", "remove expert_fc1 and moe_act",
+          lambda job: _recomputes(job, "moe") and {"expert_fc1", "moe_act"} & {*job.offload.modules}),
     _Rule("model.activation", "has no flag for GeGLU", "use swiglu",
           lambda job: job.model.activation == "geglu", until=(0, 16)),
     _Rule("model.pattern", "has no E in a hybrid", "use -",

@@ -11,6 +11,8 @@ from clustersim.formats.megatron.layer_kinds import layer_kind_flags, layer_kind
 from clustersim.formats.megatron.reader import workload_from_args
 from clustersim.formats.megatron.releases import (
     EXPERIMENTAL_FUSIONS_UNTIL,
+    GRAPH_MODULES,
+    GRAPH_SCOPES,
     GROUPED_BY_DEFAULT,
     NAMED_MUON_LAYOUTS,
     NULL_TOKENIZER_EXACT,
@@ -58,7 +60,7 @@ _NEVER_WRITTEN = (
     "--mtp-hybrid-override-pattern",
     "--use-rotary-position-embeddings",
     "--recompute-activations",
-    "--moe-flex-dispatcher-num-sms",
+    "--moe-router-padding-for-quantization",
     "--no-use-layer-wise-param-layout",
     "--layer-wise-param-layout",
 )
@@ -218,6 +220,17 @@ def _joint_flags(workload: Workload, settings: Settings, release: Release) -> It
         yield ("--grad-reduce-in-bf16",)
     if precision.dtype == "fp16" and precision.gradient_dtype == "fp32":
         yield ("--accumulate-allreduce-grads-in-fp32",)
+    if workload.data_parallel.zero == 3 and not workload.data_parallel.fsdp2:
+        ahead = workload.data_parallel.prefetch
+        yield ("--suggested-communication-unit-size", 2 * ahead) if ahead else ("--fsdp-double-buffer",)
+    if precision.fp4 != "none":
+        yield "--fp4-recipe", precision.fp4
+    if model.activation_clamp:
+        yield "--activation-func-clamp-value", 7.0  # any bound costs the same
+    if workload.offload.modules:
+        yield ("--fine-grained-activation-offloading",)
+        yield "--offload-modules", *workload.offload.modules
+    yield from _graph_flags(workload, release)
     if precision.fp8 != "none":
         yield "--fp8-format", "hybrid" if precision.fp8 in ("delayed", "tensorwise") else "e4m3"
     if precision.first_layers_bf16 or precision.last_layers_bf16:
@@ -242,6 +255,18 @@ def _joint_flags(workload: Workload, settings: Settings, release: Release) -> It
         yield ("--dataloader-inter-document-masking",)
     yield from _muon_flags(workload, release)
     yield from _expert_flags(workload, release)
+
+
+def _graph_flags(workload: Workload, release: Release) -> Iterator[tuple[Any, ...]]:
+    scopes = workload.framework.cuda_graphs
+    if scopes and release < GRAPH_SCOPES:
+        yield ("--enable-cuda-graph",)
+    elif scopes == ("full_iteration",) and release >= GRAPH_MODULES:
+        yield "--cuda-graph-impl", "full_iteration"
+    elif scopes:
+        yield "--cuda-graph-impl", "local" if scopes == ("full_iteration",) else "transformer_engine"
+        if scopes != ("full",):
+            yield "--cuda-graph-modules" if release >= GRAPH_MODULES else "--cuda-graph-scope", *scopes
 
 
 def _muon_flags(workload: Workload, release: Release) -> Iterator[tuple[Any, ...]]:
@@ -272,3 +297,7 @@ def _expert_flags(workload: Workload, release: Release) -> Iterator[tuple[Any, .
         yield ("--moe-router-pre-softmax",)
     if workload.experts.dispatcher == "deepep":
         yield ("--moe-enable-deepep",)
+    elif workload.experts.dispatcher == "hybridep":
+        yield "--moe-token-dispatcher-type", "flex"
+        yield "--moe-flex-dispatcher-backend", "hybridep"
+        yield "--moe-hybridep-num-sms", workload.experts.hybridep_sms  # its default differs between releases

@@ -44,6 +44,8 @@ class Sublayer(ABC):
     folds_norm: ClassVar[bool] = True
     adds_bias: ClassVar[bool] = False  # its last bias, which is otherwise added with the residual
     module: ClassVar[str] = ""  # what `recompute.modules` calls the whole of it
+    scope: ClassVar[str] = "attn"  # and `framework.cuda_graphs`
+    norm_parts: ClassVar[tuple[str, ...]] = ()  # what that and `offload.modules` call its norm
 
     def __init_subclass__(cls) -> None:
         _KINDS.append(cls)
@@ -78,15 +80,18 @@ class Sublayer(ABC):
 
     def run(self, tape: Tape, x: Tensor) -> Tensor:
         """With its norms and its residual connection."""
-        model = tape.workload.model
+        return tape.part(lambda: self._run(tape, x), self.scope)
+
+    def _run(self, tape: Tape, x: Tensor) -> Tensor:
+        model, folded = tape.workload.model, self.folds_norm and tape.workload.framework.layers != "local"
 
         def apply_norm() -> Tensor:
-            return norm(tape, self.norm_name, x, model.hidden)
+            return tape.part(lambda: norm(tape, self.norm_name, x, model.hidden, 1, folded), *self.norm_parts)
 
         def normed() -> Tensor:
             if model.norm_position == "post":
                 return x
-            if self.folds_norm and tape.workload.framework.layers != "local":
+            if folded:
                 return apply_norm()
             return tape.module("layernorm", apply_norm, keep_output=False)
 

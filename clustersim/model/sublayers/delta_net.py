@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from clustersim.model.linear import column_linear, row_linear
-from clustersim.model.pointwise import gated, norm, split, transform
+from clustersim.model.pointwise import Cost, gated, norm, split, transform
 from clustersim.model.recurrent import convolution, trade
 from clustersim.model.sublayers import Site, Sublayer
 from clustersim.model.tape import Parameter, Tape, Tensor
@@ -77,7 +77,7 @@ class DeltaNet(Sublayer):
         qk, rest = split(tape, "queries and keys", self._convolve(tape, wide), column * 2 * keys // ways)
         qk = norm(tape, "L2 norm", qk, net.key_dim, gains=0)
         if (copies := net.value_heads // net.key_heads) > 1:
-            qk = transform(tape, "query and key copy", qk, qk.bytes * copies, calls=2)
+            qk = transform(tape, "query and key copy", qk, qk.bytes * copies, Cost(calls=2))
         out = self._delta_rule(tape, qk, rest, gate.bytes)
 
         def finish() -> Tensor:

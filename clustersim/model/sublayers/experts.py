@@ -17,11 +17,14 @@ from clustersim.spec.errors import require
 from clustersim.spec.model import MixtureOfExperts
 from clustersim.spec.workload import Workload
 
-_ROUTER_CALLS, _GROUP_LIMIT_CALLS, _AUX_LOSS_CALLS, _FUSED_ROUTER_CALLS, _CAPACITY_CALLS = constant(
+_ROUTER_CALLS, _GROUP_LIMIT_CALLS, _AUX_LOSS_CALLS, _FUSED_LOSS_CALLS, _CAPACITY_CALLS = constant(
     "layers",
-    (10, 8, 12, 3, 6),
-    "a router runs {} kernels, {} more for groups and {} for its loss, or {} if fused, and {} for a capacity",
+    (10, 8, 12, 9, 6),
+    "a router runs {} kernels, {} more for groups, {} for its loss (fused: 1 and {}), and {} to drop or pad",
     when=lambda w: w.model.moe,
+)
+_RANDOM_CALLS = constant(
+    "layers", 2, "random scores take {} kernels", "Megatron-LM 0.19", lambda w: w.experts.force_balance
 )
 _ROUTER_SAVES = constant(
     "memory", 3, "an unfused router saves {} copies of its scores", when=lambda w: w.model.moe
@@ -31,7 +34,7 @@ _ROUTER_SAVES = constant(
 @dataclass(frozen=True)
 class Experts(Sublayer):
     letter, norm_name, folds_norm, module = "E", "MLP norm", False, "moe"
-    adds_bias = True
+    adds_bias, scope, norm_parts = True, "moe", ("mlp_norm", "moe_router")
 
     moe: MixtureOfExperts
     load: ExpertLoad
@@ -74,9 +77,7 @@ class Experts(Sublayer):
             return idle_without(condition, needs, workload, *keys)
 
         yield from idle(moe := model.moe, "an MoE model", "fusion.permute", "fusion.router")
-        exchanges = experts.dispatcher == "deepep" or (
-            experts.dispatcher == "alltoall" and parallel.expert > 1
-        )
+        exchanges = experts.is_flex or (experts.dispatcher == "alltoall" and parallel.expert > 1)
         yield from idle(exchanges, "all-to-alls between experts", "precision.fp8_dispatch")
         if workload.overlap.delay_wgrad and not exchanges:
             yield "overlap.delay_wgrad has no transfer to hide: it needs all-to-alls between experts"
@@ -87,17 +88,13 @@ class Experts(Sublayer):
         yield from idle(casts, "an MoE layer that is not kept in bf16", "precision.fp8_dispatch")
         if not sparse:
             yield "model.moe has no effect, nor has any setting of experts: model.moe.layers names no layer"
-        limits_traffic = experts.dispatcher == "deepep" and (moe.group_top_k or moe.groups) < moe.groups
+        limits_traffic = experts.is_flex and (moe.group_top_k or moe.groups) < moe.groups
         needs = (
-            "model.moe.group_top_k below it and the deepep dispatcher; the others send a token to each expert"
+            "model.moe.group_top_k below it, and deepep or hybridep; the others send a token to each expert"
         )
         yield from idle(limits_traffic, needs, "model.moe.groups")
-        needs = "an unfused router, or to be below model.moe.groups with the deepep dispatcher"
+        needs = "an unfused router, or to be below model.moe.groups with deepep or hybridep"
         yield from idle(limits_traffic or not fusion.router, needs, "model.moe.group_top_k")
-        needs = "an unfused router, or tensor or context parallelism"
-        yield from idle(
-            not fusion.router or parallel.tensor * parallel.context > 1, needs, "model.moe.aux_loss"
-        )
         several = moe.experts > parallel.expert or experts.replicas or (model.bias and not fusion.activation)
         yield from idle(several, "several experts on a GPU", "experts.grouped_gemm")
         yield from idle(workload.precision.dtype != "fp32", "16-bit activations", "precision.router")
@@ -128,9 +125,19 @@ class Experts(Sublayer):
             logits = local_linear(tape, "shared gate logit", x, weight, tape.workload.local_tokens)
             return gated(tape, "shared gate", rows, logits)
 
-        scores = _route(tape, x, self.moe)
+        def shared_experts() -> Tensor:
+            return tape.module("shared_experts", lambda: gate(mlp.forward(tape, x)))
+
+        def down() -> Tensor:
+            return (
+                replicated_linear(tape, "latent down", x, model.hidden, latent, model.bias) if latent else x
+            )
+
         model, latent = tape.workload.model, self.moe.latent
-        sent = replicated_linear(tape, "latent down", x, model.hidden, latent, model.bias) if latent else x
+        if mlp.width and not overlapped:
+            shared.append(tape.part(shared_experts, "moe_router"))
+        scores = tape.part(lambda: _route(tape, x, self.moe), "moe_router")
+        sent = tape.part(down, "moe_preprocess")
         out = Dispatch(tape, self.moe, self.load, experts, beside)(sent)
 
         def weigh_backward(gradient: Tensor) -> None:
@@ -141,9 +148,7 @@ class Experts(Sublayer):
         tape.hold(scores)
         tape.on_backward(out, weigh_backward)
         up = replicated_linear(tape, "latent up", out, latent, model.hidden, model.bias) if latent else out
-        if mlp.width and not overlapped:
-            shared.append(tape.module("shared_experts", lambda: gate(mlp.forward(tape, x))))
-        elif mlp.width:
+        if mlp.width and overlapped:
             shared.append(gate(shared[-1]))
         return add(tape, "shared add", up, shared[-1]) if mlp.width else up
 
@@ -165,9 +170,11 @@ class Experts(Sublayer):
             held = weight._replace(copies=owned + load.copies)
             return local_linear(tape, name, rows, held, load.received, sums_bias)
 
-        wide = linear("expert fc1", x, (width * (1 + model.gated), size), model.bias)
+        shape = (width * (1 + model.gated), size)
+        wide = tape.part(lambda: linear("expert fc1", x, shape, model.bias), "expert_fc1")
         bias = model.bias and not workload.experts.grouped_gemm  # a grouped GEMM has added it
-        active = activation(tape, "expert activation", wide, bias, "moe_act" in tape.recomputes)
+        again = "moe_act" in tape.recomputes
+        active = tape.part(lambda: activation(tape, "expert activation", wide, bias, again), "moe_act")
         out = linear("expert fc2", active, (size, width), False)
         return _add_weighted_bias(tape, out, owned + load.copies) if model.bias else out
 
@@ -180,10 +187,12 @@ def _add_weighted_bias(tape: Tape, x: Tensor, experts: int) -> Tensor:
     """
 
     def backward(gradient: Tensor) -> None:
-        tape.map("expert bias backward", [gradient], dx := x.gradient(), passes=4, calls=4 * experts + 1)
+        dx = x.gradient()
+        tape.map("expert bias backward", [gradient], dx, passes=4, calls=4 * experts + 1, strided=True)
         tape.give(x, dx)
 
-    tape.map("expert bias", [x], y := x.like("expert bias output"), passes=3, calls=2 * experts + 1)
+    y = x.like("expert bias output")
+    tape.map("expert bias", [x], y, passes=3, calls=2 * experts + 1, strided=True)
     return tape.on_backward(y, backward)
 
 
@@ -197,17 +206,21 @@ def _route(tape: Tape, x: Tensor, moe: MixtureOfExperts) -> Tensor:
         tape.parameter(Parameter("router bias", (1, moe.experts), "none"))
     logits = local_linear(tape, "router", x, weight, workload.local_tokens, workload.model.bias)
     calls = _ROUTER_CALLS + _GROUP_LIMIT_CALLS * bool(moe.group_top_k) + _AUX_LOSS_CALLS * moe.aux_loss
-    calls = _FUSED_ROUTER_CALLS if workload.fusion.router else calls
-    calls += _CAPACITY_CALLS * bool(workload.experts.capacity_factor)
+    calls = 1 + _FUSED_LOSS_CALLS * moe.aux_loss if workload.fusion.router else calls
+    calls += _CAPACITY_CALLS * (bool(workload.experts.capacity_factor) + workload.experts.pad_routing)
+    calls += _RANDOM_CALLS * workload.experts.force_balance
     width = 4 if workload.precision.router else tape.width
     scores = Tensor("routing scores", logits.bytes // tape.width * width)
     saved = Tensor("routing intermediates", scores.bytes * (1 if workload.fusion.router else _ROUTER_SAVES))
-    tape.map("routing", [logits], scores, saved, passes=calls / 2, calls=calls)
+    tape.map("routing", [logits], scores, saved, passes=calls / 2, calls=calls, wrapped=True)
     if moe.aux_loss and workload.parallel.tensor * workload.parallel.context > 1:
         tape.communicate(on_group("expert counts", "all_reduce", "tp_cp", 4 * moe.experts), scores)
 
     def backward(gradient: Tensor) -> None:
-        tape.map("routing backward", [gradient, saved], dx := logits.gradient(), calls=(calls + 1) // 2)
+        dx = logits.gradient()
+        tape.map("routing backward", [gradient, saved], dx, calls=(calls + 1) // 2, wrapped=True)
+        if workload.precision.router:  # its gradients' GEMMs are in fp32, so x is cast, and its gradient back
+            tape.map("router casts", [x], passes=8, calls=4)
         tape.give(logits, dx)
 
     return tape.on_backward(scores, backward)
@@ -259,11 +272,15 @@ def _check_experts(workload: Workload) -> None:
         "MoE with tensor parallelism needs it; set it to true",
     )
     require(
-        experts.dispatcher != "deepep" or parallel.expert * workload.expert_tensor > 1,
+        not experts.is_flex or parallel.expert * workload.expert_tensor > 1,
         "experts.dispatcher",
-        "deepep needs experts on more than one GPU; try alltoall",
+        f"{experts.dispatcher} needs experts on more than one GPU; try alltoall",
     )
-    only_with(experts.dispatcher == "deepep", "experts.dispatcher deepep", workload, "experts.deepep_sms")
+    for name in ("deepep", "hybridep"):
+        only_with(experts.dispatcher == name, f"experts.dispatcher {name}", workload, f"experts.{name}_sms")
+    needs = "FP8 or FP4, and a dispatcher other than allgather"
+    can_round = workload.precision.quantised and experts.dispatcher != "allgather"
+    only_with(can_round, needs, workload, "experts.pad_routing")
     needs = "experts.capacity_factor, and a dispatcher other than deepep"
     can_pad = experts.capacity_factor and experts.dispatcher != "deepep"
     only_with(can_pad, needs, workload, "experts.pad_to_capacity")

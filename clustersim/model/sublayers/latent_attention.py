@@ -7,7 +7,7 @@ from typing import Self
 from clustersim.model.attention import ATTENTION_KEYS, UNFUSED_ROPE, attend
 from clustersim.model.groups import on_group
 from clustersim.model.linear import column_linear, replicated_linear
-from clustersim.model.pointwise import join, norm, transform
+from clustersim.model.pointwise import Cost, join, norm, transform
 from clustersim.model.sublayers import Site, Sublayer
 from clustersim.model.tape import Tape, Tensor
 from clustersim.spec.checks import only_with
@@ -19,7 +19,7 @@ from clustersim.spec.workload import Workload
 @dataclass(frozen=True)
 class MultiLatentAttention(Sublayer):
     letter, precedence, norm_name, folds_norm = "*", 1, "attention norm", False
-    keys = ATTENTION_KEYS
+    keys, norm_parts = ATTENTION_KEYS, ("attn_norm",)
 
     mla: LatentAttention
     window: int | None
@@ -48,7 +48,8 @@ class MultiLatentAttention(Sublayer):
 
     def forward(self, tape: Tape, x: Tensor) -> Tensor:
         mla = self.mla
-        return attend(tape, _project(tape, x, mla), mla.qk_dim + mla.rope_dim, mla.v_dim, self.window)
+        qkv = tape.part(lambda: _project(tape, x, mla), "qkv_linear")
+        return attend(tape, qkv, mla.qk_dim + mla.rope_dim, mla.v_dim, self.window)
 
 
 def project_down(tape: Tape, x: Tensor, mla: LatentAttention) -> tuple[Tensor, Tensor]:
@@ -94,9 +95,9 @@ def _project(tape: Tape, x: Tensor, mla: LatentAttention) -> Tensor:
         # The one rotary key is copied to every head.
         rows = workload.tokens * model.heads // workload.parallel.tensor
         size = tape.width * rows * (2 * qk_dim + mla.v_dim)
-        cost = {"passes": 1, "calls": 2} if workload.fusion.rope else {**UNFUSED_ROPE, "passes": 2}
-        q = transform(tape, "query RoPE", q, q.bytes, **cost)
-        kv = transform(tape, "key RoPE", kv, size - q.bytes, **cost)
+        cost = Cost(1, 2, wrapped=True) if workload.fusion.rope else UNFUSED_ROPE._replace(passes=2)
+        q = transform(tape, "query RoPE", q, q.bytes, cost)
+        kv = transform(tape, "key RoPE", kv, size - q.bytes, cost)
         return join(tape, "queries, keys and values", [q, kv], size)
 
     return tape.module("mla_up_proj", up, keep_output=False)

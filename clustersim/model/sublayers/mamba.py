@@ -31,6 +31,7 @@ _BACKWARD_COST, _BACKWARD_CALLS = constant(
 @dataclass(frozen=True)
 class MambaMixer(Sublayer):
     letter, norm_name = "M", "Mamba norm"
+    scope = "mamba"
     adds_bias = True  # it has none
 
     mamba: Mamba

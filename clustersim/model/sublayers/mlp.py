@@ -15,6 +15,7 @@ from clustersim.spec.workload import Workload
 @dataclass(frozen=True)
 class Mlp(Sublayer):
     letter, precedence, norm_name, module = "-", 0, "MLP norm", "mlp"
+    scope = "mlp"
 
     width: int
     prefix: str = ""  # of its kernels' names

@@ -7,7 +7,7 @@ from typing import Self
 from clustersim.model.attention import ATTENTION_KEYS, UNFUSED_ROPE, attend, is_fused
 from clustersim.model.groups import on_group
 from clustersim.model.linear import column_linear
-from clustersim.model.pointwise import join, norm, split, transform
+from clustersim.model.pointwise import Cost, join, norm, split, transform
 from clustersim.model.sublayers import Site, Sublayer, dense_sublayers
 from clustersim.model.tape import Parameter, Tape, Tensor
 from clustersim.spec.checks import idle_without, only_with, require_divides
@@ -19,6 +19,7 @@ from clustersim.spec.workload import Workload
 @dataclass(frozen=True)
 class SelfAttention(Sublayer):
     letter, precedence, norm_name = "*", 0, "attention norm"
+    norm_parts = ("qkv_linear",)
     keys = (
         *ATTENTION_KEYS,
         "model.kv_heads",
@@ -122,9 +123,12 @@ class SelfAttention(Sublayer):
 
     def forward(self, tape: Tape, x: Tensor) -> Tensor:
         workload, model, ways = tape.workload, tape.workload.model, tape.workload.parallel.tensor
+        bias = model.bias or model.qkv_bias
         width, narrow = _width(model), model.kv_head_count * model.head_size
         parts = {"Q": width - 2 * narrow, "K": narrow, "V": narrow}
-        qkv = column_linear(tape, "QKV", x, model.hidden, width, model.bias or model.qkv_bias, parts=parts)
+        qkv = tape.part(
+            lambda: column_linear(tape, "QKV", x, model.hidden, width, bias, parts=parts), "qkv_linear"
+        )
         head_bytes = workload.tokens * model.head_size * tape.width
         queries, keys = head_bytes * model.heads // ways, head_bytes * max(1, model.kv_head_count // ways)
         if ways > model.kv_head_count:
@@ -133,12 +137,12 @@ class SelfAttention(Sublayer):
             )
         gate, qkv = split(tape, "gate", qkv, queries) if model.attention_gate else (None, qkv)
         if model.qk_norm:
-            part = transform(tape, "QK split", qkv, queries + keys, calls=2)
+            part = transform(tape, "QK split", qkv, queries + keys, Cost(calls=2, strided=True))
             qkv = join(tape, "normed QKV", [_norm_queries_and_keys(tape, part)], qkv.bytes)
         if self.rotates:
             # Queries are copied out of the packed output before they are rotated, and so are values.
-            cost = {"passes": 2, "calls": 4} if workload.fusion.rope else UNFUSED_ROPE
-            qkv = transform(tape, "RoPE", qkv, qkv.bytes, **cost)
+            cost = Cost(2, 4, wrapped=True) if workload.fusion.rope else UNFUSED_ROPE
+            qkv = transform(tape, "RoPE", qkv, qkv.bytes, cost)
         return attend(tape, qkv, model.head_size, model.head_size, self.window, gate)
 
 

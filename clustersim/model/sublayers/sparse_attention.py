@@ -18,7 +18,7 @@ from clustersim.model.attention import (
 )
 from clustersim.model.groups import Group, on_group
 from clustersim.model.linear import Product, accumulate, column_linear, row_linear
-from clustersim.model.pointwise import join, transform
+from clustersim.model.pointwise import Cost, join, transform
 from clustersim.model.sublayers import Site, Sublayer
 from clustersim.model.sublayers.latent_attention import norm_latents, project_down
 from clustersim.model.tape import Parameter, Tape, Tensor
@@ -49,6 +49,7 @@ _UNTIMED_EFFICIENCY, _TILE_HEADS, _TOP_K_PASSES = constant(
 @dataclass(frozen=True)
 class SparseLatentAttention(Sublayer):
     letter, precedence, norm_name, folds_norm = "*", 2, "attention norm", False
+    norm_parts = ("attn_norm",)
     keys = ATTENTION_KEYS
 
     mla: LatentAttention
@@ -96,15 +97,15 @@ class SparseLatentAttention(Sublayer):
         ways, width = workload.parallel.tensor, mla.kv_rank + mla.rope_dim
         query_source, latent = norm_latents(tape, *project_down(tape, x, mla), mla)
         count_scores(tape, mla.qk_dim + mla.rope_dim, mla.v_dim)  # Megatron counts it as dense MLA
-        rope = {"passes": 1, "calls": 2} if workload.fusion.rope else {**UNFUSED_ROPE, "passes": 2}
+        rope = Cost(1, 2, wrapped=True) if workload.fusion.rope else UNFUSED_ROPE._replace(passes=2)
 
         def up() -> Tensor:
             outputs = model.heads * (mla.qk_dim + mla.rope_dim)
             q = column_linear(tape, "query up", query_source, mla.q_rank or model.hidden, outputs)
             q = _per_head(tape, "key up", q, mla.qk_dim, mla.kv_rank)
-            q = transform(tape, "query RoPE", q, q.bytes // mla.kv_rank * width, **rope)
+            q = transform(tape, "query RoPE", q, q.bytes // mla.kv_rank * width, rope)
             kv = _gathered(tape, latent, "tp", ways) if workload.sequence_parallel else _shared(tape, latent)
-            kv = transform(tape, "key RoPE", kv, workload.tokens * width * tape.width, **rope)
+            kv = transform(tape, "key RoPE", kv, workload.tokens * width * tape.width, rope)
             kv = _gathered(tape, kv, "cp", workload.parallel.context)
             return join(tape, "queries and latents", [q, kv], q.bytes + kv.bytes)
 

@@ -18,13 +18,16 @@ from clustersim.hardware.network import Floats
 from clustersim.ops.kernels import Attention, Gemm, Kernel, shape_fields, shape_of, single_call
 from clustersim.result.assumptions import describe_trust
 from clustersim.result.result import SCHEMA_VERSION
+from clustersim.result.uncertainty import basis_of, traits
 from clustersim.spec.errors import blaming, require
-from clustersim.spec.measured import Evidence, Measured, Part
+from clustersim.spec.measured import Evidence, Measured, Part, Spread
 from clustersim.spec.topology import Topology
 from clustersim.studies.calibration.fitting import Fit, value_of, with_values
 from clustersim.studies.calibration.parts import fit_stage, stages
 from clustersim.studies.calibration.steps import Progress, choose_parameters, fit_steps, too_slow
 
+_FOUR_IN_FIVE = 1.28  # standard deviations
+_LEAST_SPREAD = 0.02  # half of the median gap between releases of one job, in the published runs
 _STEPS = "whole steps"
 _POOR_FIT = 0.2
 _RATES = (".efficiency", "gemm_efficiency", "memory_efficiency", "sustained_share")
@@ -129,13 +132,16 @@ def calibrate(
             errors = np.array(list(slow.values())) - 1
             results.append(_summary(_STEPS, topology, Fit({}, errors, errors, None, (), ())))
     if runs:
+        before_steps = topology
         found = fit_steps(topology, runs, fit, jobs, progress)
         results.append(_summary(_STEPS, topology, found))
         warnings += _warnings(_STEPS, found)
         warnings += (f"{key} was not fitted: none of the steps depends on it" for key in found.unseen if fit)
         topology = with_values(topology, found.values)
         if found.values:
+            spreads = _spreads(before_steps, runs, found)
             topology = _with_evidence(topology, "steps", _STEPS, [run.origin for run in runs], found)
+            topology = with_values(topology, {"calibration.steps.spreads": spreads})
     return CalibrationResult(Topology.from_dict(topology.model_dump()), tuple(results), tuple(warnings))
 
 
@@ -247,6 +253,18 @@ def _with_evidence(
     if part not in ("steps", "collectives"):
         changes["calibration.steps"] = None  # whole steps were matched with the kernels as they were
     return with_values(topology, changes)
+
+
+def _spreads(before: Topology, runs: Sequence[StepTiming], found: Fit) -> tuple[Spread, ...]:
+    """Earlier records of this device, and one for these runs. What was expected counts as one more run."""
+    errors = found.after if found.left_out is None else found.left_out
+    expected = max(basis_of(run.workload, before).within for run in runs)
+    squares = _FOUR_IN_FIVE**2 * float((errors**2).sum()) + expected**2
+    within = min(3.0, max(_LEAST_SPREAD, (squares / (len(runs) + 1)) ** 0.5))
+    covers = tuple(dict.fromkeys(name for run in runs for name in traits(run.workload)))
+    old = before.calibration.steps
+    earlier = old.spreads if old and old.hardware == before.hardware("steps") else ()
+    return (*earlier, Spread(within=round(within, 3), covers=covers))
 
 
 def _with_shapes(topology: Topology, timings: Sequence[KernelTiming]) -> Topology:

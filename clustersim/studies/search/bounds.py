@@ -112,9 +112,10 @@ def _outline(job: Job) -> Outline:
 class Work:
     """The seconds of each unit in each kind of pass, for one shape with no recompute. Stages are sums."""
 
-    def __init__(self, job: Job, timer: Timer, seed: int) -> None:
-        self._job, self._grid, self._timer = job, Grid(job), timer
-        self._units = _all_units(Transformer(job.workload, seed), job)
+    def __init__(self, job: Job, timer: Timer, prices: Prices) -> None:
+        self._job, self._timer, self._grid = job, timer, Grid(job)
+        self._any_layout = prices.topology.device.kernels.fp8_any_layout
+        self._units = _all_units(Transformer(job.workload, prices.seed, self._any_layout), job)
         self._seconds, self._running = cache(self._find_seconds), cache(self._find_running)
 
     def paths_s(self, outline: Outline, stages: Sequence[Stage]) -> Floats:
@@ -146,7 +147,7 @@ class Work:
         for microbatch in (0, job.microbatches - 1):
             actions = [Action(s, kind, microbatch) for s, (_, kind) in zip(stages, passes, strict=True)]
             entries.append(Overlapped(*actions) if len(actions) > 1 else actions[0])
-        builder = _builder(job, self._grid, 0, chunks)
+        builder = _builder(job, self._grid, 0, chunks, self._any_layout)
         return min(self._timer.seconds(_blocks(steps))[0] for steps in builder.steady_passes(entries))
 
 
@@ -155,10 +156,10 @@ def _blocks(steps: Steps) -> Steps:
     return tuple(step for step in steps if isinstance(step, Block))
 
 
-def _builder(job: Job, grid: Grid, rank: int, chunks: dict[int, Chunk]) -> ProgramBuilder:
+def _builder(job: Job, grid: Grid, rank: int, chunks: dict[int, Chunk], any_layout: bool) -> ProgramBuilder:
     """With no schedule, it emits only what every schedule would have."""
     idle = Schedule(((),) * (rank + 1), synchronises=False)
-    setting = Setting(job, grid, Sharding(job.workload, grid), idle, {}, [], (), frozenset())
+    setting = Setting(job, grid, Sharding(job.workload, grid, any_layout), idle, {}, [], (), frozenset())
     return ProgramBuilder(setting, rank, chunks)
 
 
@@ -179,6 +180,8 @@ class Family:
     def __init__(self, plain: Variant, prices: Prices) -> None:
         """`plain` is one of them with no recompute."""
         self._plain, self._prices, self._grid = plain, prices, Grid(plain.job)
+        self._kernels = prices.topology.device.kernels
+        self._any_layout = self._kernels.fp8_any_layout
         self._timer = Timer(prices, self._grid, packing=packing_for(plain.job, prices.seed))
         self._transformers: dict[Hashable, Transformer] = {}
         self._passes: dict[Hashable, _Cost] = {}
@@ -189,7 +192,7 @@ class Family:
         workload = self._plain.job.workload
         units = _all_units(self._transformer(self._plain), self._plain.job)
         chunks = build_chunks(workload, 0, range(len(units)), [[unit] for unit in units])
-        state = model_state(Sharding(workload, self._grid), list(chunks.values()))
+        state = model_state(Sharding(workload, self._grid, self._any_layout), list(chunks.values()))
         return self._required_gib(sum(each.bytes for each in state) // workload.parallel.pipeline)
 
     def paths_s(self, variant: Variant, outline: Outline) -> Floats:
@@ -204,7 +207,8 @@ class Family:
 
         @cache
         def seconds(rank: int) -> float:
-            builder = _builder(variant.job, self._grid, rank, self._chunks(variant, outline.held[rank], rank))
+            chunks = self._chunks(variant, outline.held[rank], rank)
+            builder = _builder(variant.job, self._grid, rank, chunks, self._any_layout)
             return self._timer.seconds(tuple(step for task in builder.finish() for step in task.steps))[0]
 
         return np.array([seconds(rank) for rank in outline.ends])
@@ -214,26 +218,22 @@ class Family:
         chunks, orders = self._chunks_by_rank(variant, outline.held[:ranks]), outline.orders[:ranks]
         _, _, rise, change = self._costs(variant, outline, chunks)
         added = (np.cumsum(change[orders], axis=1) + (rise - change)[orders]).max(axis=1)
-        sharding = Sharding(variant.job.workload, self._grid)
+        sharding = Sharding(variant.job.workload, self._grid, self._any_layout)
         for rank, own in enumerate(chunks):
-            resident = resident_tensors(sharding, list(own.values()), self._workspace)
+            resident = resident_tensors(sharding, list(own.values()), int(self._kernels.workspace))
             added[rank] += sum(each.bytes for each in resident)
         return self._required_gib(int(added.max()))
 
     def of_plan(self, job: Job) -> tuple[float, float]:
         """Seconds and GiB from the whole programs. On GPUs of one kind, the memory is exact."""
-        programs, allocator = make_plan(job, self._workspace, self._prices.seed).programs, Allocator()
+        programs, allocator = make_plan(job, self._kernels, self._prices.seed).programs, Allocator()
         gib = max(self._required_gib(allocator.peak(each), each.collectives) for each in programs.distinct)
         pipeline = [programs.at(rank) for rank in self._grid.groups("pp")[0]]
         return Timer(self._prices, self._grid).pipeline_seconds(pipeline), gib
 
-    @property
-    def _workspace(self) -> int:
-        return int(self._prices.topology.device.kernels.workspace)
-
     def _transformer(self, variant: Variant) -> Transformer:
         if (key := (variant.layout.recompute.modules, variant.dropped)) not in self._transformers:
-            self._transformers[key] = Transformer(variant.job.workload, self._prices.seed)
+            self._transformers[key] = Transformer(variant.job.workload, self._prices.seed, self._any_layout)
         return self._transformers[key]
 
     def _chunks(self, variant: Variant, stages: Sequence[int], rank: int) -> dict[int, Chunk]:
@@ -254,7 +254,7 @@ class Family:
             own = {action.stage: chunks[rank][action.stage] for action in parts(first)}
             work = tuple([(a.kind, *[each.work for each in own[a.stage].modules]) for a in parts(first)])
             if (cost := self._passes.get(key := (work, variant.dropped))) is None:
-                builder = _builder(variant.job, self._grid, rank, own)
+                builder = _builder(variant.job, self._grid, rank, own, self._any_layout)
                 cost = self._passes[key] = self._cost(builder, (first, last))
             costs[number] = cost
         return costs.T

@@ -189,7 +189,7 @@ class Tree:
                 if (key := (split.ranks, split.schedule, split.chunks, len(stages))) not in alike:
                     variant = self._fit(layout._replace(split=split))
                     if variant.dropped not in works:
-                        works[variant.dropped] = Work(variant.job, timer, self._prices.seed)
+                        works[variant.dropped] = Work(variant.job, timer, self._prices)
                     alike[key] = works[variant.dropped], self._outlines.of(variant)
                 work, outline = alike[key]
                 paths[split] = work.paths_s(outline, stages)
