@@ -26,7 +26,7 @@ node:
   gpus: 8
   scale_up: {bandwidth: 300 GB/s, efficiency: 0.702, latency: 0.392 us}
   nics: 8
-  nic: {bandwidth: 200 Gb/s, efficiency: 0.92, latency: 0.6 us}  # efficiency and latency are estimates
+  nic: {bandwidth: 200 Gb/s, efficiency: 0.956, latency: 2.27 us}  # fitted to many clusters at once
   host:
     launch: 34 us  # this and the next are the B200 runs', whose software is alike
     library_call: 173 us
@@ -45,6 +45,7 @@ collectives:
   pipeline_fill: 4.09 MB
   ll_bandwidth: 90.9 GB/s
   send_efficiency: 0.943
+  tree_efficiency: 0.92  # NCCL's own figure
 
 calibration:
   gemm:
@@ -67,11 +68,13 @@ calibration:
   collectives:
     data:
       - collectives in a node (252 of A100-SXM4-80GB in nccl-one-node.csv)
+      - collectives across nodes and in them (128 of 20 systems in collectives.jsonl)
     hardware: 300 GB/s scale-up, 200 Gb/s NICs
     fitted: [
       node.scale_up.efficiency=0.702, node.scale_up.latency=0.392 us, collectives.latency=10.8 us,
       collectives.local_step=0.281, collectives.pipeline_fill=4.09 MB, collectives.ll_bandwidth=90.9 GB/s,
       collectives.send_efficiency=0.943,
+      node.nic.efficiency=0.956, node.nic.latency=2.27 us,
     ]
   steps:
     data:

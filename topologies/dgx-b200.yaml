@@ -28,9 +28,9 @@ device:
 
 node:
   gpus: 8
-  scale_up: {bandwidth: 900 GB/s, efficiency: 0.773, latency: 0.608 us}
+  scale_up: {bandwidth: 900 GB/s, efficiency: 0.799, latency: 0.608 us}
   nics: 8
-  nic: {bandwidth: 400 Gb/s, efficiency: 0.92, latency: 0.6 us}  # efficiency and latency are estimates
+  nic: {bandwidth: 400 Gb/s, efficiency: 0.956, latency: 2.27 us}  # fitted to many clusters at once
   host:
     launch: 33.8 us
     library_call: 173 us
@@ -46,8 +46,9 @@ collectives:
   local_step: 0.5
   pipeline_fill: 4.19 MB
   ll_bandwidth: 280 GB/s
-  send_efficiency: 0.751
-  in_switch_efficiency: 0.497
+  send_efficiency: 0.923
+  tree_efficiency: 0.92  # NCCL's own figure
+  in_switch_efficiency: 0.573
 
 calibration:
   gemm:
@@ -72,11 +73,13 @@ calibration:
   collectives:
     data:
       - collectives in a node (252 of B200 in nccl-one-node.csv)
+      - collectives across nodes and in them (128 of 20 systems in collectives.jsonl)
     hardware: 900 GB/s scale-up, 400 Gb/s NICs
     fitted: [
-      node.scale_up.efficiency=0.773, node.scale_up.latency=0.608 us, collectives.latency=8.71 us,
+      node.scale_up.efficiency=0.799, node.scale_up.latency=0.608 us, collectives.latency=8.71 us,
       collectives.local_step=0.5, collectives.pipeline_fill=4.19 MB, collectives.ll_bandwidth=280 GB/s,
-      collectives.send_efficiency=0.751, collectives.in_switch_efficiency=0.497,
+      collectives.send_efficiency=0.923, collectives.in_switch_efficiency=0.573,
+      node.nic.efficiency=0.956, node.nic.latency=2.27 us,
     ]
   steps:
     data:

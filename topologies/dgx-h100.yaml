@@ -29,7 +29,7 @@ node:
   gpus: 8
   scale_up: {bandwidth: 450 GB/s, efficiency: 0.821, latency: 0.352 us}
   nics: 8
-  nic: {bandwidth: 400 Gb/s, efficiency: 0.92, latency: 0.6 us}  # efficiency and latency are estimates
+  nic: {bandwidth: 400 Gb/s, efficiency: 0.956, latency: 2.27 us}  # fitted to many clusters at once
   host:
     launch: 34 us  # this and the next are the B200 runs', whose software is alike
     library_call: 173 us
@@ -47,7 +47,8 @@ collectives:
   pipeline_fill: 3.55 MB
   ll_bandwidth: 153 GB/s
   send_efficiency: 0.869
-  in_switch_efficiency: 0.598
+  tree_efficiency: 0.92  # NCCL's own figure
+  in_switch_efficiency: 0.695
 
 calibration:
   gemm:
@@ -72,11 +73,13 @@ calibration:
   collectives:
     data:
       - collectives in a node (252 of H100 80GB HBM3 in nccl-one-node.csv)
+      - collectives across nodes and in them (128 of 20 systems in collectives.jsonl)
     hardware: 450 GB/s scale-up, 400 Gb/s NICs
     fitted: [
       node.scale_up.efficiency=0.821, node.scale_up.latency=0.352 us, collectives.latency=5.79 us,
       collectives.local_step=0.474, collectives.pipeline_fill=3.55 MB, collectives.ll_bandwidth=153 GB/s,
-      collectives.send_efficiency=0.869, collectives.in_switch_efficiency=0.598,
+      collectives.send_efficiency=0.869, collectives.in_switch_efficiency=0.695,
+      node.nic.efficiency=0.956, node.nic.latency=2.27 us,
     ]
   steps:
     data:

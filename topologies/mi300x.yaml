@@ -20,7 +20,7 @@ node:
   # All-reduce has a bus bandwidth of 47.7 GB/s on 2 GPUs, over one link, and 312.9 on 8, over seven.
   scale_up: {kind: mesh, bandwidth: 64 GB/s, efficiency: 0.72, latency: 1 us}  # latency is an estimate
   nics: 8
-  nic: {bandwidth: 400 Gb/s, efficiency: 0.92, latency: 0.6 us}  # efficiency and latency are estimates
+  nic: {bandwidth: 400 Gb/s, efficiency: 0.956, latency: 2.27 us}  # fitted to many clusters at once
   host: {bandwidth: 50 GB/s}  # an estimate: 80% of PCIe 5 x16
 
 fabric:  # an estimate: as dgx-h100
@@ -28,7 +28,7 @@ fabric:  # an estimate: as dgx-h100
   nodes_per_leaf: 32
   nodes_per_pod: 256
 
-collectives: {sms: 32, send_sms: 4, max_sms: 64}  # estimates
+collectives: {sms: 32, send_sms: 4, max_sms: 64, tree_efficiency: 0.92}  # estimates, and NCCL's figure
 
 calibration:
   sources:

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from clustersim.hardware.long_links import Delays, delays_of
 from clustersim.hardware.nccl import Algorithm, Spread, choose_algorithm
 from clustersim.hardware.network import Floats, Indices, Network
-from clustersim.hardware.traffic import Pattern, flows_within
+from clustersim.hardware.traffic import MOST_HEADS, Pattern, flows_to_root, flows_within
 from clustersim.ops.collectives import Collective
 from clustersim.spec.fabric import SCALE_UP
 
@@ -28,10 +29,13 @@ class Communicators:
         """`groups` has a row of GPUs for each group."""
         self.network, self.groups = network, groups
         self._ways, self.way_of_group = _ways_on_nodes(network.node_of[groups])
-        self._spreads = [self._spread(way) for way in range(len(self._ways))]
+        topology = network.topology
+        self._structure = "graph" if topology.graph else topology.node.scale_up.kind
+        delays = self._split_by_delays() if network.has_long_links else [Delays()] * len(self._ways)
+        self._spreads = [self._spread(way, own) for way, own in enumerate(delays)]
 
     def algorithms(self, collective: Collective) -> list[Algorithm]:
-        """One for each way in which groups lie on nodes."""
+        """One for each way in which groups lie on nodes and across long links."""
         return [choose_algorithm(collective, spread, self.network.topology) for spread in self._spreads]
 
     def traffic(self, pattern: Pattern, chosen: Indices) -> Traffic:
@@ -53,10 +57,12 @@ class Communicators:
     def _loads(self, pattern: Pattern, chosen: Indices) -> Iterator[tuple[Indices, Floats]]:
         """Batches of hops, each hop as a key for its group and link, and its share."""
         network = self.network
-        links, mesh = len(network.bandwidth), network.topology.node.scale_up.kind == "mesh"
+        links = len(network.bandwidth)
         for way in np.unique(self.way_of_group[chosen]).tolist():
             alike = chosen[self.way_of_group[chosen] == way]
-            flows = flows_within(pattern, self._ways[way], mesh)
+            flows = flows_within(pattern, self._ways[way], self._structure)
+            if pattern.name == "collnet":
+                yield from self._reduced_in_fabric(pattern, way, alike)
             total = len(alike) * len(flows.share)
             for first in range(0, max(total, 1), _FLOWS_AT_ONCE):
                 row, flow = np.divmod(np.arange(first, min(first + _FLOWS_AT_ONCE, total)), len(flows.share))
@@ -68,7 +74,30 @@ class Communicators:
                 keys = group[hops.flow] * links + (hops.link ^ pattern.combine)
                 yield keys, flows.share[flow[hops.flow]] * hops.share
 
-    def _spread(self, way: int) -> Spread:
+    def _reduced_in_fabric(
+        self, pattern: Pattern, way: int, alike: Indices
+    ) -> Iterator[tuple[Indices, Floats]]:
+        """Switches sum what meets in them, so each link towards a root carries a slice once each way."""
+        network = self.network
+        for source, target, share in flows_to_root(pattern, self._ways[way], self._structure):
+            groups = self.groups[alike]
+            hops = network.route(groups[:, source].ravel(), groups[:, target].ravel())
+            lanes = np.unique(alike[hops.flow // len(source)] * len(network.bandwidth) + (hops.link & ~1))
+            yield np.concatenate([lanes, lanes + 1]), np.full(2 * len(lanes), share[0])
+
+    def _split_by_delays(self) -> list[Delays]:
+        """Parts the groups of each way by what long links cost them. Returns that for each new way."""
+        ways, delays, before = [], list[Delays](), self.way_of_group.copy()
+        for way, nodes in enumerate(self._ways):
+            chosen = before == way
+            distinct, kind = delays_of(self.network, self.groups[chosen], nodes)
+            self.way_of_group[chosen] = len(delays) + kind
+            ways += [nodes] * len(distinct)
+            delays += distinct
+        self._ways = np.array(ways)
+        return delays
+
+    def _spread(self, way: int, delays: Delays) -> Spread:
         network, nodes = self.network, self._ways[way]
         groups, per_node = self.groups[self.way_of_group == way], np.bincount(nodes)
         crowded = np.flatnonzero(nodes == per_node.argmax())
@@ -76,20 +105,22 @@ class Communicators:
             network.latencies(groups[:1, crowded[0]], groups[:1, crowded[min(1, len(crowded) - 1)]]).max()
         )
         far = float(network.latencies(groups[:, 0], groups[:, nodes.argmax()]).max())
-        near_rate, far_rate = self._rates(int(per_node.min()), int(per_node.max()))
-        structure = "graph" if network.topology.graph else network.topology.node.scale_up.kind
+        fewest, most = int(per_node.min()), int(per_node.max())
         grid = network.torus.grid_of(groups) if network.torus and len(per_node) == 1 else ()
-        even = bool(per_node.min() == per_node.max())
-        return Spread(len(nodes), len(per_node), even, near, far, near_rate, far_rate, structure, grid)
+        rates = self._rates(fewest, most)
+        return Spread(
+            len(nodes), len(per_node), fewest, most, near, far, *rates, self._structure, grid, delays
+        )
 
-    def _rates(self, fewest: int, most: int) -> tuple[float, float]:
-        """What a member can send within its node, and what a node's members can send out of it together."""
+    def _rates(self, fewest: int, most: int) -> tuple[float, float, float]:
+        """A `Spread`'s near, far and line rates."""
         network, node = self.network, self.network.topology.node
         if not network.topology.graph:
             peers = max(most - 1, 1) if node.scale_up.kind == "mesh" else 1
-            return node.scale_up.payload * peers, node.nic.payload * min(fewest, node.nics)
+            nics = min(fewest, node.nics, MOST_HEADS if node.scale_up.kind == "switch" else fewest)
+            return node.scale_up.payload * peers, node.nic.payload * nics, node.nic.bandwidth * nics
         near, far = self._narrowest_at_gpus
-        return near, far * fewest
+        return near, far * fewest, far * fewest
 
     @cached_property
     def _narrowest_at_gpus(self) -> tuple[float, float]:

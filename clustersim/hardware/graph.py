@@ -4,6 +4,7 @@ Interchangeable switches (a node's NVSwitches, a pod's spines) are one vertex an
 traffic spread in proportion to capacity that is exact, and it keeps a route to a handful of links.
 """
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import combinations
@@ -12,11 +13,23 @@ import networkx as nx
 
 from clustersim.hardware.torus import Torus
 from clustersim.spec.constants import constant
+from clustersim.spec.errors import require
 from clustersim.spec.fabric import SCALE_UP, Fabric, Graph, Link
 from clustersim.spec.topology import Topology
 
 NIC = "nic"  # the tier of a GPU's way to its NIC, which is no cable
 POOL = "pool"  # the kind of vertex that stands for a large dragonfly's global cables, and is no switch
+BORDER = "border"  # the tier from the top of a site's fabric to its long links, which is no cable either
+LONG_HAUL = "long_haul"
+MOST_SITES = 64  # moves no result: each two have a link
+_LONGEST_LOCAL = constant(
+    "collectives",
+    2e-6,
+    "of the latency of a graph's link between nodes, all past {:g} s is paid once a crossing",
+)
+_LONGEST_SWITCH_HOP = constant(
+    "collectives", 1e-6, "a link between switches has a NIC's latency, up to {:g} s: the rest is the host's"
+)
 MOST_GROUPS_APART = constant("collectives", 64, "a dragonfly of over {} groups pools its global cables")
 
 
@@ -26,8 +39,9 @@ class Trunk:
 
     tier: str
     bandwidth: float  # of payload, over all cables, each way
-    latency: float
+    latency: float  # which a protocol's handshakes multiply
     cables: float = 1
+    delay: float = 0.0  # of a long link, paid once by whatever crosses it
 
     @classmethod
     def of(cls, tier: str, link: Link, cables: float = 1) -> "Trunk":
@@ -96,23 +110,53 @@ def _add_fabric(graph: "nx.Graph[str]", topology: Topology, gpus: int) -> None:
         graph, "gpu", "nic", [gpu // gpus_per_nic for gpu in range(gpus)], Trunk.of(NIC, node.nic)
     )
     rails = node.nics if fabric.wiring == "rail" else 1
-    leaf_of_nic = [nic // node.nics // fabric.nodes_per_leaf * rails + nic % rails for nic in range(nics)]
+    nodes = nics // node.nics
+    per_site = min(fabric.nodes_per_site or nodes, nodes)
+    rows = -(-per_site // fabric.nodes_per_leaf)  # in a site, each with a leaf for every rail
+    row_of_node = [at // per_site * rows + at % per_site // fabric.nodes_per_leaf for at in range(nodes)]
+    leaf_of_nic = [row_of_node[nic // node.nics] * rails + nic % rails for nic in range(nics)]
     leaves = _connect(graph, "nic", "leaf", leaf_of_nic, Trunk.of("leaf", node.nic))
+    cable = node.nic.model_copy(update={"latency": min(node.nic.latency, _LONGEST_SWITCH_HOP)})
     if fabric.kind == "dragonfly":
         if leaves > 1:
-            _add_dragonfly(graph, fabric, node.nic, leaves)
+            _add_dragonfly(graph, fabric, cable, leaves)
         return
 
     planes = 1 if fabric.kind == "fat_tree" else rails
-    if leaves == planes:
-        return
-    uplinks = fabric.nodes_per_leaf * node.nics / rails / fabric.leaf_oversubscription
-    leaves_per_pod = fabric.nodes_per_pod // fabric.nodes_per_leaf * rails if fabric.nodes_per_pod else leaves
-    spine_of_leaf = [leaf // leaves_per_pod * planes + leaf % planes for leaf in range(leaves)]
-    spines = _connect(graph, "leaf", "spine", spine_of_leaf, Trunk.of("spine", node.nic, uplinks))
-    if spines > planes:
-        trunk = Trunk.of("core", node.nic, uplinks * leaves_per_pod / planes / fabric.pod_oversubscription)
-        _connect(graph, "spine", "core", [spine % planes for spine in range(spines)], trunk)
+    top, in_site = "leaf", rows * rails
+    if in_site > planes:
+        uplinks = fabric.nodes_per_leaf * node.nics / rails / fabric.leaf_oversubscription
+        in_pod = fabric.nodes_per_pod // fabric.nodes_per_leaf * rails if fabric.nodes_per_pod else in_site
+        pods = -(-in_site // in_pod)
+        pod_of_leaf = [leaf // in_site * pods + leaf % in_site // in_pod for leaf in range(leaves)]
+        spine_of_leaf = [pod * planes + leaf % planes for leaf, pod in enumerate(pod_of_leaf)]
+        spines = _connect(graph, "leaf", "spine", spine_of_leaf, Trunk.of("spine", cable, uplinks))
+        top = "spine"
+        if pods > 1:
+            trunk = Trunk.of("core", cable, uplinks * in_pod / planes / fabric.pod_oversubscription)
+            core_of_spine = [spine // (pods * planes) * planes + spine % planes for spine in range(spines)]
+            _connect(graph, "spine", "core", core_of_spine, trunk)
+            top = "core"
+    if nodes > per_site:
+        _join_sites(graph, topology, top, planes, -(-nodes // per_site))
+
+
+def _join_sites(graph: "nx.Graph[str]", topology: Topology, top: str, planes: int, sites: int) -> None:
+    """Each two sites have a link, made of cables that are no faster than a NIC."""
+    fabric, node = topology.fabric, topology.node
+    assert fabric.nodes_per_site and fabric.site_bandwidth and fabric.site_latency is not None
+    require(
+        sites <= MOST_SITES,
+        "fabric.nodes_per_site",
+        f"makes {sites:,} sites of this job, and the limit is {MOST_SITES}; raise it",
+    )
+    all_nics = node.nic.payload * node.nics * fabric.nodes_per_site / planes
+    _connect(graph, top, "site", [at // planes for at in range(sites * planes)], Trunk(BORDER, all_nics, 0.0))
+    cables = min(
+        math.ceil(fabric.site_bandwidth / node.nic.bandwidth - 1e-9), node.nics * fabric.nodes_per_site
+    )
+    trunk = Trunk(LONG_HAUL, fabric.site_bandwidth, 0.0, cables, fabric.site_latency)
+    _pair(graph, "site", combinations(range(sites), 2), trunk)
 
 
 def _add_dragonfly(graph: "nx.Graph[str]", fabric: Fabric, link: Link, leaves: int) -> None:
@@ -141,12 +185,16 @@ def _users_graph(given: Graph) -> "nx.Graph[str]":
     graph: nx.Graph[str] = nx.empty_graph(given.gpus + given.switches)
     for link in given.links:
         for name in link.connect:
-            trunk = Trunk.of(link.tier, link, link.cables)
+            local = link.latency if link.tier == SCALE_UP else min(link.latency, _LONGEST_LOCAL)
+            trunk = Trunk(link.tier, link.payload * link.cables, local, link.cables, link.latency - local)
             if graph.has_edge(name, link.to):  # parallel links are loaded in proportion to capacity
                 other = graph.edges[name, link.to]["trunk"]
-                latency = max(trunk.latency, other.latency)
                 trunk = Trunk(
-                    other.tier, trunk.bandwidth + other.bandwidth, latency, trunk.cables + other.cables
+                    other.tier,
+                    trunk.bandwidth + other.bandwidth,
+                    max(trunk.latency, other.latency),
+                    trunk.cables + other.cables,
+                    max(trunk.delay, other.delay),
                 )
             graph.add_edge(name, link.to, trunk=trunk)
     return graph

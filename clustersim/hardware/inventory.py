@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from clustersim.hardware.graph import NIC, POOL
+from clustersim.hardware.graph import BORDER, LONG_HAUL, NIC, POOL
 from clustersim.hardware.network import Floats, Network
 from clustersim.spec.fabric import SCALE_UP
 
@@ -37,6 +37,8 @@ def count_parts(network: Network) -> Parts:
         cabled.pop(tier) for tier in ([SCALE_UP] if topology.graph else [SCALE_UP, NIC]) if tier in cabled
     ]
     cabled = {tier: edges for tier, edges in cabled.items() if edges.any()}
+    if not topology.graph:
+        cabled.pop(BORDER, None)
 
     cables = network.cables.copy()
 
@@ -45,7 +47,7 @@ def count_parts(network: Network) -> Parts:
 
     is_tree = not topology.graph and topology.fabric.kind != "dragonfly"
     if is_tree:  # a part-filled leaf or pod has no use for more cables up than it has down
-        for downlinks, uplinks in pairwise(cabled.values()):
+        for downlinks, uplinks in pairwise(cabled[tier] for tier in cabled if tier != LONG_HAUL):
             fed_by = cable_ends(downlinks)[network.ends[uplinks]].sum(axis=1)
             cables[uplinks] = np.minimum(cables[uplinks], fed_by)
 

@@ -7,7 +7,16 @@ import networkx as nx
 import numpy as np
 from numpy.typing import NDArray
 
-from clustersim.hardware.graph import MOST_GROUPS_APART, NIC, POOL, Trunk, build_graph, installed_gpus
+from clustersim.hardware.graph import (
+    BORDER,
+    LONG_HAUL,
+    MOST_GROUPS_APART,
+    NIC,
+    POOL,
+    Trunk,
+    build_graph,
+    installed_gpus,
+)
 from clustersim.hardware.routing import Floats as Floats
 from clustersim.hardware.routing import Hops, Router, TorusRouter
 from clustersim.hardware.routing import Indices as Indices
@@ -19,7 +28,7 @@ from clustersim.spec.fabric import SCALE_UP
 from clustersim.spec.topology import Topology
 
 _DETOURS = {"local": 1, "global": 2}  # moves no result: labels for a dragonfly's adaptive routing
-_BUILT_TIERS = (SCALE_UP, NIC, "leaf", "spine", "core", "local", "global")
+_BUILT_TIERS = (SCALE_UP, NIC, "leaf", "spine", "core", "local", "global", BORDER, LONG_HAUL)
 _NAMED = 3  # moves no result
 
 
@@ -105,6 +114,8 @@ class Network:
         self.tier_of_edge = np.array([self.tiers.index(trunk.tier) for trunk in kinds], np.int64)[kind]
         self.cables: Floats = np.array([float(trunk.cables) for trunk in kinds])[kind]
         self._latency = np.array([trunk.latency for trunk in kinds])[kind]
+        self._delay = np.array([trunk.delay for trunk in kinds])[kind]
+        self.has_long_links = bool(self._delay.any()) or (not topology.graph and LONG_HAUL in self.tiers)
         width = np.array([trunk.bandwidth for trunk in kinds])[kind] * self._speeds(
             slow_links or {}, slow_nics or {}
         )
@@ -144,9 +155,16 @@ class Network:
         return Hops(hops.flow // copies, 2 * lane + hops.link % 2, hops.share / copies)
 
     def latencies(self, source: Indices, target: Indices) -> Floats:
-        """The seconds that a message takes between each pair."""
+        """The seconds that a message takes between each pair, apart from `delays`."""
+        return self._along(source, target, self._latency)
+
+    def delays(self, source: Indices, target: Indices) -> Floats:
+        """The seconds that a message between each pair spends on long links."""
+        return self._along(source, target, self._delay)
+
+    def _along(self, source: Indices, target: Indices, of_edge: Floats) -> Floats:
         hops = self.route(source, target)
-        seconds = hops.share * self._latency[self.edge_of_link[hops.link]]
+        seconds = hops.share * of_edge[self.edge_of_link[hops.link]]
         return np.bincount(hops.flow, seconds, minlength=len(source)).astype(float)
 
     def host_link(self, gpus: Indices, to_host: bool) -> Indices:
@@ -272,6 +290,8 @@ def routing_warnings(network: Network) -> Iterator[str]:
         yield "fabric.routing minimal has no effect: only traffic across a dragonfly takes detours"
     if routing == "ecmp" and not network.has_parallel_paths:
         yield "fabric.routing ecmp has no effect: these GPUs have no parallel paths between nodes"
+    if network.topology.fabric.nodes_per_site and not network.has_long_links:
+        yield "fabric.nodes_per_site has no effect: these GPUs fit in one site"
     if is_built and f"{POOL}0" in network.graph:
         yield (
             f"a dragonfly of more than {MOST_GROUPS_APART} groups is taken to be evenly loaded; "

@@ -1,25 +1,43 @@
 """Who sends how much to whom within a group, in each pattern of traffic."""
 
 import math
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from clustersim.hardware.network import Floats, Indices
 from clustersim.ops.collectives import Fanout
+from clustersim.spec.constants import constant
 from clustersim.spec.limits import require_memory
+
+MOST_HEADS = constant(
+    "collectives", 32, "at most {} GPUs of a switched node reduce, or use their NICs", "NCCL 2.30, src/graph"
+)
 
 
 class Pattern(NamedTuple):
     """Traffic within a group, per byte that an algorithm moves."""
 
     name: Literal[
-        "ring", "hierarchy", "grid", "shift", "pair", "all_to_all", "to_host", "from_host", "on_host"
+        "ring",
+        "hierarchy",
+        "tree",
+        "collnet",
+        "pat",
+        "grid",
+        "shift",
+        "pair",
+        "all_to_all",
+        "to_host",
+        "from_host",
+        "on_host",
     ]
     shares: tuple[float, ...] | None = None
     fanout: Fanout | None = None
     combine: bool = False
     sides: tuple[int, ...] = ()  # of a grid
+    heads: int = 0  # members of each node that reduce in its switch. With none, a tree has chains in nodes
 
 
 class Flows(NamedTuple):
@@ -30,8 +48,11 @@ class Flows(NamedTuple):
     share: Floats
 
 
-def flows_within(pattern: Pattern, nodes: Indices, mesh: bool) -> Flows:
-    """`nodes` is each member's node, numbered in order of appearance."""
+def flows_within(pattern: Pattern, nodes: Indices, structure: str) -> Flows:
+    """`nodes` is each member's node, numbered in order of appearance. `structure` is as in a `Spread`.
+
+    Of CollNet, these are only the flows within nodes; `flows_to_root` has the rest.
+    """
     size, members = len(nodes), np.arange(len(nodes))
     if pattern.name == "pair":
         return _evenly(members[:1], members[1:], 1)
@@ -39,9 +60,10 @@ def flows_within(pattern: Pattern, nodes: Indices, mesh: bool) -> Flows:
         return _evenly(members, np.roll(members, -1), 1)
     if pattern.name == "grid":
         return _grid(pattern.sides)
-    if pattern.name in ("ring", "hierarchy"):
-        count = int(nodes.max()) + 1
-        return _rings(_by_node(nodes), 1 if pattern.name == "ring" else (count - 1) / count, mesh)
+    if pattern.name == "pat":
+        return _together([_evenly(members, np.roll(members, -far), share) for far, share in pat_steps(size)])
+    if pattern.name in ("ring", "hierarchy", "tree", "collnet"):
+        return _through_nodes(pattern, nodes, structure)
     require_memory(5 * 8 * size**2, f"an all-to-all among {size:,} GPUs", "use a smaller group")
     shares = np.array(pattern.shares) if pattern.shares else np.full(size, 1 / size)
     matrix = _deduplicated(shares, nodes, pattern.fanout) if pattern.fanout else np.tile(shares, (size, 1))
@@ -62,32 +84,104 @@ def _by_node(nodes: Indices) -> list[Indices]:
     return np.split(np.argsort(nodes, kind="stable"), np.cumsum(np.bincount(nodes))[:-1])
 
 
-def _rings(on_node: list[Indices], crossing: float, mesh: bool) -> Flows:
-    """NCCL's rings: with k members on a node there are k of them, and each leaves through another member.
-
-    On a mesh each ring visits the members in another order, so that every link is used.
-    """
-    parts = []
-    for here, following in zip(on_node, on_node[1:] + on_node[:1], strict=True):
-        count = len(here)
-        inside = 1 if len(on_node) == 1 else 1 - 1 / count
-        turns = range(1, count if mesh else min(count, 2))
-        parts += [_evenly(here, np.roll(here, -turn), inside / len(turns)) for turn in turns]
-        if len(on_node) > 1:
-            parts.append(_between_nodes(here, following, crossing))
-    return _together(parts)
+def tree_parents(nodes: int) -> Indices:
+    """A row for each of NCCL's two trees (src/graph/trees.cc): each node's parent, or itself at the root."""
+    node = np.arange(nodes)
+    bit = node & -node
+    above = node ^ bit | 2 * bit
+    first = np.where(above < nodes, above, node ^ bit)
+    second = (np.roll(first, 1) + 1) % nodes if nodes % 2 else nodes - 1 - first[::-1]
+    return np.stack([first, second])
 
 
-def _between_nodes(senders: Indices, receivers: Indices, share: float) -> Flows:
-    """Senders have equal slices of the data, as do receivers. Where two overlap, there is a flow."""
-    if len(senders) == len(receivers):
-        return _evenly(senders, receivers, share / len(senders))
-    whole = len(senders) * len(receivers)
-    starts = np.union1d(np.arange(0, whole, len(receivers)), np.arange(0, whole, len(senders)))
-    lengths = np.diff(starts, append=whole)
-    return Flows(
-        senders[starts // len(receivers)], receivers[starts // len(senders)], share * lengths / whole
-    )
+def pat_steps(ranks: int) -> list[tuple[int, float]]:
+    """How many ranks away each step sends, farthest first, and its share of the slices that a rank sends."""
+    distances = [2**step for step in reversed(range((ranks - 1).bit_length()))]
+    return [(far, len(range(far, ranks, 2 * far)) / (ranks - 1)) for far in distances]
+
+
+class _Nodes:
+    """A group's members by node."""
+
+    def __init__(self, nodes: Indices, most_heads: int) -> None:
+        self.members, self.sizes = np.argsort(nodes, kind="stable"), np.bincount(nodes)
+        self.firsts = np.cumsum(self.sizes) - self.sizes
+        self.heads = np.minimum(self.sizes, most_heads)  # how many use their NICs
+
+    def alike(self) -> Iterator[Indices]:
+        """For each size of node, a row of members for each node of that size."""
+        for size in np.unique(self.sizes):
+            yield self.members[self.firsts[self.sizes == size, np.newaxis] + np.arange(size)]
+
+    def head(self, node: Indices, number: Indices) -> Indices:
+        """Heads are evenly spaced, as neighbours may share a NIC."""
+        place: Indices = self.firsts[node] + number * self.sizes[node] // self.heads[node]
+        return self.members[place]
+
+    def between(self, senders: Indices, receivers: Indices, share: float) -> Flows:
+        """From node to node. Heads have equal slices of the data, and where two overlap there is a flow."""
+        parts, kinds = [], self.heads[senders] * (self.heads.max() + 1) + self.heads[receivers]
+        for kind in np.unique(kinds):
+            here, there = senders[kinds == kind, np.newaxis], receivers[kinds == kind, np.newaxis]
+            sending, receiving = divmod(int(kind), int(self.heads.max()) + 1)
+            whole = sending * receiving
+            starts = np.union1d(np.arange(0, whole, receiving), np.arange(0, whole, sending))
+            source, target = self.head(here, starts // receiving), self.head(there, starts // sending)
+            shares = share * np.diff(starts, append=whole) / whole
+            parts.append(Flows(source.ravel(), target.ravel(), np.tile(shares, len(here))))
+        return _together(parts)
+
+
+def _nodes_of(pattern: Pattern, nodes: Indices, structure: str) -> _Nodes:
+    is_limited = structure == "switch" and pattern.name != "hierarchy"
+    return _Nodes(nodes, pattern.heads or (MOST_HEADS if is_limited else len(nodes)))
+
+
+def _through_nodes(pattern: Pattern, nodes: Indices, structure: str) -> Flows:
+    """NCCL has a ring or a tree for each head of a node, and each leaves through that head's NIC."""
+    layout, count = _nodes_of(pattern, nodes, structure), int(nodes.max()) + 1
+    parts = [flows for rows in layout.alike() for flows in _in_nodes(pattern, rows, structure, count == 1)]
+    node = np.arange(count)
+    if pattern.name == "tree":  # each tree takes half of the data up every edge, and down again
+        for parent in tree_parents(count):
+            child = node[parent != node]
+            parts += [
+                layout.between(child, parent[child], 1 / 2),
+                layout.between(parent[child], child, 1 / 2),
+            ]
+    elif pattern.name != "collnet" and count > 1:
+        share = 1 if pattern.name == "ring" else (count - 1) / count
+        parts.append(layout.between(node, np.roll(node, -1), share))
+    return _together([_evenly(node[:0], node[:0], 0), *parts])
+
+
+def _in_nodes(pattern: Pattern, rows: Indices, structure: str, is_alone: bool) -> Iterator[Flows]:
+    """`rows` has the members of nodes of one size."""
+    size = rows.shape[1]
+
+    def onward(members: Indices, turn: int, share: float) -> Flows:
+        return _evenly(members.ravel(), np.roll(members, -turn, axis=1).ravel(), share)
+
+    if pattern.heads:  # all send their buffers to the switch and get the sum back; a head, its slice too
+        yield onward(rows, 1, 1)
+        yield onward(rows[:, np.arange(pattern.heads) * size // pattern.heads], 1, 1 / pattern.heads)
+        return
+    # Each ring or chain starts at another member, and so skips another link. On a switch, a ring's last
+    # member sends to the first all the same, whose NIC it leaves by (PXN).
+    is_closed = is_alone or (pattern.name == "ring" and structure == "switch")
+    share = 1 if is_closed else 1 - 1 / size
+    turns = range(1, size if structure == "mesh" else min(size, 2))  # on a mesh, every link is used
+    for way in (1, -1) if pattern.name in ("tree", "collnet") else (1,):
+        yield from (onward(rows, way * turn, share / len(turns)) for turn in turns)
+
+
+def flows_to_root(pattern: Pattern, nodes: Indices, structure: str) -> Iterator[Flows]:
+    """CollNet: for each slice of the data, from its head in every other node to that in the first."""
+    layout = _nodes_of(pattern, nodes, structure)
+    node, slices = np.arange(len(layout.sizes)), int(layout.heads.min())
+    for number in range(slices):
+        heads = layout.head(node, number * layout.heads // slices)
+        yield _evenly(heads[1:], heads[:1].repeat(len(node) - 1), 1 / slices)
 
 
 def _grid(sides: tuple[int, ...]) -> Flows:

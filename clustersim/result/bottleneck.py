@@ -116,6 +116,8 @@ def _limit(
     own = traffic.link[traffic.group == group]
     on_wire = algorithm.volume * load[own].max(initial=0)
     in_gpu = max(algorithm.in_memory, algorithm.polling)
+    if algorithm.window > max(on_wire, algorithm.latency, in_gpu):
+        return "the bytes in flight on a long link (collectives.buffer)", None, None
     if on_wire <= max(algorithm.latency, in_gpu):
         return "latency" if algorithm.latency >= in_gpu else "the GPU's rate of copying", None, None
 

@@ -76,7 +76,7 @@ def price(
     structure = [
         folding.Groups(
             each.communicator.groups,
-            each.placed.way_of_group,
+            _ways([in_interval[number] for in_interval in routed]),
             [loads for in_interval in contended for loads in in_interval[number].values()],
         )
         for number, each in enumerate(routed[0])
@@ -134,6 +134,14 @@ def _kinds(programs: Programs, cluster: Cluster) -> Indices:
         values = np.unique(trait, return_inverse=True)[1]
         kinds = np.unique(kinds * len(kinds) + values, return_inverse=True)[1]
     return kinds
+
+
+def _ways(by_interval: Sequence[Routed]) -> Indices:
+    """Equal for groups that lie alike throughout: the way round a dead link may be a long one."""
+    ways = by_interval[0].placed.way_of_group
+    for later in by_interval[1:]:
+        ways = np.unique(ways * len(ways) + later.placed.way_of_group, return_inverse=True)[1]
+    return ways
 
 
 def _contended(routed: Routed) -> dict[Pattern, folding.LinkLoads]:

@@ -82,6 +82,16 @@ class Fabric(Spec):
     )
     flows_per_pair: Count = Field(1, le=64, description="Flows that ECMP hashes for each pair of GPUs")
     switch_ports: Count = Field(64, description="Ports of a switch, for counting switches")
+    sharp_efficiency: Efficiency | None = Field(
+        None, description="Rate of reduction in the fabric's switches, over a ring's on a NIC. Unset: none"
+    )
+    nodes_per_site: Count | None = Field(
+        None, description="Nodes in a site, which has a fabric of its own. Unset: one site"
+    )
+    site_bandwidth: Bandwidth | None = Field(
+        None, description="Payload rate of the link between each two sites, each way"
+    )
+    site_latency: Seconds | None = Field(None, description="Its delay one way: 5 us for each km of fibre")
 
 
 class GraphLink(Link):
@@ -231,12 +241,24 @@ class Costs(Spec):
         return self
 
 
+_Algorithm = Literal[
+    "auto",
+    "ring",
+    "tree",
+    "hierarchical",
+    "in_switch",
+    "direct",
+    "by_dimension",
+    "nvls_tree",
+    "collnet",
+    "pat",
+]
+
+
 class Collectives(Spec):
     """The collective library."""
 
-    algorithm: Annotated[
-        Literal["auto", "ring", "tree", "hierarchical", "in_switch", "direct", "by_dimension"], AnyCase
-    ] = Field(
+    algorithm: Annotated[_Algorithm, AnyCase] = Field(
         "auto", description="Used wherever it applies; elsewhere, and with auto, the fastest that suits"
     )
     latency: Seconds = Field(7e-6, description="Time of a collective that crosses no link")
@@ -244,6 +266,9 @@ class Collectives(Spec):
         0.0, description="Time of the copy of a rank's own slice, over that of sending one to a neighbour"
     )
     pipeline_fill: Bytes = Field(0, description="Bytes staged in buffers before the links are full")
+    buffer: Bytes = Field(
+        4 * 2**20, gt=0, description="Most that a connection has in flight on a long link (NCCL_BUFFSIZE)"
+    )
     ll_bandwidth: Bandwidth = Field(100e9, description="Most that a GPU's SMs move with the LL protocol")
     send_efficiency: Efficiency = Field(
         1.0, description="Rate of sends and all-to-alls within a node, over a ring's"

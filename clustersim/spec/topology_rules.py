@@ -12,6 +12,10 @@ _TREE_KEYS = (
     "fabric.leaf_oversubscription",
     "fabric.pod_oversubscription",
     "fabric.switch_ports",
+    "fabric.sharp_efficiency",
+    "fabric.nodes_per_site",
+    "fabric.site_bandwidth",
+    "fabric.site_latency",
 )
 _DRAGONFLY_KEYS = ("fabric.leaves_per_group", "fabric.local_links", "fabric.global_links")
 
@@ -37,6 +41,8 @@ def check_topology(topology: Topology) -> None:
         _check_fabric(topology)
     only_with(topology.graph is None, "no graph, which takes its place", topology, *REPLACED_BY_GRAPH)
     only_with(topology.fabric.routing == "ecmp", "fabric.routing ecmp", topology, "fabric.flows_per_pair")
+    has_long_links = topology.graph or topology.fabric.nodes_per_site
+    only_with(has_long_links, "fabric.nodes_per_site or a graph", topology, "collectives.buffer")
     computed = ("placement.order", "placement.scatter", "placement.gpus_per_node")
     only_with(topology.placement.gpus is None, "no placement.gpus", topology, *computed)
     _check_devices(topology)
@@ -80,6 +86,12 @@ def _check_fabric(topology: Topology) -> None:
         fabric.kind in ("fat_tree", "dragonfly"), "a fabric that joins its rails", topology, "fabric.wiring"
     )
     only_with(fabric.nodes_per_pod, "fabric.nodes_per_pod", topology, "fabric.pod_oversubscription")
+    for name, example in (("site_bandwidth", "6.4 Tb/s"), ("site_latency", "500 us for 100 km")):
+        only_with(fabric.nodes_per_site, "fabric.nodes_per_site", topology, f"fabric.{name}")
+        is_given = getattr(fabric, name) is not None
+        require(
+            is_given or not fabric.nodes_per_site, f"fabric.{name}", f"is needed with sites; try {example}"
+        )
     if fabric.nodes_per_pod:
         require_divides(
             "fabric.nodes_per_leaf", fabric.nodes_per_leaf, "fabric.nodes_per_pod", fabric.nodes_per_pod

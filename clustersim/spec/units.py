@@ -95,7 +95,7 @@ _USUAL = {
     r"(latency|tile_startup|host\.launch|library_call)$": (0, 0.05, "seconds", " us"),
     r"measured\..*\.time$": (0, 5, "seconds", " us"),
     r"device\.memory$": (1e7, math.inf, "bytes", " GiB"),
-    r"(context_memory|workspace|pipeline_fill|per_communicator)$": (1e5, math.inf, "bytes", " MiB"),
+    r"(context_memory|workspace|pipeline_fill|buffer|per_communicator)$": (1e5, math.inf, "bytes", " MiB"),
     r"bandwidth$": (1e7, math.inf, "bytes a second", " MB/s"),
     r"device\.(bf16|fp8|fp32)$": (1e10, math.inf, "FLOP/s", " GFLOP/s"),
     r"gpu_mtbf$": (1e7, math.inf, "seconds", " h"),

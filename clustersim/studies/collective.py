@@ -27,6 +27,7 @@ OPERATIONS: dict[str, Kind] = {
 }
 DEFAULT_SIZES = tuple(float(4**power) for power in range(5, 17))  # 1 KiB to 4 GiB
 _LARGEST = 2**50
+_DOMAINS_NAMED = 4
 
 
 @dataclass(frozen=True)
@@ -85,8 +86,28 @@ def time_collective(
         seconds = algorithm.seconds(slowest_link[pattern])
         rate = size / seconds / 1e9 if seconds else 0.0
         rows.append(CollectiveRow(size, seconds, rate, rate * bus_factor(op, gpus), algorithm.name))
-    warnings = (*topology.warnings, *routing_warnings(network), *_idle_settings(topology, rows))
+    split = _split_domains(network, members) if nodes is None else ()
+    warnings = (*topology.warnings, *split, *routing_warnings(network), *_idle_settings(topology, rows))
     return CollectiveResult(op, topology.name, gpus, tuple(rows), warnings)
+
+
+def _split_domains(network: Network, members: Indices) -> Iterator[str]:
+    """A warning if the placement takes more scale-up domains than the GPUs need."""
+    placement, sizes = network.topology.placement, np.sort(np.bincount(network.node_of))[::-1]
+    counts = np.bincount(network.node_of[members])
+    used, needed = counts[counts > 0].tolist(), int(np.searchsorted(np.cumsum(sizes), len(members))) + 1
+    if len(used) <= needed:
+        return
+    cause = "the order of graph.gpus"
+    if placement.gpus:
+        cause = "placement.gpus"
+    elif placement.gpus_per_node:
+        cause = f"placement.gpus_per_node {placement.gpus_per_node}; set it to null to fill each domain"
+    listed = ", ".join(map(str, used[:_DOMAINS_NAMED])) + ", ..." * (len(used) > _DOMAINS_NAMED)
+    yield (
+        f"these {len(members):,} GPUs would fit in {needed:,} scale-up domain{'s' * (needed > 1)}, "
+        f"but are split over {len(used):,} ({listed}) by {cause}"
+    )
 
 
 def _idle_settings(topology: Topology, rows: Sequence[CollectiveRow]) -> Iterator[str]:

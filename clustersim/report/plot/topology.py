@@ -45,6 +45,7 @@ _NOUNS = {
     "leaf": ("leaf", "leaves"),
     "spine": ("set of spines", "sets of spines"),
     "core": ("set of cores", "sets of cores"),
+    "site": ("site's border", "sites' borders"),
     "pool": ("pool of global cables", "pools of global cables"),
 }
 
@@ -91,7 +92,9 @@ def sketch(use: NetworkUse, end_s: float) -> tuple[list[Box], list[Line]]:
 
 def _rows(network: Network) -> Indices:
     if not network.topology.graph:
-        return np.array([_ROWS[name.rstrip("0123456789")] for name in network.vertices])
+        kinds = [name.rstrip("0123456789") for name in network.vertices]
+        top = max(_ROWS.get(kind, 0) for kind in set(kinds))
+        return np.array([top + 1 if kind == "site" else _ROWS[kind] for kind in kinds])
     rows = np.zeros(len(network.vertices), np.int64)
     placed = np.arange(len(rows)) < network.gpus
     tail, head = np.concatenate([network.ends, network.ends[:, ::-1]]).T
