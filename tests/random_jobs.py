@@ -270,9 +270,12 @@ def random_topology(rng, ranks):
         "node.host.library_call": rng.choice([0, 1e-5, 1e-4]),
         "fabric.routing": rng.choice(["spread", "spread", "minimal", "ecmp"]),
         "collectives.algorithm": rng.choice(
-            ["auto", "auto", "auto", "ring", "tree", "hierarchical", "direct", "nvls_tree", "collnet", "pat"]
+            ["auto", "auto", "auto", "ring", "tree", "hierarchical", "direct"]
         ),
     }
+    aside = random.Random(hash(rng.getstate()[1]))  # leaves each seed's other draws as they are
+    if aside.random() < 0.25:
+        settings["collectives.algorithm"] = aside.choice(["nvls_tree", "collnet", "pat"])
     placements = [
         {},
         {},
@@ -296,8 +299,8 @@ def random_topology(rng, ranks):
         "leaf_oversubscription": rng.choice([1, 4]),
         "pod_oversubscription": rng.choice([1, 2]),
     }
-    sites = {"nodes_per_site": rng.choice([1, 2, 3]), "site_bandwidth": "100 Gb/s", "site_latency": "0.3 ms"}
-    tree |= rng.choice([{}, {"sharp_efficiency": 0.9}, sites, sites | {"sharp_efficiency": 1}])
+    sites = {"nodes_per_site": aside.choice([1, 2, 3]), "site_bandwidth": 1e10, "site_latency": 3e-4}
+    tree |= aside.choice([{}, {}, {"sharp_efficiency": 0.9}, sites, sites | {"sharp_efficiency": 1}])
     wiring = {"wiring": rng.choice(["rail", "top_of_rack"])}
     dragonfly = {
         "kind": "dragonfly",
@@ -322,6 +325,6 @@ def _graph(rng, gpus):
         node += rng.random() < 0.3
         graph.add_edge(gpu, f"node{node}", bandwidth="200 GB/s", tier="scale_up")
         graph.add_edge(gpu, f"switch{node % 4}", bandwidth="25 GB/s")
-    ring = {"bandwidth": "25 GB/s", "cables": 2, "tier": "ring", "latency": rng.choice([1e-6, 2e-4])}
+    ring = {"bandwidth": "25 GB/s", "cables": 2, "tier": "ring", "latency": 2e-4 if node % 2 else 1e-6}
     nx.add_cycle(graph, [f"switch{number}" for number in range(4)], **ring)
     return graph

@@ -68,7 +68,7 @@ calibration:
   collectives:
     data:
       - collectives in a node (252 of A100-SXM4-80GB in nccl-one-node.csv)
-      - collectives across nodes and in them (128 of 20 systems in collectives.jsonl)
+      - published nccl-tests results (128 of 20 systems in collectives.jsonl)
     hardware: 300 GB/s scale-up, 200 Gb/s NICs
     fitted: [
       node.scale_up.efficiency=0.702, node.scale_up.latency=0.392 us, collectives.latency=10.8 us,

@@ -73,7 +73,7 @@ calibration:
   collectives:
     data:
       - collectives in a node (252 of B200 in nccl-one-node.csv)
-      - collectives across nodes and in them (128 of 20 systems in collectives.jsonl)
+      - published nccl-tests results (128 of 20 systems in collectives.jsonl)
     hardware: 900 GB/s scale-up, 400 Gb/s NICs
     fitted: [
       node.scale_up.efficiency=0.799, node.scale_up.latency=0.608 us, collectives.latency=8.71 us,

@@ -48,7 +48,7 @@ collectives:
   ll_bandwidth: 153 GB/s
   send_efficiency: 0.869
   tree_efficiency: 0.92  # NCCL's own figure
-  in_switch_efficiency: 0.695
+  in_switch_efficiency: 0.697
 
 calibration:
   gemm:
@@ -73,12 +73,12 @@ calibration:
   collectives:
     data:
       - collectives in a node (252 of H100 80GB HBM3 in nccl-one-node.csv)
-      - collectives across nodes and in them (128 of 20 systems in collectives.jsonl)
+      - published nccl-tests results (128 of 20 systems in collectives.jsonl)
     hardware: 450 GB/s scale-up, 400 Gb/s NICs
     fitted: [
       node.scale_up.efficiency=0.821, node.scale_up.latency=0.352 us, collectives.latency=5.79 us,
       collectives.local_step=0.474, collectives.pipeline_fill=3.55 MB, collectives.ll_bandwidth=153 GB/s,
-      collectives.send_efficiency=0.869, collectives.in_switch_efficiency=0.695,
+      collectives.send_efficiency=0.869, collectives.in_switch_efficiency=0.697,
       node.nic.efficiency=0.956, node.nic.latency=2.27 us,
     ]
   steps:

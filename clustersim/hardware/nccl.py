@@ -1,7 +1,7 @@
 """NCCL's choice of algorithm and protocol for a collective, and the time that it then takes.
 
 As in NCCL's src/graph/tuning.cc, each candidate gets an estimate and the smallest wins. The estimate takes
-NICs at their line rate, and sees neither the fabric beyond them nor long links, so its choice may not be best.
+NICs at their line rate, and sees neither the fabric beyond them nor long links, so it may choose badly.
 """
 
 import math
@@ -16,6 +16,8 @@ from clustersim.spec.topology import Topology
 
 _TUNING = "NCCL 2.30, src/graph/tuning.cc"
 NEGLIGIBLE_BYTES = constant("collectives", 1024, "up to {} bytes are all latency, and load no link")
+# A tree's roots differ from its other nodes, so even a tiny tree would keep their ranks from folding.
+_NEGLIGIBLE_IN_TREE = constant("collectives", 32 * 1024, "a tree of up to {} bytes loads no link")
 _BYTES_PER_CHANNEL = constant(
     "collectives", 32 * 1024, "an SM takes {} bytes or more", "NCCL 2.30, src/enqueue.cc"
 )
@@ -39,6 +41,12 @@ _NVLS_TREE_OUTPUT = constant(
 )
 # NCCL rates a channel of an NVLS tree at 2 to 4 times a tree's on Blackwell, the only GPU with such nodes.
 _LONGEST_CHAIN = constant("collectives", 8, "an NVLS tree displaces a tree with over {} GPUs in a node")
+_FEWEST_IN_SWITCH = constant(
+    "collectives", 5, "NCCL reduces in a lone node's switch from {} GPUs", "stas00/ml-engineering, on H200"
+)
+_CHANNELS_TO_FILL = constant(
+    "collectives", 8, "a tree has a channel for each NIC, and needs {} to fill a link to a switch", _TUNING
+)
 _TREE_CHUNKS = constant("collectives", 16, "a tree cuts a message into {} chunks or more")
 _PAT_EFFICIENCY, _PAT_STEP = constant(
     "collectives",
@@ -147,9 +155,10 @@ def choose_algorithm(collective: Collective, spread: Spread, topology: Topology)
     sms = min(channels, math.ceil(collective.bytes / spread.ranks / _BYTES_PER_CHANNEL))
     connections = library.send_sms if best.name == "direct" else library.sms
     passes = {"on_host": 0, "to_host": 1, "from_host": 1, "send_recv": 1}.get(collective.kind, _MEMORY_PASSES)
+    negligible = _NEGLIGIBLE_IN_TREE if best.pattern.name == "tree" else NEGLIGIBLE_BYTES
     return Algorithm(
         best.name if best.name in _ONE_PROTOCOL else f"{best.name} {best.protocol.name}",
-        best.pattern if collective.bytes > NEGLIGIBLE_BYTES else None,
+        best.pattern if collective.bytes > negligible else None,
         best.moved,
         volume(best),
         latency(best) + best.delay,
@@ -241,7 +250,9 @@ def _ring_and_variants(
 
 def _tree(size: float, spread: Spread, topology: Topology, protocol: _Protocol) -> _Candidate:
     """Up and down a chain within each node, and a double binary tree between nodes."""
-    efficiency, near = topology.collectives.tree_efficiency, _chain_sends(spread)
+    efficiency, rate = topology.collectives.tree_efficiency, spread.near_rate
+    if spread.structure == "switch":
+        rate *= min(1, min(spread.fewest, topology.node.nics) / _CHANNELS_TO_FILL)
     in_node, between_nodes = _tree_hops(size, spread, topology, protocol)
     return _Candidate(
         "tree",
@@ -250,9 +261,9 @@ def _tree(size: float, spread: Spread, topology: Topology, protocol: _Protocol) 
         size,
         2 * (in_node + math.log2(spread.nodes) * between_nodes),
         efficiency,
-        near,
+        _chain_sends(spread),
         _tree_sends(spread),
-        least=near * size / (efficiency * protocol.payload * spread.near_rate),
+        least=_chain_sends(spread) * size / (efficiency * protocol.payload * rate),
         delay=spread.delays.tree,
         in_flight=size * spread.delays.farthest,
     )
@@ -267,7 +278,7 @@ def _tree_hops(size: float, spread: Spread, topology: Topology, protocol: _Proto
     return (spread.ranks / spread.nodes - 1) * near, far
 
 
-def _chain_sends(spread: Spread) -> int:
+def _chain_sends(spread: Spread) -> float:
     """Buffers that the busiest GPU of a chain sends: one each way, unless it is an end."""
     return min(spread.most - 1, 2)
 
@@ -284,6 +295,8 @@ def _in_switches(size: float, spread: Spread, topology: Topology) -> Iterator[_C
     """
     library, node = topology.collectives, topology.node
     heads = min(spread.fewest, MOST_HEADS, node.nics if spread.nodes > 1 else MOST_HEADS)
+    if spread.nodes == 1 and spread.ranks < _FEWEST_IN_SWITCH and library.algorithm != "in_switch":
+        return
     if heads == 1 or not library.in_switch_efficiency:
         if _has_collnet(spread, topology):
             chain = 2 * _tree_hops(size, spread, topology, _SIMPLE)[0]

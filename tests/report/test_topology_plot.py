@@ -20,6 +20,12 @@ def test_a_few_boxes_stand_for_every_part_and_the_busiest_link_shows(preset, gpu
     assert max(line.use for line in lines) == approx(result.busiest_links[0].mean_use)
 
 
+def test_sites_lie_above_their_fabrics():
+    sites = ideal(fabric__nodes_per_site=2, fabric__site_bandwidth=FAR, fabric__site_latency=0)
+    _, lines = sketch(simulate(workload(), sites, gpus=32).internals.network_use, 1.0)
+    assert [(line.one.row, line.other.row) for line in lines if line.tier == "long_haul"] == [(4, 4)]
+
+
 def test_a_users_scale_up_switches_lie_below_their_gpus():
     boxes, _ = sketch(simulate(workload(), ideal(graph=islands()), gpus=10).internals.network_use, 1.0)
     assert [box.row for box in boxes] == [0] * 10 + [-1] * 2

@@ -22,17 +22,17 @@ def test_each_links_bytes_are_the_sum_routed_over_it():
     ring = 2 * 31 / 32 * 4 * result.parameters  # gradients are fp32
     assert carried["leaf0 > spine0"] == carried["spine0 > leaf0"] == approx(ring)
     assert carried["nic3 > leaf0"] == approx(ring / 8)
-    assert carried["gpu3 > switch0"] == approx(ring * 7 / 8)
-    by_tier = {"scale_up": 32 * 2 * 7 / 8 * ring, "nic": 8 * ring, "leaf": 8 * ring, "spine": 4 * ring}
+    assert carried["gpu3 > switch0"] == approx(ring)
+    by_tier = {"scale_up": 32 * 2 * ring, "nic": 8 * ring, "leaf": 8 * ring, "spine": 4 * ring}
     assert {tier.tier: tier.bytes for tier in result.tiers} == approx(by_tier)
     assert sum(group.bytes for group in result.groups) == approx(sum(by_tier.values()))
     assert result.busiest_links[0].mean_use == approx(ring / (4 * FAR) / result.step_time_s)
 
 
 def test_the_bottleneck_peaks_at_its_full_rate_and_the_rest_in_proportion():
-    """4 uplinks hold the rings to 40 GB/s. Each of 8 NICs then carries 5, and each NVLink 7/8 of 40."""
+    """4 uplinks hold the rings to 40 GB/s. Each of 8 NICs then carries 5, and each NVLink all 40."""
     peaks = {tier.tier: tier.peak_use for tier in on_two_racks().tiers}
-    assert peaks == approx({"spine": 1, "leaf": 0.5, "nic": 0.5, "scale_up": 0.35})
+    assert peaks == approx({"spine": 1, "leaf": 0.5, "nic": 0.5, "scale_up": 0.4})
 
 
 def test_a_halved_trunk_becomes_the_bottleneck():

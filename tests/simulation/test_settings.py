@@ -362,7 +362,7 @@ DRAGONFLY = {
     "node.nics": 2,
 }
 CROSSING = {"placement.gpus": [0, 3, 4, 7, 8, 11, 12, 15]}  # no two neighbours share a rail
-SITES = {"fabric.nodes_per_site": 2, "fabric.site_bandwidth": "10 Gb/s", "fabric.site_latency": "5 ms"}
+SITES = {"fabric.nodes_per_site": 2, "fabric.site_bandwidth": 1e9, "fabric.site_latency": 5e-3}
 WIDE = {"node.gpus": 8, "collectives.in_switch_efficiency": None}
 HARDWARE_NEEDS = {
     "device.fp8 device.kernels.fp8_ device.kernels.block_": ({"precision.fp8": "blockwise"}, {}),
@@ -379,7 +379,7 @@ HARDWARE_NEEDS = {
     "device.kernels.small_tile_cost": ({"batch.sequence": 128}, {}),
     "fabric.nodes_per_site fabric.site_": (ACROSS, SITES),
     "collectives.buffer": (ACROSS, SITES | {"fabric.site_bandwidth": "10 Tb/s"}),
-    "fabric.sharp_": (ACROSS | {"data_parallel.zero": 0}, {"fabric.sharp_efficiency": 1}),
+    "fabric.sharp_": (ACROSS, {"fabric.sharp_efficiency": 1.0, "collectives.algorithm": "collnet"}),
     "collectives.ll_": (TP, {}),
     "fabric.flows_per_pair": (ACROSS, TREE | {"fabric.routing": "ecmp"}),
     "fabric.local_ fabric.global_": (ACROSS, DRAGONFLY),

@@ -114,7 +114,8 @@ def _outrun_bursts(topology: Topology, gemms: Sequence[KernelTiming]) -> bool:
 
 def _is_identifiable(alone: Space, stage: Stage[_Timing]) -> bool:
     base = stage.errors(alone.at(alone.start), stage.timings)
-    tried = (stage.errors(alone.at(alone.start + probe), stage.timings) for probe in _PROBES[1:])
+    probes = _PROBES if stage.name == ACROSS_NODES else _PROBES[1:]  # a slow scale-up link can hide the NICs
+    tried = (stage.errors(alone.at(alone.start + probe), stage.timings) for probe in probes)
     return any(abs(errors - base).max() > IDENTIFIABLE for errors in tried)
 
 
@@ -125,6 +126,12 @@ def _solve(space: Space, stage: Stage[_Timing], timings: Sequence[_Timing]) -> F
     # A time follows its bottleneck only, so a slope can be flat short of a far better value: a NIC that
     # is much slower than the starting guess, say. Each parameter is tried far off before the final descent.
     point: Floats = space.solve(errors, space.start)
+    if stage.name == ACROSS_NODES:  # and from NICs so slow that they are surely the bottleneck
+        slow = space.start + _PROBES[0] * np.array(
+            [each.key == "node.nic.efficiency" for each in space.parameters]
+        )
+        other = space.solve(errors, np.clip(slow, *space.bounds))
+        point = min(point, other, key=lambda each: space.cost(each, errors(each)))
     tries: list[Floats] = [
         np.clip(point + probe * axis, *space.bounds) for axis in np.eye(len(point)) for probe in _PROBES
     ]
