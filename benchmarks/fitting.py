@@ -27,7 +27,7 @@ DATA = Path(__file__).resolve().parent / "data"
 SETS = ("dense", "moe", "hybrid", "long-context", "b200", "h100")
 SUSTAINED, MEMORY = "device.kernels.sustained_share", "device.kernels.memory_efficiency"
 FP8, FP4 = "device.kernels.fp8_efficiency", "device.kernels.fp4_efficiency"
-SLICE = "device.kernels.slice_latency"
+SLICE, OUTPUT = "device.kernels.slice_latency", "device.kernels.exposed_output"
 ATTENTION = "device.kernels.cudnn.efficiency"
 LAUNCH, CALL = "node.host.launch", "node.host.library_call"
 
@@ -35,7 +35,7 @@ LAUNCH, CALL = "node.host.launch", "node.host.library_call"
 _ALL = {SLICE: 10e-6, LAUNCH: 15e-6, CALL: 150e-6}
 _BLACKWELL = _ALL | {SUSTAINED: 0.681, FP8: 1.24, FP4: 0.72, MEMORY: 0.68, ATTENTION: 0.751}
 START = {
-    "dgx-h100": _ALL | {SUSTAINED: 0.82, FP8: 0.88, MEMORY: 0.85},
+    "dgx-h100": _ALL | {SUSTAINED: 0.82, FP8: 0.88, OUTPUT: 0.4},
     "dgx-b200": _BLACKWELL,
     "dgx-b300": _BLACKWELL,
     "gb200-nvl72": _BLACKWELL,
@@ -47,6 +47,7 @@ _SIXTEEN_BIT = {SUSTAINED: 1, FP8: -1, FP4: -1}  # the quantised rates stay as t
 FACTORS = {
     "H100: sustained rate": (HOPPER, {SUSTAINED: 1}),
     "H100: FP8": (HOPPER, {FP8: 1}),
+    "H100: exposed output": (HOPPER, {OUTPUT: 1}),
     "H100: host": (HOPPER, {LAUNCH: 1, CALL: 1}),
     "Blackwell: FP8 and FP4": (DGX + GRACE, {FP8: 1, FP4: 1}),
     "Blackwell: FP4": (DGX + GRACE, {FP4: 1}),
@@ -58,6 +59,8 @@ FACTORS = {
     "a launch": (tuple(START), {LAUNCH: 1}),
     "a library call": (tuple(START), {CALL: 1}),
 }
+# No more than all of a GEMM's output can be exposed.
+_LARGEST = [-np.log(START["dgx-h100"][OUTPUT]) if OUTPUT in own else np.inf for _, own in FACTORS.values()]
 _NUDGE = 0.05  # in the logarithm, for a slope
 _PULL = 0.03  # towards the start: the error that a factor of e is worth
 _ROBUST = 0.04  # errors beyond this count linearly
@@ -70,7 +73,7 @@ def settings(preset: str, point: np.ndarray) -> dict[str, float]:
     for (presets, powers), logarithm in zip(FACTORS.values(), point, strict=True):
         for key, power in powers.items() if preset in presets else ():
             values[key] *= float(np.exp(power * logarithm))
-    return values
+    return values | {OUTPUT: min(1.0, values[OUTPUT])} if OUTPUT in values else values
 
 
 def shipped() -> np.ndarray:
@@ -144,7 +147,8 @@ class Slopes(NamedTuple):
         def residuals(point: np.ndarray) -> np.ndarray:
             return np.r_[(weights * (self.errors + self.slopes @ (point - self.point)))[kept], _PULL * point]
 
-        return least_squares(residuals, self.point, loss="soft_l1", f_scale=_ROBUST).x
+        start = np.minimum(self.point, _LARGEST)
+        return least_squares(residuals, start, bounds=(-np.inf, _LARGEST), loss="soft_l1", f_scale=_ROBUST).x
 
 
 def family(run: dict) -> str:

@@ -14,9 +14,9 @@ device:
   memory_bandwidth: 8 TB/s
   kernels:
     gemm_efficiency: 0.742
-    sustained_share: 0.631
-    fp8_efficiency: 0.98  # best GEMMs of 3,433 FP8 and 1,745 BF16 TFLOP/s (stas00/ml-engineering)
-    fp4_efficiency: 0.73
+    sustained_share: 0.64
+    fp8_efficiency: 1.28
+    fp4_efficiency: 0.973
     block_scaled_efficiency: 0.95
     fp8_any_layout: true
     grouped_efficiency: 0.898
@@ -24,11 +24,12 @@ device:
     small_tile_cost: 0.276
     partial_wave_cost: 0.0322
     exposed_output: 0.569
-    memory_efficiency: 0.538
+    memory_efficiency: 0.476
     latency: 2.37 us
     attention: cudnn
     flash: {efficiency: 0.2}  # an estimate: FlashAttention-2 uses only Ampere's instructions
     cudnn: {efficiency: 0.751, backward_rate: 0.882, wide_head_rate: 0.814, startup_keys: 71.8}
+    slice_latency: 26 us
 
 node:
   gpus: 8
@@ -36,8 +37,8 @@ node:
   nics: 8
   nic: {bandwidth: 400 Gb/s, efficiency: 0.956, latency: 2.27 us}  # fitted to many clusters at once
   host:
-    launch: 33.8 us
-    library_call: 173 us
+    launch: 15.6 us
+    library_call: 181 us
     bandwidth: 50 GB/s  # an estimate: 80% of PCIe 5 x16
 
 fabric:
@@ -87,12 +88,18 @@ calibration:
     ]
   steps:
     data:
-      - whole steps (22 in runs.jsonl)
+      - whole steps (45 in benchmarks/data, with 70 on other Blackwell GPUs)
     hardware: 4500 FP8 and 2250 TFLOP/s, 148 SMs, 8 TB/s, 900 GB/s scale-up, 400 Gb/s NICs
     fitted: [
-      device.kernels.sustained_share=0.631, device.kernels.memory_efficiency=0.538, node.host.launch=33.8 us,
-      node.host.library_call=173 us,
+      device.kernels.slice_latency=26 us, node.host.launch=15.6 us, node.host.library_call=181 us,
+      device.kernels.sustained_share=0.64, device.kernels.fp8_efficiency=1.28,
+      device.kernels.fp4_efficiency=0.973, device.kernels.memory_efficiency=0.476,
     ]
+    spreads:
+      - within: 0.07
+        covers: [dense, mla, mamba, 16-bit, delayed, tensorwise, mxfp8, nvfp4, cuda_graphs, context, fsdp, offload]
+      - within: 0.1
+        covers: [moe, hybridep]
   sources:
     - name: B200 data sheet, in stas00/ml-engineering
       values: [

@@ -16,6 +16,20 @@ node:
     bandwidth: 100 GB/s  # an estimate: 80% of PCIe 6 x16
 
 calibration:
+  steps:
+    data:
+      - whole steps (10 in benchmarks/data, with 105 on other Blackwell GPUs)
+    hardware: 4500 FP8 and 2250 TFLOP/s, 148 SMs, 7.75 TB/s, 900 GB/s scale-up, 800 Gb/s NICs
+    fitted: [
+      device.kernels.slice_latency=26 us, node.host.launch=15.6 us, node.host.library_call=181 us,
+      device.kernels.sustained_share=0.64, device.kernels.fp8_efficiency=1.28,
+      device.kernels.fp4_efficiency=0.973, device.kernels.memory_efficiency=0.476,
+    ]
+    spreads:
+      - within: 0.07
+        covers: [dense, mla, mamba, 16-bit, delayed, tensorwise, mxfp8, nvfp4, cuda_graphs, context, fsdp, offload]
+      - within: 0.1
+        covers: [moe, hybridep]
   sources:
     - name: B300 system file, in ai-dynamo/aiconfigurator
       values: [

@@ -12,19 +12,20 @@ device:
   memory_bandwidth: 3.35 TB/s
   kernels:
     gemm_efficiency: 0.829
-    sustained_share: 0.754
-    fp8_efficiency: 0.783
+    sustained_share: 0.82
+    fp8_efficiency: 0.854
     block_scaled_efficiency: 0.92  # to match the weight-gradient phases in deepseek-ai/profile-data
     tile_startup: 0.644 us
     small_tile_cost: 0.219
     partial_wave_cost: 0.01
-    exposed_output: 1.0
-    memory_efficiency: 0.9  # an estimate. Left free, the fit to whole steps takes it to 1
+    exposed_output: 1
+    memory_efficiency: 0.85  # an estimate
     latency: 2.5 us
     attention: cudnn
     flash: {efficiency: 0.478, backward_rate: 0.849, startup_keys: 241}
     # Heads of 192 run at full rate, and backward at 0.85 of forward, in deepseek-ai/profile-data.
     cudnn: {efficiency: 0.736, backward_rate: 0.85, wide_head_rate: 1.0, startup_keys: 183}
+    slice_latency: 26 us
 
 node:
   gpus: 8
@@ -32,8 +33,8 @@ node:
   nics: 8
   nic: {bandwidth: 400 Gb/s, efficiency: 0.956, latency: 2.27 us}  # fitted to many clusters at once
   host:
-    launch: 34 us  # this and the next are the B200 runs', whose software is alike
-    library_call: 173 us
+    launch: 18.3 us
+    library_call: 212 us
     bandwidth: 50 GB/s  # an estimate: 80% of PCIe 5 x16
 
 # The DGX SuperPOD: 64-port switches, so 32 nodes to a leaf and 2,048 GPUs in two tiers.
@@ -84,9 +85,18 @@ calibration:
     ]
   steps:
     data:
-      - whole steps (14 in runs.jsonl)
+      - whole steps (79 in benchmarks/data)
     hardware: 1979 FP8 and 989 TFLOP/s, 132 SMs, 3.35 TB/s, 450 GB/s scale-up, 400 Gb/s NICs
-    fitted: [device.kernels.sustained_share=0.754, device.kernels.fp8_efficiency=0.783]
+    fitted: [
+      device.kernels.slice_latency=26 us, node.host.launch=18.3 us, node.host.library_call=212 us,
+      device.kernels.sustained_share=0.82, device.kernels.fp8_efficiency=0.854,
+      device.kernels.exposed_output=1,
+    ]
+    spreads:
+      - within: 0.07
+        covers: [dense, mamba, 16-bit, delayed, tensorwise, blockwise, cuda_graphs, context, fsdp]
+      - within: 0.1
+        covers: [moe, deepep, hybridep]
   sources:
     - name: H100 data sheet, in stas00/ml-engineering
       values: [

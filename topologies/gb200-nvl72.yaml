@@ -16,6 +16,9 @@ device:
   kernels:
     # The peak is 11% above the B200's, but the best GEMM only 4.4%: 1,822 against 1,745 TFLOP/s (same source).
     gemm_efficiency: 0.697
+    sustained_share: 0.851
+    fp8_efficiency: 0.962
+    fp4_efficiency: 0.732
 
 node:
   gpus: 72  # one NVLink domain: a rack of 18 hosts
@@ -35,6 +38,20 @@ placement:
   gpus_per_node: 64
 
 calibration:
+  steps:
+    data:
+      - whole steps (45 in benchmarks/data, with 70 on other Blackwell GPUs)
+    hardware: 5000 FP8 and 2500 TFLOP/s, 152 SMs, 8 TB/s, 900 GB/s scale-up in a switch of 72, 400 Gb/s NICs
+    fitted: [
+      device.kernels.slice_latency=26 us, node.host.launch=15.6 us, node.host.library_call=181 us,
+      device.kernels.sustained_share=0.851, device.kernels.fp8_efficiency=0.962,
+      device.kernels.fp4_efficiency=0.732, device.kernels.memory_efficiency=0.476,
+    ]
+    spreads:
+      - within: 0.07
+        covers: [dense, mla, mamba, 16-bit, delayed, tensorwise, mxfp8, nvfp4, cuda_graphs, context, fsdp, offload]
+      - within: 0.1
+        covers: [moe, hybridep]
   sources:
     - name: GB200 data sheet, in stas00/ml-engineering
       values: [

@@ -11,12 +11,29 @@ device:
     # At one peak, median BF16 bursts are 1,916 against 1,697 TFLOP/s (GEMM tables of ai-dynamo/aiconfigurator).
     gemm_efficiency: 0.787
     # At 8,192 tokens, 1,856 against 1,574 TFLOP/s forward, and 1,435 against 1,332 backward (NVIDIA/cudnn-frontend).
-    cudnn: {efficiency: 0.886, backward_rate: 0.806}
+    cudnn: {efficiency: 0.82, backward_rate: 0.806}
+    sustained_share: 0.919
+    memory_efficiency: 0.514
 
 node:
   nic: {bandwidth: 800 Gb/s}
 
 calibration:
+  steps:
+    data:
+      - whole steps (15 in benchmarks/data, with 100 on other Blackwell GPUs)
+    hardware: 5000 FP8 and 2500 TFLOP/s, 152 SMs, 8 TB/s, 900 GB/s scale-up in a switch of 72, 800 Gb/s NICs
+    fitted: [
+      device.kernels.slice_latency=26 us, node.host.launch=15.6 us, node.host.library_call=181 us,
+      device.kernels.sustained_share=0.919, device.kernels.fp8_efficiency=0.962,
+      device.kernels.fp4_efficiency=0.732, device.kernels.memory_efficiency=0.514,
+      device.kernels.cudnn.efficiency=0.82,
+    ]
+    spreads:
+      - within: 0.07
+        covers: [dense, mla, mamba, 16-bit, delayed, tensorwise, mxfp8, nvfp4, cuda_graphs, context, fsdp, offload]
+      - within: 0.1
+        covers: [moe, hybridep]
   sources:
     - name: GB300 system file, in ai-dynamo/aiconfigurator
       values: [
