@@ -47,7 +47,7 @@ def _job(rng):
 
     # Each option stays only if the rules allow it with those before it, so that most cases have many.
     chosen = rng.sample(options := _options(rng), len(options) // 3)
-    for changes in chosen + _variants(settings) + _packing_and_muon(settings):
+    for changes in chosen + _variants(settings) + _packing_and_muon(settings) + _todays_stack(settings):
         trial = {section: dict(values) for section, values in settings.items()}
         for key, value in changes.items():
             section, name = key.split(".")
@@ -170,6 +170,27 @@ def _packing_and_muon(settings):
     return [each for each in (packed, muon) if rng.random() < 0.3]
 
 
+def _todays_stack(settings):
+    rng, sharded = random.Random(f"stack {settings!r}"), {"data_parallel.zero": 1}
+    parts = ["attn", "mlp", "mamba", "moe", "moe_router"]
+    scopes = [["full"], ["full_iteration"], rng.sample(parts, 2), ["attn", "moe_router", "moe_preprocess"]]
+    modules = ["attn_norm", "qkv_linear", "core_attn", "mlp_norm", "expert_fc1", "moe_act"]
+    overlaps = {"data_parallel.overlap_grad_reduce": True, "data_parallel.overlap_param_gather": True}
+    reuse = {"precision.fp8": "mxfp8", "precision.fp8_params": True, "data_parallel.reuse_grad_buffer": True}
+    options = [
+        {"framework.cuda_graphs": rng.choice(scopes)},
+        {"offload.modules": [*rng.sample(modules, 3), *rng.choice([[], ["core_attn", "attn_proj"]])]},
+        {"precision.fp4": "nvfp4", **rng.choice([{}, sharded | {"precision.fp4_params": True}])},
+        sharded | reuse,
+        overlaps | {"data_parallel.zero": 3, "data_parallel.prefetch": rng.choice([10**6, 10**8])},
+        {"experts.dispatcher": "hybridep", "experts.hybridep_sms": rng.choice([8, 32])},
+        {"experts.force_balance": True},
+        {"experts.pad_routing": True},
+        {"model.activation_clamp": True},
+    ]
+    return [each for each in options if rng.random() < 0.4] if rng.random() < 0.5 else []
+
+
 def _options(rng):
     def some(*names):
         return rng.sample(names, rng.randint(1, min(3, len(names))))
@@ -274,6 +295,7 @@ def random_topology(rng, ranks):
         ),
     }
     aside = random.Random(hash(rng.getstate()[1]))  # leaves each seed's other draws as they are
+    settings |= {"device.fp4": "3958 TFLOP/s", "device.kernels.fp8_any_layout": ranks % 4 == 0}
     if aside.random() < 0.25:
         settings["collectives.algorithm"] = aside.choice(["nvls_tree", "collnet", "pat"])
     placements = [

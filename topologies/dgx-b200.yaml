@@ -10,26 +10,26 @@ device:
   fp4: 9000 TFLOP/s
   formats: [mxfp8]
   sms: 148
-  memory: 178 GiB  # an estimate of what the driver shows of the nominal 180
+  memory: 178.35 GiB  # as CUDA shows it (pytorch/ao, pull request 4002)
   memory_bandwidth: 8 TB/s
   kernels:
     gemm_efficiency: 0.742
-    sustained_share: 0.64
-    fp8_efficiency: 1.28
-    fp4_efficiency: 0.973
-    block_scaled_efficiency: 0.95
+    sustained_share: 0.642
+    fp8_efficiency: 1.29
+    fp4_efficiency: 1
+    block_scaled_efficiency: 0.95  # MXFP8 and per-tensor GEMMs of 2,680 and 2,820 TFLOP/s (NVIDIA/TransformerEngine)
     fp8_any_layout: true
     grouped_efficiency: 0.898
     tile_startup: 0.0717 us
     small_tile_cost: 0.276
     partial_wave_cost: 0.0322
     exposed_output: 0.569
-    memory_efficiency: 0.476
+    memory_efficiency: 0.463
     latency: 2.37 us
     attention: cudnn
     flash: {efficiency: 0.2}  # an estimate: FlashAttention-2 uses only Ampere's instructions
     cudnn: {efficiency: 0.751, backward_rate: 0.882, wide_head_rate: 0.814, startup_keys: 71.8}
-    slice_latency: 26 us
+    slice_latency: 25.4 us
 
 node:
   gpus: 8
@@ -37,8 +37,8 @@ node:
   nics: 8
   nic: {bandwidth: 400 Gb/s, efficiency: 0.956, latency: 2.27 us}  # fitted to many clusters at once
   host:
-    launch: 15.6 us
-    library_call: 181 us
+    launch: 15.9 us
+    library_call: 180 us
     bandwidth: 50 GB/s  # an estimate: 80% of PCIe 5 x16
 
 fabric:
@@ -91,9 +91,9 @@ calibration:
       - whole steps (45 in benchmarks/data, with 70 on other Blackwell GPUs)
     hardware: 4500 FP8 and 2250 TFLOP/s, 148 SMs, 8 TB/s, 900 GB/s scale-up, 400 Gb/s NICs
     fitted: [
-      device.kernels.slice_latency=26 us, node.host.launch=15.6 us, node.host.library_call=181 us,
-      device.kernels.sustained_share=0.64, device.kernels.fp8_efficiency=1.28,
-      device.kernels.fp4_efficiency=0.973, device.kernels.memory_efficiency=0.476,
+      device.kernels.slice_latency=25.4 us, node.host.launch=15.9 us, node.host.library_call=180 us,
+      device.kernels.sustained_share=0.642, device.kernels.fp8_efficiency=1.29,
+      device.kernels.fp4_efficiency=1, device.kernels.memory_efficiency=0.463,
     ]
     spreads:
       - within: 0.07
@@ -103,12 +103,12 @@ calibration:
   sources:
     - name: B200 data sheet, in stas00/ml-engineering
       values: [
-        device.bf16=2250 TFLOP/s, device.fp8=4500 TFLOP/s, device.memory_bandwidth=8 TB/s,
+        device.bf16=2250 TFLOP/s, device.fp8=4500 TFLOP/s, device.fp4=9000 TFLOP/s, device.memory_bandwidth=8 TB/s,
         node.scale_up.bandwidth=900 GB/s, node.gpus=8, node.nics=8, node.nic.bandwidth=50 GB/s,
       ]
     - name: jax-ml/scaling-book
       values: [device.sms=148]
-    - name: matched to the best GEMMs in stas00/ml-engineering
-      values: [device.kernels.fp8_efficiency=0.98]
+    - name: a layer's GEMMs on B300, in NVIDIA/TransformerEngine
+      values: [device.kernels.block_scaled_efficiency=0.95]
     - name: Transformer Engine 2.7
       values: [device.kernels.workspace=32 MiB]

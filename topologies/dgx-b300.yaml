@@ -2,7 +2,7 @@ version: 1
 description: 8 B300 on NVSwitch, 8 x 800 Gb/s, rail-optimised non-blocking fat tree
 base: dgx-b200
 
-# Efficiencies, latencies and the host's costs are estimates: those fitted to the B200. The two have one peak in
+# Efficiencies, latencies and the host's costs are the B200's, fitted to the steps of both. The two have one peak in
 # BF16 and FP8, and median bursts of 1,561 and 1,564 TFLOP/s (GEMM tables of ai-dynamo/aiconfigurator).
 device:
   name: B300
@@ -21,9 +21,9 @@ calibration:
       - whole steps (10 in benchmarks/data, with 105 on other Blackwell GPUs)
     hardware: 4500 FP8 and 2250 TFLOP/s, 148 SMs, 7.75 TB/s, 900 GB/s scale-up, 800 Gb/s NICs
     fitted: [
-      device.kernels.slice_latency=26 us, node.host.launch=15.6 us, node.host.library_call=181 us,
-      device.kernels.sustained_share=0.64, device.kernels.fp8_efficiency=1.28,
-      device.kernels.fp4_efficiency=0.973, device.kernels.memory_efficiency=0.476,
+      device.kernels.slice_latency=25.4 us, node.host.launch=15.9 us, node.host.library_call=180 us,
+      device.kernels.sustained_share=0.642, device.kernels.fp8_efficiency=1.29,
+      device.kernels.fp4_efficiency=1, device.kernels.memory_efficiency=0.463,
     ]
     spreads:
       - within: 0.07
@@ -33,7 +33,7 @@ calibration:
   sources:
     - name: B300 system file, in ai-dynamo/aiconfigurator
       values: [
-        device.bf16=2250 TFLOP/s, device.fp8=4500 TFLOP/s, device.memory_bandwidth=7.75 TB/s,
+        device.bf16=2250 TFLOP/s, device.fp8=4500 TFLOP/s, device.fp4=14000 TFLOP/s, device.memory_bandwidth=7.75 TB/s,
         node.scale_up.bandwidth=900 GB/s, node.gpus=8, node.nics=8, node.nic.bandwidth=100 GB/s,
       ]
     - name: Transformer Engine 2.7

@@ -12,20 +12,20 @@ device:
   memory_bandwidth: 3.35 TB/s
   kernels:
     gemm_efficiency: 0.829
-    sustained_share: 0.82
-    fp8_efficiency: 0.854
+    sustained_share: 0.817
+    fp8_efficiency: 0.843
     block_scaled_efficiency: 0.92  # to match the weight-gradient phases in deepseek-ai/profile-data
     tile_startup: 0.644 us
     small_tile_cost: 0.219
     partial_wave_cost: 0.01
     exposed_output: 1
-    memory_efficiency: 0.85  # an estimate
+    memory_efficiency: 0.9  # an estimate
     latency: 2.5 us
     attention: cudnn
     flash: {efficiency: 0.478, backward_rate: 0.849, startup_keys: 241}
     # Heads of 192 run at full rate, and backward at 0.85 of forward, in deepseek-ai/profile-data.
     cudnn: {efficiency: 0.736, backward_rate: 0.85, wide_head_rate: 1.0, startup_keys: 183}
-    slice_latency: 26 us
+    slice_latency: 25.4 us
 
 node:
   gpus: 8
@@ -33,8 +33,8 @@ node:
   nics: 8
   nic: {bandwidth: 400 Gb/s, efficiency: 0.956, latency: 2.27 us}  # fitted to many clusters at once
   host:
-    launch: 18.3 us
-    library_call: 212 us
+    launch: 18.5 us
+    library_call: 210 us
     bandwidth: 50 GB/s  # an estimate: 80% of PCIe 5 x16
 
 # The DGX SuperPOD: 64-port switches, so 32 nodes to a leaf and 2,048 GPUs in two tiers.
@@ -88,8 +88,8 @@ calibration:
       - whole steps (79 in benchmarks/data)
     hardware: 1979 FP8 and 989 TFLOP/s, 132 SMs, 3.35 TB/s, 450 GB/s scale-up, 400 Gb/s NICs
     fitted: [
-      device.kernels.slice_latency=26 us, node.host.launch=18.3 us, node.host.library_call=212 us,
-      device.kernels.sustained_share=0.82, device.kernels.fp8_efficiency=0.854,
+      device.kernels.slice_latency=25.4 us, node.host.launch=18.5 us, node.host.library_call=210 us,
+      device.kernels.sustained_share=0.817, device.kernels.fp8_efficiency=0.843,
       device.kernels.exposed_output=1,
     ]
     spreads:

@@ -3,8 +3,8 @@ description: 72 Blackwell GPUs on NVSwitch, of which a job uses 64; 400 Gb/s eac
 base: dgx-b200
 
 # Peaks, memory and links are from NVIDIA's data sheets as compiled in stas00/ml-engineering.
-# Efficiencies, latencies and the host's costs are estimates: those fitted to the B200's parts and whole steps,
-# on 8 GPUs to a switch.
+# Its sustained rates are fitted to whole steps. The shapes of its kernels' curves and its collectives are the
+# B200's, which were timed on 8 GPUs to a switch.
 device:
   name: GB200
   bf16: 2500 TFLOP/s
@@ -16,9 +16,9 @@ device:
   kernels:
     # The peak is 11% above the B200's, but the best GEMM only 4.4%: 1,822 against 1,745 TFLOP/s (same source).
     gemm_efficiency: 0.697
-    sustained_share: 0.851
-    fp8_efficiency: 0.962
-    fp4_efficiency: 0.732
+    sustained_share: 0.843
+    fp8_efficiency: 0.986
+    fp4_efficiency: 0.765
 
 node:
   gpus: 72  # one NVLink domain: a rack of 18 hosts
@@ -43,9 +43,9 @@ calibration:
       - whole steps (45 in benchmarks/data, with 70 on other Blackwell GPUs)
     hardware: 5000 FP8 and 2500 TFLOP/s, 152 SMs, 8 TB/s, 900 GB/s scale-up in a switch of 72, 400 Gb/s NICs
     fitted: [
-      device.kernels.slice_latency=26 us, node.host.launch=15.6 us, node.host.library_call=181 us,
-      device.kernels.sustained_share=0.851, device.kernels.fp8_efficiency=0.962,
-      device.kernels.fp4_efficiency=0.732, device.kernels.memory_efficiency=0.476,
+      device.kernels.slice_latency=25.4 us, node.host.launch=15.9 us, node.host.library_call=180 us,
+      device.kernels.sustained_share=0.843, device.kernels.fp8_efficiency=0.986,
+      device.kernels.fp4_efficiency=0.765, device.kernels.memory_efficiency=0.463,
     ]
     spreads:
       - within: 0.07
@@ -55,7 +55,7 @@ calibration:
   sources:
     - name: GB200 data sheet, in stas00/ml-engineering
       values: [
-        device.bf16=2500 TFLOP/s, device.fp8=5000 TFLOP/s, device.memory_bandwidth=8 TB/s,
+        device.bf16=2500 TFLOP/s, device.fp8=5000 TFLOP/s, device.fp4=10000 TFLOP/s, device.memory_bandwidth=8 TB/s,
         node.scale_up.bandwidth=900 GB/s, node.gpus=72, node.nic.bandwidth=50 GB/s,
       ]
     - name: mlcommons/inference_results_v6.1

@@ -27,7 +27,7 @@ _NODE_CALLS = constant(
     when=lambda w: w.overlap.experts,
 )
 # Unfused, a permutation also sorts its index and zeroes its output.
-_FUSED_PERMUTE, _UNFUSED_PERMUTE = Cost(1, 2, wrapped=True), Cost(2, 6, strided=True)
+_FUSED_PERMUTE, _UNFUSED_PERMUTE = Cost(1, 2, wrapped=True), Cost(2, 6, strided=True)  # listed by Tape.map
 
 
 class ExpertLoad(NamedTuple):

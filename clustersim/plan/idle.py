@@ -6,7 +6,8 @@ from operator import attrgetter
 
 from clustersim.ops.collectives import REDUCING_KINDS, Collective
 from clustersim.ops.steps import flatten
-from clustersim.plan.chunk import Checkpointed, build_chunks
+from clustersim.plan.chunk import Checkpointed, Chunk, build_chunks
+from clustersim.plan.passes import offloads_parts
 from clustersim.plan.plan import Plan, stage_units
 from clustersim.spec.actions import Overlapped
 from clustersim.spec.checks import default_of, idle_without
@@ -106,7 +107,8 @@ def _of_parts(plan: Plan) -> Iterator[str]:
     for key, names in (("framework.cuda_graphs", scopes), ("offload.modules", workload.offload.modules)):
         for name in (name for name in names if name not in present and not name.startswith("full")):
             yield f"{name} in {key} has no effect: no layer has such a part of its own"
-    if workload.offload.modules and not any(each.axis == "host" for each in _collectives(plan)):
+    places = ((chunk, place) for chunk in _chunks(plan) for place in range(len(chunk.modules)))
+    if workload.offload.modules and not any(offloads_parts(workload, *each) for each in places):
         yield "offload.modules has no effect: before the last layer, no large tensor is saved by those alone"
     if not workload.model.moe or workload.experts.pad_to_capacity:
         return
@@ -144,14 +146,16 @@ def _of_recompute(plan: Plan) -> Iterator[str]:
             yield f"recompute.token_threshold has no effect: it needs to be {least} or more to spare a layer"
 
 
-def _stops_early(plan: Plan) -> bool:
-    job, last_layers = plan.job, set()
+def _chunks(plan: Plan) -> Iterator[Chunk]:
+    job = plan.job
     for rank, stages in enumerate(plan.schedule.stages_by_rank):
         units = [stage_units(plan.transformer, job.stages[stage], rank, 0) for stage in stages]
-        for chunk in build_chunks(job.workload, rank, stages, units).values():
-            last_layers |= {
-                each.work.units[-1] for each in chunk.modules if isinstance(each.work, Checkpointed)
-            }
+        yield from build_chunks(job.workload, rank, stages, units).values()
+
+
+def _stops_early(plan: Plan) -> bool:
+    works = (module.work for chunk in _chunks(plan) for module in chunk.modules)
+    last_layers = {work.units[-1] for work in works if isinstance(work, Checkpointed)}
     return any(
         flatten(each.steps("needed recompute")) != flatten(each.steps("recompute")) for each in last_layers
     )

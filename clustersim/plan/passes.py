@@ -13,6 +13,8 @@ from clustersim.ops.steps import Allocate, Block, Start, Step, Steps, Wait, flat
 from clustersim.plan.chunk import Chunk, Module
 from clustersim.plan.sharding import Sharding, starts, wait_for
 from clustersim.spec.number_formats import DTYPE_BYTES
+from clustersim.spec.training import Routing
+from clustersim.spec.workload import Workload
 
 
 class Row(NamedTuple):
@@ -65,7 +67,7 @@ def pass_rows(
         if last:
             later += _joined(each.settle for movements in returns for each in movements)
         taken, released = _working_copies(module, phase, sharding)
-        if sharding.workload.offload.modules and not _is_last_layer(chunk, place):
+        if sharding.workload.offload.modules and offloads_parts(sharding.workload, chunk, place):
             sent, arrived = _offloaded_modules(module, phase)
             taken, released = taken + sent, released + arrived
         body = module.work.steps(head_phase if module.is_head else phase)
@@ -172,14 +174,19 @@ def _modules_in(elements: int, module: Module) -> int:
     return max(1, -(-elements // max(1, sum(parameter.elements for parameter in module.work.parameters))))
 
 
-def _is_last_layer(chunk: Chunk, place: int) -> bool:
-    return any(module.is_head for module in chunk.modules[place + 1 : place + 2])
+def offloads_parts(workload: Workload, chunk: Chunk, place: int) -> bool:
+    """The last layer's tensors stay. Where experts' loads differ, their GPUs all take the same steps."""
+    module, *following = chunk.modules[place : place + 2]
+    if module.layer is None or any(each.is_head for each in following):
+        return False
+    return bool(module.work.offloaded_bytes) or workload.routing != Routing()
 
 
 def _offloaded_modules(module: Module, phase: Phase) -> tuple[Steps, Steps]:
     """Before and after a layer. Its neighbour's tensors, taken to be as large, are copied while it runs."""
-    if phase == "weight gradient" or module.layer is None or not (size := module.work.offloaded_bytes):
+    if phase == "weight gradient":
         return (), ()
+    size = module.work.offloaded_bytes
     own = Allocate("offloaded to the host", "activations", size)
     moving = Allocate("activations on their way", "transients", size)
     copy = on_group("activations", "to_host" if phase == "forward" else "from_host", "self", size)

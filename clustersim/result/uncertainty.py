@@ -29,6 +29,8 @@ _LAYER, _FORMAT, _FRAMEWORK, _TECHNIQUE = 0.08, 0.10, 0.15, 0.04  # that no meas
 _OF_WAITING = 0.15  # of the time in which a GPU waits for a transfer or for its host
 _SHARED = 0.7  # what is left of two errors in their ratio, on one device
 
+_SOURCE = "(errors on runs left out of the fit, docs/accuracy.md)"
+
 _TRAITS = {
     "dense": ("dense layers", _LAYER),
     "moe": ("experts", _LAYER),
@@ -125,8 +127,10 @@ def uncertainty(
     )
     parts = [f"{within:.1%} for the device", f"{widths[1]:.1%} for exposed transfers and the host"]
     parts += (f"{_TRAITS[name][1]:.0%} for {_TRAITS[name][0]}" for name in uncovered)
-    statements = [f"range: {factor - 1:.1%} either way, the root of the squares of {', '.join(parts)}"]
-    statements += [f"{EVEN_ROUTING} with {uneven_s / step_s:.0%} more"] * bool(uneven_s)
+    statements = [
+        f"range: {factor - 1:.1%} either way, the root of the squares of {', '.join(parts)} {_SOURCE}"
+    ]
+    statements += [f"{EVEN_ROUTING} with {uneven_s / step_s:.0%} more {_SOURCE}"] * bool(uneven_s)
     return Uncertainty(
         (step_s / factor, (step_s + uneven_s) * factor),
         tuple(_uncovered_in_words(topology, uncovered)),

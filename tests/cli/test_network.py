@@ -24,12 +24,12 @@ def test_the_summary_shows_the_network_and_faults_and_points_to_the_assumptions(
     text = cli("run small.yaml --gpus 16 --slow-nic 3=0.5 --slow-link gpu0-switch0=0.9").stdout
     assert re.search(r"\n scale_up .* tp.*\n(.*\n)? leaf .*% +pp\n busiest link: ", text)
     assert re.search(r"Faults\n.*rank 3 at 0.5\n.*gpu0-switch0 at 0.9", text)
-    assert "--assumptions" in text and "allocator_slack 0.06" not in text
+    assert "--assumptions" in text and "allocator_slack 0.01" not in text
 
 
 def test_the_assumptions_are_listed_on_request(cli):
     text = cli("run small.yaml --gpus 4 --assumptions").stdout
-    assert "allocator_slack 0.06" in text and "GEMMs: calibrated on" in text
+    assert "allocator_slack 0.01" in text and "GEMMs: calibrated on" in text
     assert "leaves 4 GPUs of its nodes unused" in text
 
 

@@ -47,12 +47,14 @@ def test_selective_recompute_frees_the_scores():
         ({"model__qk_norm": True}, T * (32 + 8) * 128),
         ({"fusion__activation": False}, T * 14336),
         ({"model__hidden_dropout": 0.1}, T * 4096),  # two masks of a byte each
-        ({"precision__fp8": "blockwise"}, -T * (4096 + 14336 / 2)),
+        ({"precision__fp8": "blockwise"}, -T * (4096 + 14336 / 2) * (1 - 4 / 128)),  # a scale for each 128
+        ({"precision__fp8": "mxfp8"}, -T * (4096 + 14336 / 2) * (1 - 1 / 32)),
+        ({"precision__fp4": "nvfp4"}, -T * (4096 + 14336 / 2) * (2 - 0.5 - 1 / 16)),
         (
             {"precision__fp8": "delayed"},
             -T * (4096 + 14336 / 2) + T * 4096 / 2,
         ),  # a copy of attention's output
-        ({"precision": {"fp8": "blockwise", "fp8_activation_input": True}}, -T * (4096 + 14336 / 2 + 14336)),
+        ({"precision": {"fp8": "tensorwise", "fp8_activation_input": True}}, -T * (4096 + 14336 / 2 + 14336)),
         (selective("mlp"), -T * (4096 + 3 * 14336)),
         (selective("layernorm"), 0),
     ],
@@ -113,7 +115,7 @@ def test_a_sliding_window_sees_a_band_of_the_scores():
 
 def test_an_moe_layer_has_four_large_all_to_alls():
     exchanges = list(started(layer("mixtral-8x7b", parallel__expert=8), "forward", "backward"))
-    assert [each.bytes for each in exchanges if each.kind == "all_to_all"] == pytest.approx(
+    assert [each.bytes for each in exchanges if each.exchanges_tokens] == pytest.approx(
         [2 * T * 2 * 4096] * 4, rel=1e-3
     )
 

@@ -192,7 +192,9 @@ def test_a_norm_across_heads_sums_over_tensor_ranks_in_both_passes():
 
 def test_latent_experts_are_sent_latents():
     unit = layer(MOE, {"model.moe.latent": 128, "parallel.expert": 2})
-    assert transfers(unit, "ep") == [("all_to_all", 2 * T * (2 * 128 + 4))] * 2
+    assert transfers(unit, "ep") == [
+        ("all_to_all", 2 * T * size) for size in (2 * 128, 4, 2 * 128)
+    ]  # 4: a weight
 
 
 def test_soft_caps():
@@ -234,7 +236,7 @@ def test_a_pattern_is_the_sum_of_its_blocks_wherever_it_is_cut():
     first_weights = [
         [unit.parameters[1].name for unit in built.layers(stage)] for stage in split_layers(built.workload)
     ]
-    assert first_weights == [["Mamba in"], ["fc1", "Mamba in"], ["QKV", "router"], ["Mamba in"]]
+    assert first_weights == [["Mamba in"], ["fc1", "Mamba in"], ["QKV", "shared fc1"], ["Mamba in"]]
 
 
 @pytest.mark.parametrize(

@@ -125,8 +125,8 @@ def test_a_hot_expert_can_run_one_gpu_out_of_memory():
 
 def test_the_verdict_allows_for_what_the_allocator_does_not_count():
     stage = run(gpus=8, parallel__tensor=2).stages[0]
-    assert stage.overhead_gib["allocator_slack"] == approx(0.06 * stage.peak_allocated_gib)
-    assert stage.required_gib == approx(1.06 * stage.peak_allocated_gib + 1 + 3 * 400 / 1024)
+    assert stage.overhead_gib["allocator_slack"] == approx(0.01 * stage.peak_allocated_gib)
+    assert stage.required_gib == approx(1.01 * stage.peak_allocated_gib + 1 + 3 * 400 / 1024)
 
 
 def test_under_zero_3_a_tied_head_needs_its_whole_weight_and_gradient_like_any_other():

@@ -140,11 +140,11 @@ def test_other_peaks_or_links_void_the_bases_calibration(tmp_path):
 
 @pytest.mark.parametrize("name", ["dgx-b300", "gb300-nvl72"])
 def test_the_b200s_timings_do_not_vouch_for_its_successors(name):
-    assert calibrated(load_topology(name)) == set()
+    assert calibrated(load_topology(name)) == {"steps"}  # its own
 
 
 def test_timings_of_eight_gpus_on_a_switch_do_not_vouch_for_another_domain():
-    assert calibrated(load_topology("gb200-nvl72")) == set()
+    assert calibrated(load_topology("gb200-nvl72")) == {"steps"}
     assert calibrated(load_topology("dgx-a100", {"node.scale_up.kind": "mesh"})) == {"gemm", "attention"}
 
 

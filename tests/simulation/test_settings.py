@@ -28,7 +28,7 @@ from clustersim.spec.job import Job
 from clustersim.spec.model import Model
 from tests.random_jobs import random_job
 
-TOPOLOGY = load_topology("dgx-h100", {"node.gpus": 4, "node.nics": 4})
+TOPOLOGY = load_topology("dgx-h100", {"node.gpus": 4, "node.nics": 4, "device.fp4": "3958 TFLOP/s"})
 LABELS = ("version", "name", "description", "warnings", "dormant", "cluster.topology", "cluster.gpus")
 FIELDS = {key: field for key, field in Workload.keys_and_fields() if key not in LABELS + READING_KEYS}
 
@@ -64,6 +64,12 @@ def buckets(plan):
     return buckets_for(chunks[0], Sharding(job.workload, plan.grid), elements).filled
 
 
+def layers_ahead(plan):
+    sizes = {sum(each.elements for each in unit.parameters) for unit in plan.transformer.built()}
+    ahead = plan.job.workload.data_parallel.prefetch or 1
+    return [min(-(-2 * ahead // size), len(plan.job.stages[0].layers) + 1) for size in sorted(sizes)]
+
+
 # Two values may be two ways to say one thing, such as a layout that spells out the even split.
 MEANINGS = {
     ("model.head_dim", "model.kv_heads"): lambda plan: width(plan.job.workload.model)[:2],
@@ -93,6 +99,8 @@ MEANINGS = {
     ("pipeline.overlap",): lambda plan: plan.schedule.synchronises,
     ("precision.gradients",): lambda plan: plan.job.workload.precision.gradient_dtype,
     ("fusion.attention",): lambda plan: is_fused(plan.job.workload) and plan.job.workload.fusion.attention,
+    # A window is a whole number of layers, and at least one.
+    ("data_parallel.prefetch",): layers_ahead,
     ("recompute.only_layers", "recompute.only_ranks"): recomputing,
     ("data_parallel.bucket_size", "data_parallel.buckets"): buckets,
 }
@@ -291,6 +299,12 @@ NEEDS = {
     "recompute.method recompute.layers": {"recompute.mode": "full"},
     "recompute.distribute_saved": TP | {"recompute.mode": "full"},
     "recompute.modules recompute.only_": PP | {"recompute.mode": "selective"},
+    "data_parallel.prefetch": OVERLAPPED
+    | {"data_parallel.zero": 3, "data_parallel.overlap_param_gather": True},
+    "data_parallel.reuse_": FP8 | {"precision.fp8": "mxfp8", "precision.fp8_params": True},
+    "precision.fp4_params": {"precision.fp4": "nvfp4", "data_parallel.zero": 1},
+    "experts.hybridep_sms": MOE | {"experts.dispatcher": "hybridep"},
+    "experts.pad_routing": MOE | FP8,
     "fusion.bias_dropout": {"model.bias": True},
     "batch.balance": {"batch.lengths": [100, 500, 6000], "batch.total": 8},
     "optimizer.muon_": {"optimizer.kind": "muon", "data_parallel.zero": 1},
@@ -366,6 +380,9 @@ SITES = {"fabric.nodes_per_site": 2, "fabric.site_bandwidth": 1e9, "fabric.site_
 WIDE = {"node.gpus": 8, "collectives.in_switch_efficiency": None}
 HARDWARE_NEEDS = {
     "device.fp8 device.kernels.fp8_ device.kernels.block_": ({"precision.fp8": "blockwise"}, {}),
+    "device.kernels.fp8_any_": ({"precision.fp8": "tensorwise"}, {}),
+    "device.fp4 device.kernels.fp4_": ({"precision.fp4": "nvfp4"}, {}),
+    "device.kernels.slice_": (TP | {"parallel.sequence": True, "overlap.tensor": True}, {}),
     "device.fp32": ({"precision.dtype": "fp32"}, {}),
     "device.kernels.grouped_ collectives.send_efficiency": (MOE, {}),
     "device.kernels.unaligned_": ({"model.ffn_hidden": 1001}, {}),
@@ -397,6 +414,7 @@ HARDWARE_NEEDS = {
     "collectives.sms collectives.max_sms": (OVERLAPPED, {}),
 }
 HARDWARE_VALUES = {
+    "device.kernels.fp8_any_layout": [True],
     "device.fp32": ["100 TFLOP/s"],
     "node.scale_up.shape": [[8]],
     "node.scale_up.wrap_multiple": [3],

@@ -1,7 +1,7 @@
 import pytest
 
 from clustersim import InputError, Workload, load_topology, sensitivity, simulate
-from clustersim.ops.kernels import Gemm
+from clustersim.ops.kernels import Gemm, shape_fields, shape_of
 from clustersim.studies.sensitivity import IMPROVEMENTS
 from tests.jobs import operations, workload
 from tests.report.jobs import SMALL
@@ -82,7 +82,7 @@ def test_a_measured_kernel_gains_from_what_bounds_it():
 def test_a_step_of_measured_gemms_still_gains_from_flops():
     job = workload()
     gemms = {op for op in operations(simulate(job), "compute") if isinstance(op, Gemm)}
-    rows = [dict(list(op._asdict().items())[1:-3], time=1.0) for op in gemms]
+    rows = [dict(zip(shape_fields(Gemm), shape_of(op), strict=True), time=1.0) for op in gemms]
     best = sensitivity(job, load_topology("dgx-h100", {"device.measured.gemm": rows}), jobs=1).gains[0]
     assert best.aspect == "flops"
     assert 1.6 < best.speedup <= 2

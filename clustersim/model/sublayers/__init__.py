@@ -83,15 +83,15 @@ class Sublayer(ABC):
         return tape.part(lambda: self._run(tape, x), self.scope)
 
     def _run(self, tape: Tape, x: Tensor) -> Tensor:
-        model, folded = tape.workload.model, self.folds_norm and tape.workload.framework.layers != "local"
+        model, folds = tape.workload.model, self.folds_norm
 
         def apply_norm() -> Tensor:
-            return tape.part(lambda: norm(tape, self.norm_name, x, model.hidden, 1, folded), *self.norm_parts)
+            return tape.part(lambda: norm(tape, self.norm_name, x, model.hidden, 1, folds), *self.norm_parts)
 
         def normed() -> Tensor:
             if model.norm_position == "post":
                 return x
-            if folded:
+            if folds and tape.workload.framework.layers != "local":
                 return apply_norm()
             return tape.module("layernorm", apply_norm, keep_output=False)
 

@@ -83,6 +83,8 @@ class Experts(Sublayer):
             yield "overlap.delay_wgrad has no transfer to hide: it needs all-to-alls between experts"
         if moe is None:
             return
+        needs = "a dispatcher other than hybridep, which permutes with kernels of its own"
+        yield from idle(experts.dispatcher != "hybridep", needs, "fusion.permute")
         sparse = [layer for layer, has_experts in enumerate(model.moe_layers()) if has_experts]
         casts = not all(map(workload.stays_unquantised, sparse))
         yield from idle(casts, "an MoE layer that is not kept in bf16", "precision.fp8_dispatch")

@@ -18,7 +18,7 @@ from clustersim.spec.workload import Workload
 
 _EFFICIENCY, _CALLS = constant(
     "kernels",
-    (0.4, 5),
+    (0.47, 5),
     "Mamba's scan reaches {:.0%} of its roofline, in {} kernels",
     "forward timings on B200, ai-dynamo/aiconfigurator",
     lambda w: w.model.has("M"),

@@ -32,7 +32,7 @@ from clustersim.spec.workload import Workload
 
 _FORWARD_EFFICIENCY, _BACKWARD_EFFICIENCY = constant(
     "kernels",
-    (0.86, 0.134),
+    (0.79, 0.123),
     "sparse attention reaches {:.0%} of its roofline, and TileLang's backward {:.1%}",
     "640 and 100 TFLOP/s on H800, deepseek-ai/FlashMLA and tile-ai/tilelang",
     lambda w: w.model.sparse_attention,

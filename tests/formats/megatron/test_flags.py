@@ -101,7 +101,6 @@ def test_megatrons_defaults_need_no_warning():
     [
         "--hybrid-layer-pattern M-K*",
         "--spec our.layers stack_spec",
-        "--fp4-format e2m1",
         "--experimental-attention-variant dsv4_hybrid",
         "--wide-residual 4",
         "--moe-dispatch-fwd-dtype nvfp4",
@@ -118,7 +117,7 @@ def test_a_flag_that_changes_the_model_or_its_number_format_is_refused(flags):
 
 
 @pytest.mark.parametrize(
-    "flags", ["--cuda-graph-scope attn moe_router", "--gtp-remat-nccl-ub ag rs", "--spec local"]
+    "flags", ["--high-priority-stream-groups ep dp", "--gtp-remat-nccl-ub ag rs", "--spec local"]
 )
 def test_a_flag_may_take_a_list(flags):
     (warning,) = workload_from_args(f"{MINIMAL} {flags}").warnings

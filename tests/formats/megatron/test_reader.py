@@ -199,7 +199,7 @@ def test_a_flag_that_does_nothing_in_megatron_only_adds_a_warning(job, idle):
         "--cp-comm-type a2a+p2p --bf16 --context-parallel-size 2",
         "--cp-comm-type a2a p2p --bf16 --context-parallel-size 2",
         f"--moe-router-load-balancing-type sinkhorn {MOE}",
-        f"--moe-flex-dispatcher-backend hybridep --moe-token-dispatcher-type flex {MOE}",
+        f"--moe-flex-dispatcher-backend ncclep --moe-token-dispatcher-type flex {MOE}",
         f"--num-distributed-optimizer-instances 2 {FSDP} optim_grads_params",
     ],
 )

@@ -55,9 +55,9 @@ def test_precision_and_overlap_overwrite_the_other_sections(bridge):
 
 
 def test_fields_that_are_not_modelled_are_named(bridge):
-    extra = "  tp_comm_atomic_ag: true\n  tp_comm_atomic_rs: false\n  cuda_graph_impl: local\n  hidden_size"
-    graphs, atomic = bridge("  hidden_size", extra).warnings
-    assert graphs.startswith("--cuda-graph-impl is not modelled")
+    extra = "  tp_comm_atomic_ag: true\n  tp_comm_atomic_rs: false\n  deterministic_mode: true\n  hidden_size"
+    kernels, atomic = bridge("  hidden_size", extra).warnings
+    assert kernels.startswith("--deterministic-mode is not modelled")
     assert atomic.endswith("not modelled: model.tp_comm_atomic_ag")
     with pytest.raises(InputError, match="peft"):
         bridge("comm_overlap: null", "peft: {dim: 32}")
