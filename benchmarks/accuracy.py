@@ -7,21 +7,23 @@ The runs and their sources are described in docs/accuracy.md.
 
 import argparse
 import json
-import runpy
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from statistics import mean, median
 from typing import NamedTuple
 
-from clustersim import Workload, load_topology, simulate
+from clustersim import Topology, Workload, load_topology, simulate
 from clustersim.formats import workload_from_args
 from clustersim.formats.settings import resolved, with_keys
 from clustersim.formats.timings import read_timings
 from clustersim.formats.torchtitan.reader import settings_of
 from clustersim.studies.calibration.steps import fit_steps
 from clustersim.studies.workers import Workers
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))  # so that worker processes find these too
+from benchmarks import collectives, fitting, parts, recent_runs
 
 RUNS = Path(__file__).resolve().parent / "data" / "runs.jsonl"
 TORCHTITAN_RUNS = RUNS.with_name("torchtitan.jsonl")
@@ -32,45 +34,22 @@ TARGETS = {
     "layouts": {median: 0.07, mean: 0.11},
     "torchtitan": {mean: 0.08},
 }
-# With the run's model left out of the fit. b200 has two models, so each is predicted from the other alone:
-# its limits only keep that error from growing.
-LEFT_OUT_TARGETS = TARGETS | {"b200": {mean: 0.09, max: 0.18}}
+LEFT_OUT_TARGETS = TARGETS | {"b200": {mean: 0.05}}  # with the run's model left out of the fit
 MEMORY_TARGET = 0.01
 RANKING_TARGET = 0.07
 PEERS = {"SimuMax": "simumax_step_time_s", "Calculon": "calculon_step_time_s"}
 
 
-class Fit(NamedTuple):
-    """How a preset was fitted to whole steps: on which runs, and from which values of which parameters."""
-
-    only: dict[str, str | list[str]]
-    start: dict[str, float]
-
-
-_KERNELS, _HOST = "device.kernels", "node.host"
-_MEMORY = {f"{_KERNELS}.memory_efficiency": 0.8}
-FITS = {
-    "dgx-b200": Fit(
-        {"set": "b200"},
-        {
-            f"{_KERNELS}.sustained_share": 0.681,
-            **_MEMORY,
-            f"{_HOST}.launch": 15e-6,
-            f"{_HOST}.library_call": 1e-4,
-        },
-    ),
-    "dgx-a100": Fit({"model": ["gpt-22b", "gpt-175b"]}, {f"{_KERNELS}.sustained_share": 0.88, **_MEMORY}),
-    "dgx-h100": Fit(
-        {"set": "h100", "gpus": ["32", "256", "1024"]},
-        {f"{_KERNELS}.sustained_share": 0.82, f"{_KERNELS}.fp8_efficiency": 0.88},
-    ),
-}
+# The A100 is fitted by itself: on these runs, from these values. benchmarks/fitting.py fits the newer GPUs.
+A100_RUNS = {"model": ["gpt-22b", "gpt-175b"]}
+A100_START = {"device.kernels.sustained_share": 0.88, "device.kernels.memory_efficiency": 0.8}
 
 
 class Prediction(NamedTuple):
     run: dict
     step_time_s: float
     stage_gib: list[float]
+    range_s: tuple[float, float]
 
     @property
     def error(self) -> float:
@@ -94,10 +73,11 @@ def _workload(run: dict) -> Workload:
     return Workload.from_dict(resolved(with_keys(settings, run["workload_set"])))
 
 
-def predict(run: dict) -> Prediction:
-    topology = load_topology(run["topology"], run.get("topology_set"))
+def predict(run: dict, topology: Topology | None = None) -> Prediction:
+    topology = topology or load_topology(run["topology"], run.get("topology_set"))
     result = simulate(_workload(run), topology, gpus=run["gpus"])
-    return Prediction(run, result.step_time_s, [stage.peak_allocated_gib for stage in result.stages])
+    memory = [stage.peak_allocated_gib for stage in result.stages]
+    return Prediction(run, result.step_time_s, memory, result.step_time_range_s)
 
 
 def verdicts(
@@ -118,37 +98,47 @@ def verdicts(
             yield f"{model}: our pick over the best", chosen / best - 1, RANKING_TARGET
 
 
-def left_out_errors(predictions: list[Prediction], jobs: int) -> dict[str, list[float]]:
-    """By set, each run's error with parameters that were fitted without its model."""
-    errors, fitted_models = defaultdict(list), set()
-    # No fit has seen a torchtitan run, whatever its model.
-    set_of = {each.run["model"]: each.run["set"] for each in predictions if "torchtitan" not in each.run}
-    for preset, fit in FITS.items():
-        runs = read_timings([RUNS], only=fit.only).steps
-        fitted_models |= {run.model for run in runs}
-        if runs[0].model in set_of:
-            refit = fit_steps(load_topology(preset, fit.start), runs, list(fit.start), jobs)
-            errors[set_of[runs[0].model]] += abs(refit.left_out).tolist()
+def left_out_errors(
+    predictions: list[Prediction], topologies: Mapping[str, Topology], jobs: int
+) -> dict[str, list[float]]:
+    """By set, each run's error with parameters that were fitted without its model.
+
+    `topologies` has those of the runs in the joint fit. No fit has seen the runs that are in neither.
+    """
+    errors, a100 = defaultdict(list), read_timings([RUNS], only=A100_RUNS).steps
+    if any(each.run["set"] == "selene" for each in predictions):
+        refit = fit_steps(load_topology("dgx-a100", A100_START), a100, list(A100_START), jobs)
+        errors["selene"] += abs(refit.left_out).tolist()
     for each in predictions:
-        if each.run["model"] not in fitted_models or "torchtitan" in each.run:
+        if topology := topologies.get(each.run["id"]):
+            errors[each.run["set"]].append(abs(predict(each.run, topology).error))
+        elif each.run["model"] not in A100_RUNS["model"]:
             errors[each.run["set"]].append(abs(each.error))
     return errors
 
 
-def plot(predictions: list[Prediction], path: Path) -> None:
+def plot(outcomes: list[recent_runs.Outcome], path: Path) -> None:
+    """Each run of 2025 and 2026 against its range, with its model left out of the fit."""
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(10, 4.6), layout="constrained")
-    times, errors = figure.subplots(1, 2)
-    times.axline((1, 1), (10, 10), color="grey", linewidth=0.8, zorder=0)
-    errors.axhspan(-4, 4, color="#eef1f5", zorder=0)
-    for name, members in _by(predictions, "set").items():
-        measured = [each.run["step_time_s"] for each in members]
-        times.scatter(measured, [each.step_time_s for each in members], s=14, label=name)
-        errors.scatter(measured, [100 * each.error for each in members], s=14)
-    times.set(xscale="log", yscale="log", xlabel="measured step (s)", ylabel="predicted step (s)")
-    errors.set(xscale="log", xlabel="measured step (s)", ylabel="error (%); the band is 4%")
-    times.legend(frameon=False)
+    figure = Figure(figsize=(10, 4.2), layout="constrained")
+    axes = figure.subplots()
+    ordered = sorted(outcomes, key=lambda each: (each.run["set"], each.run["model"], each.run["topology"]))
+    low, high = ([100 * (each.range_s[end] / each.step_s - 1) for each in ordered] for end in (0, 1))
+    axes.fill_between(range(len(ordered)), low, high, step="mid", color="#e3e8ef", label="the range")
+    axes.axhline(0, color="grey", linewidth=0.8)
+    for topology in sorted({each.run["topology"] for each in ordered}):
+        own = {at: each for at, each in enumerate(ordered) if each.run["topology"] == topology}
+        axes.scatter(
+            list(own), [100 * (1 / (1 + each.error) - 1) for each in own.values()], s=14, label=topology
+        )
+    labels = [each.run["model"] + " long" * (each.run["set"] == "long-context") for each in ordered]
+    middles = {
+        name: median(at for at, each in enumerate(labels) if each == name) for name in dict.fromkeys(labels)
+    }
+    axes.set_xticks(list(middles.values()), list(middles), rotation=35, ha="right")
+    axes.set(ylabel="measured step over predicted (%)", xlim=(-1, len(ordered)))
+    figure.legend(frameon=False, loc="outside upper center", ncols=6)
     figure.savefig(path, dpi=100)
 
 
@@ -170,12 +160,16 @@ def main() -> int:
     parser.add_argument("sets", nargs="*", metavar="SET", help=f"any of {', '.join(TARGETS)}; default: all")
     parser.add_argument("--data", type=Path, help="a folder with the kernel and collective timings")
     parser.add_argument("--no-refit", action="store_true", help="skip the leave-one-model-out fits")
-    parser.add_argument("--plot", type=Path, help="draw predicted against measured")
+    parser.add_argument("--plot", type=Path, help="draw the left-out runs and their ranges")
     parser.add_argument("--jobs", type=int, default=2, help="processes")
     options = parser.parse_args()
+    if options.plot and (options.sets or options.no_refit):
+        parser.error("--plot needs every set, and the fits")
     if unknown := set(options.sets) - set(TARGETS):
         parser.error(f"unknown set {', '.join(sorted(unknown))}")
 
+    is_joint = not options.no_refit and (not options.sets or set(options.sets) & set(fitting.SETS))
+    topologies = fitting.left_out(options.jobs) if is_joint else {}
     with Workers(options.jobs) as workers:
         predictions = workers.map(
             predict, [run for run in read_runs() if run["set"] in (options.sets or TARGETS)]
@@ -186,27 +180,33 @@ def main() -> int:
         times = f"{run['step_time_s']:9.3f}{each.step_time_s:10.3f}{each.error:+8.1%}"
         print(f"{run['set']:11}{run['id']:46}{times}  {memory}")
 
-    left_out = None if options.no_refit else left_out_errors(predictions, options.jobs)
+    left_out = None if options.no_refit else left_out_errors(predictions, topologies, options.jobs)
     passed = True
     for name, members in _by(predictions, "set").items():
         print(f"\n{name}: {_spread([abs(each.error) for each in members])}")
         for what, figure, target in verdicts(name, members, None if left_out is None else left_out[name]):
             passed &= figure <= target
             print(f"  {what:36}{figure:7.2%}  target {target:.1%}{'  MISSED' * (figure > target)}")
-        extent = "not checked" if left_out is None else f"{len(left_out[name])} runs"
-        print(f"  its model left out of the fit: {extent}")
+        unseen = "not checked" if left_out is None else _spread(left_out[name])
+        print(f"  its model left out of the fit: {unseen}")
+        held = mean(each.range_s[0] <= each.run["step_time_s"] <= each.range_s[1] for each in members)
+        print(f"  the range holds {held:.0%}")
         for peer, key in PEERS.items():
             if theirs := [
                 abs(each.run[key] / each.run["step_time_s"] - 1) for each in members if each.run.get(key)
             ]:
                 print(f"  {peer}: {_spread(theirs)}")
     print()
-    passed &= runpy.run_path(str(Path(__file__).with_name("parts.py")))["check_parts"](options.data)
+    passed &= parts.check_parts(options.data)
     if not options.sets:
         print()
-        passed &= runpy.run_path(str(Path(__file__).with_name("recent_runs.py")))["check_recent_runs"]()
-    if options.plot:
-        plot(predictions, options.plot)
+        passed &= collectives.check_collectives(refit=not options.no_refit)
+        print()
+        with Workers(options.jobs) as workers:
+            unseen, are_met = recent_runs.check_recent_runs(workers, topologies)
+        passed &= are_met
+        if options.plot:
+            plot(unseen, options.plot)
     return int(not passed)
 
 

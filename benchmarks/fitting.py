@@ -15,12 +15,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import least_squares
 
-from clustersim import Faults, load_topology
+from clustersim import Faults, Topology, load_topology
 from clustersim.formats import workload_from_args
 from clustersim.hardware.placement import place
 from clustersim.plan.plan import make_plan
+from clustersim.result.uncertainty import traits
 from clustersim.simulation.run import Options, run_programs
 from clustersim.spec.job import job_for
+from clustersim.studies.calibration.fitting import with_values
 from clustersim.studies.workers import Workers
 
 DATA = Path(__file__).resolve().parent / "data"
@@ -97,7 +99,7 @@ def is_fitted(run: dict) -> bool:
     return run.get("routing") != "real"
 
 
-def topology_at(run: dict, point: np.ndarray):
+def topology_at(run: dict, point: np.ndarray) -> Topology:
     return load_topology(run["topology"], run.get("topology_set", {}) | settings(run["topology"], point))
 
 
@@ -154,6 +156,29 @@ class Slopes(NamedTuple):
 def family(run: dict) -> str:
     """The run's model. Llama 3.1 has the shapes of Llama 3, so they are left out together."""
     return run["model"].replace("llama3.1", "llama3")
+
+
+def left_out(jobs: int) -> dict[str, Topology]:
+    """By run, its topology as it would be if no run of its model had been seen: values and record."""
+    runs = read_runs()
+    slopes = Slopes.at([run for run in runs if is_fitted(run)], shipped(), jobs)
+    points = {name: slopes.fit(without=name) for name in set(map(family, runs))}
+    had = [(run, set(traits(workload_from_args(run["args"])))) for run in slopes.runs]
+    topologies = {}
+    for run in runs:
+        is_hopper, topology = run["topology"] in HOPPER, topology_at(run, points[family(run)])
+        others = (
+            own
+            for each, own in had
+            if family(each) != family(run) and (each["topology"] in HOPPER) == is_hopper
+        )
+        seen = set().union(*others)
+        spreads = [
+            each.model_copy(update={"covers": tuple(seen.intersection(each.covers))})
+            for each in topology.calibration.steps.spreads
+        ]
+        topologies[run["id"]] = with_values(topology, {"calibration.steps.spreads": tuple(spreads)})
+    return topologies
 
 
 def main() -> None:

@@ -8,7 +8,6 @@ last column is the mean error of the preset as shipped. Collectives are judged a
 """
 
 import argparse
-import runpy
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -33,6 +32,12 @@ KERNELS = (
     ("attention.csv", "h100", "dgx-h100", 0.04),
     ("training-kernels.csv", "b200", "dgx-b200", 0.15),
 )
+_SUSTAINED, _MEMORY = "device.kernels.sustained_share", "device.kernels.memory_efficiency"
+BEFORE_STEPS = {
+    "dgx-a100": {_SUSTAINED: 0.88, _MEMORY: 0.8},
+    "dgx-h100": {_SUSTAINED: 0.82, "device.kernels.exposed_output": 0.4},
+    "dgx-b200": {_SUSTAINED: 0.681, _MEMORY: 0.8},
+}
 # The target here is for large messages. No preset was fitted to the 64-GPU log.
 COLLECTIVES = (
     ("nccl-one-node.csv", "a100", "dgx-a100", 0.10),
@@ -56,12 +61,11 @@ class Row(NamedTuple):
 
 
 def part_errors(data: Path) -> Iterator[Row]:
-    step_fits = runpy.run_path(str(Path(__file__).with_name("accuracy.py")))["FITS"]
     for file, device, preset, target in KERNELS:
         timings = read_timings([_find(data, file)], device).kernels
         errors, shipped = (
             abs(np.expm1(kernel_errors(load_topology(preset, values), timings)))
-            for values in (step_fits[preset].start, None)
+            for values in (BEFORE_STEPS[preset], None)
         )
         is_gemm = np.array([isinstance(each.kernels[0], Gemm) for each in timings])
         for what, chosen in (("GEMM", is_gemm), ("attention", ~is_gemm)):

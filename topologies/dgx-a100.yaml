@@ -11,12 +11,12 @@ device:
   memory_bandwidth: 2.039 TB/s
   kernels:
     gemm_efficiency: 0.948
-    sustained_share: 0.874
+    sustained_share: 0.873
     tile_startup: 4.92 us
     small_tile_cost: 0.255
     partial_wave_cost: 0.709
     exposed_output: 0.27  # an estimate, from the PCIe card's weight gradients
-    memory_efficiency: 0.816
+    memory_efficiency: 0.817
     latency: 3.07 us
     flash: {efficiency: 0.782, backward_rate: 0.937, startup_keys: 243}
     cudnn: {efficiency: 0.782, backward_rate: 0.937, startup_keys: 243}  # an estimate: as flash
@@ -28,8 +28,8 @@ node:
   nics: 8
   nic: {bandwidth: 200 Gb/s, efficiency: 0.956, latency: 2.27 us}  # fitted to many clusters at once
   host:
-    launch: 34 us  # this and the next are the B200 runs', whose software is alike
-    library_call: 173 us
+    launch: 18 us  # this and the next are the H100 runs', whose software is alike
+    library_call: 210 us
     bandwidth: 25 GB/s  # an estimate: 80% of PCIe 4 x16
 
 # 40-port switches, so 20 nodes to a leaf.
@@ -80,7 +80,10 @@ calibration:
     data:
       - whole steps (4 in runs.jsonl)
     hardware: 312 TFLOP/s, 108 SMs, 2.039 TB/s, 300 GB/s scale-up, 200 Gb/s NICs
-    fitted: [device.kernels.sustained_share=0.874, device.kernels.memory_efficiency=0.816]
+    fitted: [device.kernels.sustained_share=0.873, device.kernels.memory_efficiency=0.817]
+    spreads:
+      - within: 0.1  # of the 82 runs on A100, of which 73 are from another cluster and framework
+        covers: [dense, 16-bit]
   sources:
     - name: A100 data sheet, in stas00/ml-engineering
       values: [device.bf16=312 TFLOP/s, device.sms=108, node.scale_up.bandwidth=300 GB/s, node.gpus=8]

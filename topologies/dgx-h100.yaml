@@ -93,9 +93,9 @@ calibration:
       device.kernels.exposed_output=1,
     ]
     spreads:
-      - within: 0.07
-        covers: [dense, mamba, 16-bit, delayed, tensorwise, blockwise, cuda_graphs, context, fsdp]
       - within: 0.1
+        covers: [dense, mamba, 16-bit, delayed, tensorwise, blockwise, cuda_graphs, context, fsdp]
+      - within: 0.12
         covers: [moe, deepep, hybridep]
   sources:
     - name: H100 data sheet, in stas00/ml-engineering

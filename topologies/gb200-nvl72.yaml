@@ -48,9 +48,9 @@ calibration:
       device.kernels.fp4_efficiency=0.765, device.kernels.memory_efficiency=0.463,
     ]
     spreads:
-      - within: 0.07
-        covers: [dense, mla, mamba, 16-bit, delayed, tensorwise, mxfp8, nvfp4, cuda_graphs, context, fsdp, offload]
       - within: 0.1
+        covers: [dense, mla, mamba, 16-bit, delayed, tensorwise, mxfp8, nvfp4, cuda_graphs, context, fsdp, offload]
+      - within: 0.12
         covers: [moe, hybridep]
   sources:
     - name: GB200 data sheet, in stas00/ml-engineering

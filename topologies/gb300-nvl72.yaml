@@ -31,9 +31,9 @@ calibration:
       device.kernels.cudnn.efficiency=0.814,
     ]
     spreads:
-      - within: 0.07
-        covers: [dense, mla, mamba, 16-bit, delayed, tensorwise, mxfp8, nvfp4, cuda_graphs, context, fsdp, offload]
       - within: 0.1
+        covers: [dense, mla, mamba, 16-bit, delayed, tensorwise, mxfp8, nvfp4, cuda_graphs, context, fsdp, offload]
+      - within: 0.12
         covers: [moe, hybridep]
   sources:
     - name: GB300 system file, in ai-dynamo/aiconfigurator

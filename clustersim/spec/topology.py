@@ -72,7 +72,7 @@ class Kernels(Spec):
     memory_efficiency: Efficiency = Field(0.8, description="Share of memory bandwidth that a kernel reaches")
     latency: Seconds = Field(3e-6, description="GPU time of a kernel that does no work")
     slice_latency: Seconds = Field(
-        24e-6, description="What each slice of a GEMM under overlap.tensor loses to signals and idle SMs"
+        25e-6, description="What each slice of a GEMM under overlap.tensor loses to signals and idle SMs"
     )
     attention: Annotated[Literal["cudnn", "flash"], AnyCase] = Field(
         "flash", description="The fused attention kernel used by default; flash is FlashAttention-2"
@@ -115,8 +115,8 @@ class OtherDevice(Spec):
 
 
 class Host(Spec):
-    launch: Seconds = Field(34e-6, description="CPU time to issue a plain PyTorch kernel")
-    library_call: Seconds = Field(173e-6, description="CPU time to issue a GEMM or a collective")
+    launch: Seconds = Field(18e-6, description="CPU time to issue a plain PyTorch kernel")
+    library_call: Seconds = Field(210e-6, description="CPU time to issue a GEMM or a collective")
     bandwidth: Bandwidth = Field(25e9, description="Achieved rate between a GPU and host memory, each way")
     memory_bandwidth: Bandwidth = Field(200e9, description="Achieved rate of a node's host memory")
 

@@ -221,7 +221,7 @@ def _route(tape: Tape, x: Tensor, moe: MixtureOfExperts) -> Tensor:
     def backward(gradient: Tensor) -> None:
         dx = logits.gradient()
         tape.map("routing backward", [gradient, saved], dx, calls=(calls + 1) // 2, wrapped=True)
-        if workload.precision.router:  # its gradients' GEMMs are in fp32, so x is cast, and its gradient back
+        if width > tape.width:  # its gradients' GEMMs are in fp32, so x is cast, and its gradient back
             tape.map("router casts", [x], passes=8, calls=4)
         tape.give(logits, dx)
 

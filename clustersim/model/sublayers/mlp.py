@@ -37,6 +37,7 @@ class Mlp(Sublayer):
             keys = (
                 "model.ffn_hidden",
                 "model.activation",
+                "model.activation_clamp",
                 "fusion.activation",
                 "precision.fp8_activation_input",
             )
