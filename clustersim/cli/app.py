@@ -23,7 +23,9 @@ COMMANDS = {
     "run": "run",
     "collective": "collective",
     "colocate": "colocate",
-    **dict.fromkeys(("compare", "search", "sensitivity", "diagnose", "campaign"), "studies"),
+    **dict.fromkeys(("compare", "search", "sensitivity"), "studies"),
+    "diagnose": "traces",
+    "campaign": "campaign",
     **dict.fromkeys(("measure", "calibrate"), "calibration"),
     **dict.fromkeys(("convert", "list", "show"), "files"),
 }

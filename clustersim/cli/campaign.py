@@ -1,0 +1,127 @@
+"""`clustersim campaign`."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Annotated
+
+from typer import Option
+
+from clustersim.cli import options
+from clustersim.cli.options import (
+    check_output,
+    in_users_terms,
+    load_inputs,
+    parse_settings,
+    print_json,
+    record_once,
+)
+from clustersim.formats.loading import load_campaign
+from clustersim.report.html import check_report_path, write_report
+from clustersim.report.plot import check_plot_path
+from clustersim.report.progress import progress_bar
+from clustersim.spec.errors import InputError
+
+_PREFIX = "campaign."
+
+
+def _time(name: str, meaning: str) -> object:
+    return Option(name, metavar="TIME", help=meaning)
+
+
+Days = Annotated[str | None, Option("--days", metavar="D", help="Length of the campaign.")]
+GpuMtbf = Annotated[str | None, _time("--gpu-mtbf", "Mean GPU time between failures. Default: Llama 3's.")]
+Every = Annotated[str | None, _time("--checkpoint-every", "Training time between stalls. Default: the best.")]
+Stall = Annotated[str | None, _time("--checkpoint-stall", "Time that one stops training. Default: by size.")]
+Restart = Annotated[str | None, _time("--restart", "From a failure to training again. Default: its parts.")]
+Tokens = Annotated[str | None, Option("--tokens", metavar="N", help="Report the time to this many: 15T.")]
+Runs = Annotated[str | None, Option("--runs", metavar="N", help="Seeded runs to average. Default: 100.")]
+File = Annotated[str | None, Option("--settings", metavar="FILE", help="The campaign's settings, as YAML.")]
+Overrides = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Override a workload's KEY, topology.KEY or campaign.KEY."),
+]
+
+
+def campaign(
+    source: options.WorkloadSource,
+    extra_files: options.With = None,
+    topology_source: options.TopologySource = None,
+    gpus: options.Gpus = None,
+    days: Days = None,
+    gpu_mtbf: GpuMtbf = None,
+    every: Every = None,
+    stall: Stall = None,
+    restart: Restart = None,
+    tokens: Tokens = None,
+    runs: Runs = None,
+    file: File = None,
+    overrides: Overrides = None,
+    variables: options.Variables = None,
+    seed: options.Seed = 0,
+    jobs: options.Jobs = None,
+    scheduler: options.Scheduler = None,
+    as_json: options.Json = False,
+    plot: options.Plot = None,
+    report: options.Report = None,
+) -> None:
+    """Simulate months of failures and recovery: goodput, checkpoint interval and spares.
+
+    \b
+    Examples:
+      clustersim campaign llama3-405b --gpus 16384 --days 54 --plot campaign.png
+      clustersim campaign llama3-70b --days 30 --gpu-mtbf 20000h --restart 15min --tokens 1T
+      clustersim campaign llama3-70b --days 30 --set campaign.recovery.policy=elastic
+    """
+    from clustersim.report.campaign import plot_campaign, print_campaign
+    from clustersim.studies.campaign import campaign as study
+
+    flags = {
+        "days": ("--days", days),
+        "runs": ("--runs", runs),
+        "tokens": ("--tokens", tokens),
+        "failures.gpu_mtbf": ("--gpu-mtbf", gpu_mtbf),
+        "checkpoint.every": ("--checkpoint-every", every),
+        "checkpoint.stall": ("--checkpoint-stall", stall),
+        "restart.total": ("--restart", restart),
+    }
+    given = parse_settings(overrides)
+    own = {key.removeprefix(_PREFIX): value for key, value in given.items() if key.startswith(_PREFIX)}
+    others = [f"{key}={value}" for key, value in given.items() if not key.startswith(_PREFIX)]
+    for key, (option, value) in flags.items():
+        if value is not None:
+            record_once(own, key, value, f"{_PREFIX}{key} ({option})")
+    check_output("--plot", plot, check_plot_path)
+    check_output("--report", report, check_report_path)
+
+    with _naming({key: option for key, (option, _) in flags.items()} | {"jobs": "--jobs"}):
+        settings = load_campaign(file, own)
+        workload, topology = load_inputs(source, extra_files, topology_source, gpus, others, variables)
+        with in_users_terms(source), progress_bar("Simulating") as progress:
+            result = study.campaign(
+                workload,
+                topology,
+                settings=settings,
+                gpus=gpus,
+                seed=seed,
+                jobs=jobs,
+                scheduler=scheduler,
+                progress=progress,
+            )
+    if plot is not None:
+        plot_campaign(result, plot)
+    if report is not None:
+        write_report(result, report)
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        print_campaign(result)
+
+
+@contextmanager
+def _naming(option_for_key: Mapping[str, str]) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        if option := option_for_key.get(error.key):
+            error.problem += f" ({option})"
+        raise
