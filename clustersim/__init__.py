@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from clustersim.studies.colocate import colocate
     from clustersim.studies.comparison import compare
     from clustersim.studies.diagnosis.diagnose import diagnose
+    from clustersim.studies.failure import simulate_failure
     from clustersim.studies.measure import measure
     from clustersim.studies.search.search import search
     from clustersim.studies.sensitivity import sensitivity
@@ -72,6 +73,7 @@ _MODULE_OF = {
     "sensitivity": "studies.sensitivity",
     "show_preset": "formats",
     "simulate": "simulation.simulate",
+    "simulate_failure": "studies.failure",
     "time_collective": "studies.collective",
     "write_report": "report.html",
     "write_topology": "report.calibration",
@@ -110,6 +112,7 @@ __all__ = [
     "sensitivity",
     "show_preset",
     "simulate",
+    "simulate_failure",
     "time_collective",
     "write_report",
     "write_topology",

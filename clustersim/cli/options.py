@@ -41,6 +41,7 @@ _OWN_OPTIONS = (
     "memory-margin",
     "time-limit",
     "engine",
+    "fail",
 )  # no file is to blame
 
 WorkloadSource = Annotated[

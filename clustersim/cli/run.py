@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar, cast
 from typer import Option
 
 from clustersim.cli import options
+from clustersim.cli.failure import Fail, parse_death
 from clustersim.cli.options import (
     check_output,
     in_users_terms,
@@ -21,6 +22,7 @@ from clustersim.formats import load_faults
 from clustersim.formats.loading import preset_files
 from clustersim.formats.megatron.files import is_log
 from clustersim.formats.text import user_path
+from clustersim.report.failure import FailedRun, print_failure
 from clustersim.report.html import Answer, check_report_path, write_report
 from clustersim.report.measured import Measured, MeasuredRun, measured_beside
 from clustersim.report.plot import check_plot_path, plot_result, plot_topology
@@ -116,6 +118,7 @@ def run(
     slow_links: SlowLinks = None,
     jitter: Jitter = None,
     faults_file: FaultsFile = None,
+    fail: Fail = None,
     expert_imbalance: ExpertImbalance = None,
     seed: options.Seed = 0,
     no_fold: NoFold = False,
@@ -140,6 +143,7 @@ def run(
       clustersim run mixtral-8x7b --advice --report step.html
       clustersim run job.args --topology dgx-b200 --gpus 1024 --json
       clustersim run llama3-70b --set recompute.mode=full --slow-gpu 17=0.8
+      clustersim run llama3-70b --fail 17=3s --plot failure.png
     """
     faults = _parse_faults(faults_file, jitter, slow_gpus, slow_nics, slow_links)
     ranks = None if trace_ranks is None else _parse_ranks(trace_ranks, "--trace-ranks")
@@ -151,6 +155,7 @@ def run(
     check_output("--plot-topology", drawing, check_plot_path)
     check_output("--trace", trace, check_trace_path)
     check_output("--save-schedule", schedule, check_schedule_path)
+    death, settings = parse_death(fail, settings, trace)
     workload, topology = load_inputs(
         source, extra_files, topology_source, gpus, settings, variables, expert_imbalance
     )
@@ -158,6 +163,8 @@ def run(
     with in_users_terms(source):
         if ranks is not None:
             check_ranks(ranks, job_for(workload, gpus).gpus)
+        if death:
+            death.check(job_for(workload, gpus).gpus)
         flags = {"slow_gpus": slow_gpus, "slow_nics": slow_nics, "slow_links": slow_links}
         with _blaming_faults(faults_file, flags), progress_bar("Simulating") as progress:
             result = simulate(
@@ -171,18 +178,21 @@ def run(
                 progress=progress,
             )
         result, measured = _with_measured(result, source)
+        failure = death.simulate(result, not no_fold, cast(Engine, engine)) if death else None
+        result = failure.result if failure else result
         advice = _advise(result, jobs) if with_advice else None
         # The trace can still be refused for its size, so it goes first, while nothing has been written.
         if trace is not None:
             with blaming("--trace"), busy("Writing the trace"):
-                write_trace(result, trace, ranks)
+                write_trace(failure or result, trace, ranks)
     answer: Answer = MeasuredRun(advice or result, measured) if measured else advice or result
+    answer = FailedRun(answer, failure) if failure else answer
     if report is not None:
         with busy("Writing the report"):
             write_report(answer, report)
     if plot is not None:
         with busy("Drawing the step"):
-            plot_result(result, plot)
+            plot_result(failure or result, plot)
     if drawing is not None:
         with busy("Drawing the cluster"):
             plot_topology(result, drawing)
@@ -197,6 +207,9 @@ def run(
         from clustersim.report.summary import print_summary
 
         print_summary(result, assumptions=assumptions, measured=measured)
+        if failure:
+            print()
+            print_failure(failure)
         if operators:
             print()
             print_operators(result.operators())

@@ -6,6 +6,7 @@ import networkx as nx
 
 from clustersim.hardware.network import edge_named
 from clustersim.report.wording import duration, figure, job_title, layout, printable, title_of
+from clustersim.result.peers import peers_of, pipeline_of
 from clustersim.result.result import Result
 from clustersim.result.timeline import Timeline
 from clustersim.spec.errors import require
@@ -13,7 +14,6 @@ from clustersim.spec.faults import Condition
 from clustersim.studies.colocate import Colocation
 
 _MOST_RANKS, _MOST_CULPRITS = 16, 4  # of a program
-_PEER_GROUPS = {"tensor": "tp", "data": "dp"}
 
 
 Drawable = Result | Timeline | Colocation
@@ -105,24 +105,6 @@ def find_culprits(result: Timeline) -> list[int]:
         for rank in (*each.slow_gpus, *getattr(each, "paused_hosts", ()))
     ]
     return list(dict.fromkeys(behind_links + ([each.rank for each in result.stragglers] or named[:1])))
-
-
-def pipeline_of(result: Result, rank: int) -> list[int]:
-    """The rank at each stage of its pipeline."""
-    return _group_of(result, "pp", rank)
-
-
-def peers_of(result: Result, rank: int) -> dict[str, int]:
-    """The next rank along each axis that the job is split on."""
-    groups = {axis: _group_of(result, kind, rank) for axis, kind in _PEER_GROUPS.items()}
-    return {
-        axis: group[(group.index(rank) + 1) % len(group)] for axis, group in groups.items() if len(group) > 1
-    }
-
-
-def _group_of(result: Result, kind: str, rank: int) -> list[int]:
-    groups = result.internals.plan.grid.groups(kind)
-    return list(map(int, groups[(groups == rank).any(axis=1)][0]))
 
 
 def _behind_links(result: Timeline, condition: Condition) -> list[int]:

@@ -17,6 +17,8 @@ _Key = TypeVar("_Key")
 
 _KINDS_NAMED = 8
 _JITTER_STREAM = 1  # keeps its draws apart from those of placement, which has the same seed
+# A speed at which not one tick of work is done in a run. Scaling by a power of two loses no digits.
+STANDSTILL = 2.0**-100
 
 
 class FaultInterval(NamedTuple):
@@ -25,6 +27,15 @@ class FaultInterval(NamedTuple):
     start: float
     speeds: Floats  # by rank
     network: Network
+    halted: int | None = None  # a rank whose kernels and transfers stand still
+
+
+class Halt(NamedTuple):
+    """A rank does nothing from `start` to `end`. Until `end`, the others cannot tell that from its death."""
+
+    rank: int
+    start: float
+    end: float
 
 
 class Cluster(NamedTuple):
@@ -61,6 +72,18 @@ def set_up(topology: Topology, gpus: Indices, faults: Faults, seed: int) -> Clus
         for rank in window.paused_hosts:
             pauses[rank] += ((window.start, window.end),)
     return Cluster(gpus, *devices_of(topology, gpus), intervals, dict(pauses))
+
+
+def with_halt(cluster: Cluster, halt: Halt) -> Cluster:
+    intervals = [cluster.intervals[0]]
+    for time in sorted({halt.start, halt.end, *(each.start for each in cluster.intervals[1:])}):
+        interval = [each for each in cluster.intervals if each.start <= time][-1]._replace(start=time)
+        if halt.start <= time < halt.end:
+            speeds = interval.speeds.copy()
+            speeds[halt.rank] *= STANDSTILL
+            interval = interval._replace(speeds=speeds, halted=halt.rank)
+        intervals.append(interval)
+    return cluster._replace(intervals=intervals)
 
 
 def devices_of(topology: Topology, gpus: Indices) -> tuple[Indices, list[Device]]:

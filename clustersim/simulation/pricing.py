@@ -16,7 +16,7 @@ from clustersim.ops.collectives import REDUCING_KINDS, Collective, Communicator
 from clustersim.ops.kernels import Kernel, Opaque
 from clustersim.ops.steps import Programs
 from clustersim.result.network_use import Routed
-from clustersim.simulation.cluster import Cluster
+from clustersim.simulation.cluster import STANDSTILL, Cluster
 from clustersim.spec.limits import require_memory
 from clustersim.spec.topology import Device, Topology
 
@@ -94,8 +94,13 @@ def price(
     by_interval = []
     for interval, in_interval, loads in zip(cluster.intervals, routed, contended, strict=True):
         transfers: list[dict[Collective, Transfer]] = [{} for _ in folded.ranks.first]
+        halted = None if interval.halted is None else int(folded.ranks.of[interval.halted])
         for number, each in enumerate(in_interval):
             for collective, transfer in _transfers(each, folded, number, loads[number]):
+                if halted in transfer.members:
+                    transfer.seconds /= STANDSTILL
+                    transfer.memory *= STANDSTILL
+                    transfer.scale *= STANDSTILL
                 for member in transfer.members:
                     transfers[member][collective] = transfer
         by_interval.append(

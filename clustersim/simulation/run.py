@@ -14,7 +14,7 @@ from clustersim.hardware.network import Indices
 from clustersim.ops.steps import Programs
 from clustersim.result.network_use import NetworkUse
 from clustersim.result.timeline import Timeline, gather_timeline
-from clustersim.simulation.cluster import set_up
+from clustersim.simulation.cluster import Halt, set_up, with_halt
 from clustersim.simulation.pricing import price, route
 from clustersim.spec.faults import Faults
 from clustersim.spec.limits import require_memory
@@ -48,11 +48,11 @@ def run_programs(
 ) -> Timeline:
     """With faults, the programs are also run without them, to show what they cost."""
     check_engine(options.engine)
-    timeline = _run(programs, topology, gpu_of_rank, faults, options)
+    timeline = run_once(programs, topology, gpu_of_rank, faults, options)
     if faults == Faults():
         return timeline
     engine = "compiled" if timeline.engine == "compiled" else options.engine  # it is loaded by now
-    healthy = _run(
+    healthy = run_once(
         programs, topology, gpu_of_rank, Faults(), options._replace(fold=True, engine=engine)
     ).end_s
     slowdown = timeline.end_s / healthy if healthy else 1.0
@@ -70,12 +70,20 @@ def run_programs(
     )
 
 
-def _run(
-    programs: Programs, topology: Topology, gpu_of_rank: Indices, faults: Faults, options: Options
+def run_once(
+    programs: Programs,
+    topology: Topology,
+    gpu_of_rank: Indices,
+    faults: Faults,
+    options: Options,
+    halt: Halt | None = None,
 ) -> Timeline:
+    """A single run, with none to compare it to."""
     gpus = int(gpu_of_rank.max()) + 1
     require_memory(_BYTES_PER_GPU * gpus, f"the links and routes of {gpus:,} GPUs", "use fewer")
     cluster = set_up(topology, gpu_of_rank, faults, options.seed)
+    if halt is not None:
+        cluster = with_halt(cluster, halt)
     route_on = cache(lambda network: route(programs, network, gpu_of_rank))
     routed = [route_on(interval.network) for interval in cluster.intervals]
     (ranks, *later), classes = price(programs, cluster, routed, options.fold, options.host)

@@ -88,6 +88,7 @@ SEARCH = f"search job.yaml --top 1 --jobs 1 {_ONLY}"
 COMMANDS = {
     "run": "run job.yaml --faults faults.yaml --operators --trace traces/ --save-schedule schedule.csv",
     "run --advice": "run job.yaml --advice --jobs 1",
+    "run --fail": "run job.yaml --fail 1=1ms",
     "run a log": "run train.log",
     "collective": "collective all_reduce --topology dgx-h100 --gpus 16 --bytes 1GiB",
     "compare": "compare job.yaml --vary parallel.tensor=2,3 --jobs 1",
@@ -165,6 +166,7 @@ def _call_everything():
         "load_faults": faults,
         "load_campaign": settings,
         "simulate": clustersim.simulate(job, faults=faults),
+        "simulate_failure": clustersim.simulate_failure(healthy, rank=1, at=0.001),
         "advise": clustersim.advise(healthy, jobs=1),
         "time_collective": clustersim.time_collective("all_reduce", topology, 16, [2**30]),
         "compare": clustersim.compare(job, vary={"parallel.tensor": [2, 3]}, jobs=1),

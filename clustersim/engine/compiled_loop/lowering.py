@@ -139,7 +139,7 @@ class Lowered:
         self._lay_out_gpus(built)
         self._lay_out_transfers(intervals)
         self._lay_out_islands()
-        costs = (self._kernels["ticks"], self._prices["ticks"], self._kernels["host_after"], self._pauses)
+        costs = (self._kernels["ticks"], self._kernels["host_after"], self._pauses)
         self.overflows = any(each.max(initial=0) >= state.LATEST // 4 for each in costs)
 
     def machine(
@@ -367,7 +367,7 @@ class Lowered:
         loads["resource"][gpus:] = np.concatenate([gpus + link, members])[order]
         loads["share"][gpus:] = np.concatenate([shares[kept], memory.repeat(in_memory)])[order]
         self._resources, starts = int(loads["resource"].max()) + 1, gpus + _offsets(counts)
-        ticks = self._ticks([each.seconds for each in transfers])
+        ticks = np.rint(np.array([each.seconds for each in transfers]) * (TICKS_PER_SECOND / self.tick))
         prices = _rows(len(transfers), state.PRICE, ticks=ticks, first_load=starts, last_load=starts + counts)
         self._prices = prices.reshape(intervals, len(self._rendezvous))
 

@@ -66,9 +66,13 @@ def _put(events: Rows, places: Rows, place: int, activity: int, time: int) -> No
 def _schedule_end(s: Sharing, number: int) -> None:
     clock, activity = s.clock[0], s.activities[number]
     ticks = np.rint(activity.left / activity.speed)
-    if not ticks < LATEST - clock.now:
-        clock.status, ticks = TOO_LATE, 0.0
-    schedule(s.clock, s.events, s.places, number, clock.now + int(ticks))
+    if ticks < LATEST - clock.now:
+        end = clock.now + int(ticks)
+    elif clock.horizon < LATEST:  # the next change of faults sets its end again
+        end = LATEST
+    else:
+        clock.status, end = TOO_LATE, clock.now
+    schedule(s.clock, s.events, s.places, number, end)
 
 
 @inlined

@@ -67,7 +67,7 @@ HANDLE = _row(
     "start end", indices="slot next position path"
 )  # `start`: its arrival, and once done, its start
 RENDEZVOUS = _row("start ticks watched", "sms", "size arrived late late_handle first_member last_member")
-PRICE = _row("ticks", indices="first_load last_load")
+PRICE = _row(numbers="ticks", indices="first_load last_load")  # a halted transfer's would not fit in 64 bits
 LATE = _row("ticks", indices="slot late spans next")
 PATH_NODE = _row("end", indices="before references gpu slot")
 SPAN = _row("start end", indices="state op late")

@@ -57,7 +57,7 @@ def advance(m: Machine, work: int) -> None:
             _complete(m, number - gpus)
         else:
             _price(m, number - gpus)
-            enter(s, number, float(m.prices[clock.interval, number - gpus].ticks))
+            enter(s, number, m.prices[clock.interval, number - gpus].ticks)
 
 
 @inlined
@@ -202,8 +202,8 @@ def _change(m: Machine) -> None:
             m.gpus[number].speed = m.speeds[clock.interval, number]
             before, after = m.speeds[clock.interval, number], m.speeds[clock.interval - 1, number]
         else:
-            before = float(m.prices[clock.interval - 1, number - gpus].ticks)
-            after = float(m.prices[clock.interval, number - gpus].ticks)
+            before = m.prices[clock.interval - 1, number - gpus].ticks
+            after = m.prices[clock.interval, number - gpus].ticks
         if s.activities[number].running:
             left = work_left(s, number) * (after / before)
             leave(s, number)

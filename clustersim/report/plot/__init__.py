@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from clustersim.report.files import check_file, check_suffix, whole_file
 from clustersim.report.subject import Drawable
+from clustersim.result.failure import Failure
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -27,11 +28,14 @@ def write_figure(draw: Callable[[], "Figure"], path: str | Path) -> None:
         save_figure(draw, file, file_format)
 
 
-def plot_result(result: Drawable, path: str | Path) -> None:
+def plot_result(result: Drawable | Failure, path: str | Path) -> None:
     """Draw the timeline, and a training step's memory beneath it, into a .png, .svg or .pdf file."""
+    from clustersim.report.plot.failure import draw_failure_page
     from clustersim.report.plot.page import draw_page
 
-    write_figure(lambda: draw_page(result), path)
+    write_figure(
+        lambda: draw_failure_page(result) if isinstance(result, Failure) else draw_page(result), path
+    )
 
 
 def plot_topology(result: Drawable, path: str | Path) -> None:
@@ -41,11 +45,15 @@ def plot_topology(result: Drawable, path: str | Path) -> None:
     write_figure(lambda: draw_topology(result), path)
 
 
-def draw_timeline(result: Drawable, axes: "Axes", *, legend: bool = True) -> None:
+def draw_timeline(result: Drawable | Failure, axes: "Axes", *, legend: bool = True) -> None:
     """Draw the timeline on matplotlib axes: seconds along x, and a row per stage or rank from the top."""
     from clustersim.report.plot.boxes import lay_out
+    from clustersim.report.plot.failure import draw_failure
     from clustersim.report.plot.timeline import draw_boxes, explain_boxes
 
+    if isinstance(result, Failure):
+        draw_failure(result, axes, legend)
+        return
     chart = lay_out(result)
     draw_boxes(chart, axes)
     if legend:

@@ -20,7 +20,7 @@ from clustersim.spec.actions import parts
 BLUE, ORANGE, GREY, PALE = "#2b62c0", "#e08a2e", "#8b94a3", "#c9ced6"
 
 # Blue and green, as in Megatron's papers. Where passes are thinner than a pixel they blend to teal, not mud.
-_BOXES = {
+STEP_COLOURS = {
     "forward": BLUE,
     "backward": "#62bd78",
     "input gradient": "#35b0a5",
@@ -46,7 +46,7 @@ _PALETTE = (
     "#7fa6e6",
     "#e58fb1",
 )
-_OF_ANY_PROGRAM = {"exposed comm": "#f3c4b8", "idle": _BOXES["idle"]}
+_OF_ANY_PROGRAM = {"exposed comm": "#f3c4b8", "idle": STEP_COLOURS["idle"]}
 _MOST_EXPLAINED = 14  # kinds in a legend
 _MOST_LANES = 3  # rows of transfers for each rank of a program
 _STEPS_DRAWN = 3  # of the slowest of colocated jobs
@@ -106,13 +106,15 @@ def lay_out(answer: Drawable) -> Chart:
         return _operations(timeline, rows)
     boxes: list[Box] = []
     for number, row in enumerate(rows):
-        boxes += _row(timeline.rank(row.rank), number)
+        boxes += passes_of(timeline.rank(row.rank), number)
         if row.shows_waits:
             boxes += _late_peers(timeline.rank(row.rank), number)
     if isinstance(answer, Result):
-        return Chart(rows, boxes, timeline.end_s, _BOXES)
+        return Chart(rows, boxes, timeline.end_s, STEP_COLOURS)
     end = _STEPS_DRAWN * max(job.step_time_s for job in answer.jobs)
-    return Chart(rows, [box._replace(end=min(box.end, end)) for box in boxes if box.start < end], end, _BOXES)
+    return Chart(
+        rows, [box._replace(end=min(box.end, end)) for box in boxes if box.start < end], end, STEP_COLOURS
+    )
 
 
 def _operations(timeline: Timeline, shown: Sequence[Row]) -> Chart:
@@ -147,7 +149,7 @@ def _kind_named(name: str) -> str:
     return f'"{name}"' if name in _OF_ANY_PROGRAM else printable(name)
 
 
-def _row(rank: RankResult, row: int) -> Iterator[Box]:
+def passes_of(rank: RankResult, row: int) -> Iterator[Box]:
     tasks = list(rank.parts())
     held = {action.stage for label, _, _ in tasks if not isinstance(label, str) for action in parts(label)}
     # The rank's own stage comes first, so that each direction of DualPipe keeps one shade throughout.

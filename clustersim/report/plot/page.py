@@ -37,9 +37,9 @@ def draw_page(result: Drawable) -> Figure:
     timeline_height = min(max(_ROW * len(shown), _SHORTEST_TIMELINE), _TALLEST_TIMELINE)
     close_ups = _close_ups(result, boxes) if isinstance(result, Result) else {}
     if isinstance(result, Result):
-        page, rows = _blank_page([timeline_height, _MEMORY, *[timeline_height] * bool(close_ups)])
+        page, rows = blank_page([timeline_height, _MEMORY, *[timeline_height] * bool(close_ups)])
     else:
-        page, rows = _blank_page([max(timeline_height, _MEMORY, _NAMED_ROW * min(len(shown), 32))])
+        page, rows = blank_page([max(timeline_height, _MEMORY, _NAMED_ROW * min(len(shown), 32))])
     if shown[0].label:
         rows.update(left=(_LEFT + _LETTER * min(max(len(row.label) for row in shown), 60)) / _WIDTH)
     write_heading(page, *heading(result), _LEFT)
@@ -83,7 +83,7 @@ def _close_ups(result: Result, boxes: Sequence[Box]) -> dict[str, Stretch]:
     return {"The start, magnified": (0, span), "The end, magnified": (last_pass_ends - span, step)}
 
 
-def _blank_page(heights: Sequence[float]) -> tuple[Figure, GridSpec]:
+def blank_page(heights: Sequence[float]) -> tuple[Figure, GridSpec]:
     """Margins are fixed in inches. A layout engine would draw everything twice to find them."""
     height = _HEADING + sum(heights) + _GAP * (len(heights) - 1) + _FOOT
     page = Figure(figsize=(_WIDTH, height))

@@ -12,9 +12,12 @@ from operator import index
 from pathlib import Path
 
 from clustersim.report.files import check_file, check_folder, whole_file, whole_folder
-from clustersim.report.subject import Drawable, choose_rows, find_culprits, peers_of, pipeline_of, timeline_of
+from clustersim.report.subject import Drawable, choose_rows, find_culprits, timeline_of
 from clustersim.report.trace.events import count_kernels, find_arrows, rank_events
+from clustersim.report.trace.failure import failure_events
 from clustersim.report.trace.profiler import ProcessGroups, profiler_events, profiler_header
+from clustersim.result.failure import Failure
+from clustersim.result.peers import peers_of, pipeline_of
 from clustersim.result.result import Result
 from clustersim.result.timeline import Timeline
 from clustersim.spec.errors import require
@@ -30,14 +33,17 @@ _EVERY_RANK_UP_TO = 128
 _CULPRITS_TRACED = 4
 
 
-def write_trace(result: Drawable, path: str | Path, ranks: Iterable[int] | None = None) -> None:
-    """Write a step, a program or colocated jobs as a Chrome trace, which https://ui.perfetto.dev opens.
+def write_trace(result: Drawable | Failure, path: str | Path, ranks: Iterable[int] | None = None) -> None:
+    """Write a step, a program, colocated jobs or a failure as a Chrome trace, for https://ui.perfetto.dev.
 
     "x.json" or "x.json.gz" is one file, by default with one rank per pipeline stage, and any faulty ranks and
     their peers. "folder/" is a file per rank, as PyTorch's profiler writes, by default for every rank of a
     small job and one per stage of a large.
     """
-    check_trace_path(path)
+    check_trace_path(path, one_file=isinstance(result, Failure))
+    if isinstance(result, Failure):
+        _write_failure(result, path, ranks)
+        return
     per_rank = _names_folder(path)
     chosen = select_ranks(result, ranks, per_rank)
     timeline_of(result).internals.keep_spans(chosen)
@@ -68,6 +74,21 @@ def _write_file(answer: Drawable, path: str | Path, ranks: list[int]) -> None:
         (answer.workload.name, "step_time_s") if isinstance(answer, Result) else (result.name, "end_s")
     )
     job = {"workload": name, "topology": result.topology.name, length: result.end_s}
+    _write_document(path, job, events)
+
+
+def _write_failure(failure: Failure, path: str | Path, asked: Iterable[int] | None) -> None:
+    result, peers = failure.result, [failure.rank, *(each.rank for each in failure.peers)]
+    ranks = select_ranks(result, peers if asked is None else asked, per_rank=False, steps=2)
+    job = {
+        "workload": result.workload.name,
+        "topology": result.topology.name,
+        "step_time_s": result.step_time_s,
+    }
+    _write_document(path, job | {"failure": failure.figures()}, failure_events(failure, ranks))
+
+
+def _write_document(path: str | Path, job: Mapping[str, object], events: Iterator[str]) -> None:
     zipped = str(path).lower().endswith(".gz")
     with (
         whole_file(path) as raw,
@@ -77,7 +98,12 @@ def _write_file(answer: Drawable, path: str | Path, ranks: list[int]) -> None:
         stream.writelines(_document({"otherData": job}, events))
 
 
-def check_trace_path(path: str | Path) -> None:
+def check_trace_path(path: str | Path, one_file: bool = False) -> None:
+    require(
+        not (one_file and _names_folder(path)),
+        str(path),
+        "a failure's trace is one file, as a killed job leaves no profiles; try failure.json",
+    )
     if not _names_folder(path):
         require(
             str(path).lower().endswith((".json", ".json.gz")),
@@ -119,11 +145,11 @@ def _document(about: Mapping[str, object], events: Iterator[str]) -> Iterator[by
     yield b"\n]}\n"
 
 
-def select_ranks(answer: Drawable, asked: Iterable[int] | None, per_rank: bool) -> list[int]:
+def select_ranks(answer: Drawable, asked: Iterable[int] | None, per_rank: bool, steps: int = 1) -> list[int]:
     result, kernels = timeline_of(answer), cache(count_kernels)
 
     def total(ranks: Iterable[int]) -> int:
-        return sum(kernels(result.rank(rank)) for rank in ranks)
+        return steps * sum(kernels(result.rank(rank)) for rank in ranks)
 
     if asked is not None:
         ranks = sorted(set(map(index, asked)))

@@ -4,6 +4,7 @@ There may be millions, so what is fixed about an operation is encoded once, and 
 """
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
@@ -22,12 +23,25 @@ from clustersim.spec.units import GIB
 COMPUTE_TRACK = 7  # the number that PyTorch's profiler gives the default stream
 
 encode = json.JSONEncoder(separators=(",", ":")).encode
-_PASSES_TRACK = 1
+PASSES_TRACK = 1
 _KERNELS_PER_MEMORY_WINDOW = 8
 
 
-def stream_tracks(rank: RankResult) -> dict[str, int]:
-    streams = sorted({op.stream for _, op, _, _, _ in rank.totals if isinstance(op, Collective)})
+class Excerpt(NamedTuple):
+    """A timeline within a longer trace. What is under way at its `cut_s` is shown to last until `end_s`."""
+
+    offset_s: float = 0.0
+    cut_s: float = math.inf
+    end_s: float = math.inf
+
+    def nanoseconds(self, seconds: float) -> int:
+        return nanoseconds(self.offset_s + (seconds if seconds < self.cut_s else self.end_s))
+
+
+def stream_tracks(*runs: RankResult) -> dict[str, int]:
+    streams = sorted(
+        {op.stream for run in runs for _, op, _, _, _ in run.totals if isinstance(op, Collective)}
+    )
     return {stream: track for track, stream in enumerate(streams, COMPUTE_TRACK + 1)}
 
 
@@ -106,26 +120,33 @@ def describe_task(label: Action | Overlapped | str) -> Description:
 def rank_events(result: Timeline, number: int, arrows: Mapping[Collective, "Arrows"]) -> Iterator[str]:
     rank = result.rank(number)
     tracks = stream_tracks(rank)
-    yield metadata(number, 0, "process_name", name=rank_name(result, number))
-    yield metadata(number, 0, "process_sort_index", sort_index=number)
-    for name, track in ({"passes": _PASSES_TRACK, "compute": COMPUTE_TRACK} | tracks).items():
-        yield metadata(number, track, "thread_name", name=name)
-        yield metadata(number, track, "thread_sort_index", sort_index=track)
-    yield from _passes(rank, number)
-    yield from _kernels(rank, number, tracks, arrows)
+    yield from track_names(result, number, tracks)
+    yield from work_events(rank, number, tracks, arrows, Excerpt())
     if rank.program.resident:
         yield from _memory(rank, number, result.end_s)
 
 
-def _passes(rank: RankResult, number: int) -> Iterator[str]:
-    for label, start_s, end_s in rank.parts():
-        if (start := nanoseconds(start_s)) < (end := nanoseconds(end_s)):
-            yield timed(opening(describe_task(label), number, _PASSES_TRACK), start, end)
+def track_names(result: Timeline, number: int, tracks: Mapping[str, int]) -> Iterator[str]:
+    yield metadata(number, 0, "process_name", name=rank_name(result, number))
+    yield metadata(number, 0, "process_sort_index", sort_index=number)
+    for name, track in ({"passes": PASSES_TRACK, "compute": COMPUTE_TRACK, **tracks}).items():
+        yield metadata(number, track, "thread_name", name=name)
+        yield metadata(number, track, "thread_sort_index", sort_index=track)
 
 
-def _kernels(
-    rank: RankResult, number: int, tracks: Mapping[str, int], arrows: Mapping[Collective, "Arrows"]
+def work_events(
+    rank: RankResult,
+    number: int,
+    tracks: Mapping[str, int],
+    arrows: Mapping[Collective, "Arrows"],
+    excerpt: Excerpt,
 ) -> Iterator[str]:
+    """Its passes, kernels and transfers."""
+    at, cut_s = nanoseconds if excerpt == Excerpt() else excerpt.nanoseconds, excerpt.cut_s
+    for label, start_s, end_s in rank.parts():
+        if (start := at(start_s)) < (end := at(end_s)):
+            yield timed(opening(describe_task(label), number, PASSES_TRACK), start, end)
+
     @cache
     def described(op: Op) -> str:
         if isinstance(op, Collective):
@@ -137,14 +158,15 @@ def _kernels(
     arrow_ids = {send: count(end.first_id) for send, end in arrows.items()}
     launched: dict[Collective, float] = {}
     for state, op, start_s, end_s in rank.intervals():
-        if state == "compute" and op is not None:
-            yield timed(described(op), nanoseconds(start_s), nanoseconds(end_s))
+        if state == "compute" and op is not None and start_s < cut_s:
+            yield timed(described(op), at(start_s), at(end_s))
         elif state == "meeting" and isinstance(op, Collective):
             launched[op] = start_s
         elif state == "transfer" and isinstance(op, Collective):
             # A profiler sees one kernel, from its launch, whether it is waiting for its peers or moving data.
-            start, end = nanoseconds(start_s), nanoseconds(end_s)
-            yield timed(described(op), nanoseconds(launched.pop(op, start_s)), end)
+            start, end = at(start_s), at(end_s)
+            if (launched_s := launched.pop(op, start_s)) < cut_s:
+                yield timed(described(op), at(launched_s), end)
             if op in arrows:
                 yield _arrow_end(arrows[op].sends, next(arrow_ids[op]), number, tracks[op.stream], start, end)
 
