@@ -88,7 +88,9 @@ def _of_sizes(plan: Plan) -> Iterator[str]:
     if overlap.experts or overlap.delay_wgrad:
         combines = any(isinstance(entry, Overlapped) for rank in plan.schedule.ranks for entry in rank)
         needs = "enough microbatches for a forward pass to run beside a backward one"
-        yield from idle(combines, needs, "overlap.experts", "overlap.delay_wgrad")
+        yield from idle(combines, needs, "overlap.delay_wgrad")
+        if overlap.experts and not combines:  # the host still pays for switching streams
+            yield f"overlap.experts hides nothing: it needs {needs}"
     for axis in overlap.copy_engine:
         if not any(each.axis == axis and each.kind not in REDUCING_KINDS for each in _collectives(plan)):
             yield f"{axis} in overlap.copy_engine has no effect: no {axis} transfer of the job only copies"

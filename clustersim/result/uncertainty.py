@@ -16,7 +16,7 @@ from clustersim.spec.training import Routing
 from clustersim.spec.workload import Workload
 
 MEMORY_ERROR = 0.08  # of a peak. Nine in ten measured ones are within it
-TYPICAL_IMBALANCE = 1.5  # the routing.imbalance that explains published pairs of real and forced routers
+TYPICAL_IMBALANCE = 1.5  # published pairs of real and forced routers are like 1.1 (Mixtral) and 1.7 (Qwen3)
 EVEN_ROUTING = (
     f"routing: taken to be even; a real router is typically like routing.imbalance={TYPICAL_IMBALANCE}, "
     "which the range allows for"

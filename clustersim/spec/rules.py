@@ -311,8 +311,11 @@ def _idle_in_kernels(workload: Workload) -> Iterator[str]:
     model, precision = workload.model, workload.precision
     needs = "model.bias or model.hidden_dropout"
     yield from idle_without(model.bias or model.hidden_dropout, needs, workload, "fusion.bias_dropout")
-    needs = "model.bias, or an activation other than gelu"
-    yield from idle_without(model.bias or model.activation != "gelu", needs, workload, "fusion.activation")
+    has_shared = model.moe and model.moe.shared_ffn_hidden
+    # A grouped GEMM adds the experts' biases itself.
+    adds_bias = model.bias and (model.has("-") or not workload.experts.grouped_gemm or has_shared)
+    needs = "model.bias outside grouped GEMMs, or an activation other than gelu"
+    yield from idle_without(adds_bias or model.activation != "gelu", needs, workload, "fusion.activation")
 
     yield from idle_without(model.mtp_layers > 1, "model.mtp_layers above 1", workload, "model.mtp_repeated")
 

@@ -141,3 +141,48 @@ def test_under_zero_3_fp8_weights_are_cast_after_every_gather():
     result = run(gpus=8, data_parallel__zero=3, precision__fp8="delayed", batch__total=24)
     casts = [kernel for kernel in operations(result, "compute") if kernel.name == "FP8 weight cast"]
     assert [kernel.bytes for kernel in casts] == [4 * (LAYER - 2 * 4096)] * (2 * 2 * 3)
+
+
+MATRICES = LAYER - 2 * 4096  # of a layer: what is quantised
+MX, FP4 = 1 + 1 / 32, 1 / 2 + 1 / 16  # bytes of a value with its share of a scale
+MXFP8_PARAMS = {"precision__fp8": "mxfp8", "precision__fp8_params": True}
+
+
+@pytest.mark.parametrize(
+    ("changes", "held", "gathered"),
+    [
+        ({"precision__fp8": "tensorwise"}, 2 + 1, 2),  # Blackwell needs no transpose
+        ({"precision__fp8": "tensorwise", "precision__fp8_params": True}, 1, 1),
+        ({"precision__fp8": "mxfp8"}, 2 + 2 * MX, 2),
+        (MXFP8_PARAMS, 2 + 2 * MX, 2),
+        (MXFP8_PARAMS | {"data_parallel__reuse_grad_buffer": True}, 2 * MX, 2),
+        ({"precision__fp4": "nvfp4"}, 2 + 2 * FP4, 2),
+        ({"precision__fp4": "nvfp4", "precision__fp4_params": True}, 2 * FP4, FP4),
+    ],
+)
+def test_bytes_of_a_quantised_weight_as_held_and_as_gathered(changes, held, gathered):
+    result = run(gpus=8, topology="dgx-b200", data_parallel__zero=1, **changes)
+    others = 2 * (ENDS + 4 * 4096)
+    assert memory(result)["weights"] == approx(others + 2 * MATRICES * held)
+    gathers = [each.bytes for each in result.rank(0).transfer_counts if each.kind == "all_gather"]
+    assert sum(gathers) == approx(others + 2 * MATRICES * gathered)
+
+
+def test_offloaded_modules_send_what_only_they_saved_of_all_layers_but_the_last():
+    plain, offloaded = (
+        run("mixtral-8x7b", 1, model__layers=8, offload__modules=own) for own in ([], ["mlp_norm"])
+    )
+    hidden_states = 2 * 4096 * 4096  # the norm's input
+    sent = {each.kind: each.bytes * n for each, n in offloaded.rank(0).transfer_counts.items()}
+    assert sent["to_host"] == sent["from_host"] == 7 * hidden_states
+    assert (plain.peak_allocated_gib - offloaded.peak_allocated_gib) * GIB == approx(7 * hidden_states)
+
+
+def test_zero_3_holds_as_many_layers_ahead_as_it_prefetches():
+    def fetched(**changes):
+        zero = {"data_parallel": {"zero": 3, "overlap_param_gather": True, "overlap_grad_reduce": True}}
+        result = run(gpus=8, model__layers=8, model__vocab=1024, **zero, **changes)
+        return result.stages[0].tensors_gib["fetched weights"] * GIB / (2 * LAYER)
+
+    assert fetched() == approx(2)
+    assert fetched(data_parallel__prefetch=3 * LAYER) == approx(4 + 1025 * 4096 / LAYER)  # and the head

@@ -104,3 +104,39 @@ def test_a_pattern_that_is_not_modelled_is_refused(pattern):
 def test_a_preset_fits_and_is_the_model_that_transformers_builds(name, parameters):
     assert simulate(load_workload(name)).fits
     assert simulate(load_workload(name, {"model.mtp_layers": 0})).parameters == parameters
+
+
+FSDP = "--use-megatron-fsdp --data-parallel-sharding-strategy optim_grads_params --use-distributed-optimizer"
+FLEX = "--num-experts 4 --expert-model-parallel-size 2 --moe-token-dispatcher-type flex"
+GRAPHS = "--cuda-graph-impl transformer_engine"
+
+
+@pytest.mark.parametrize(
+    ("flags", "key", "value"),
+    [
+        ("--enable-cuda-graph", "framework.cuda_graphs", ("full",)),
+        (f"{GRAPHS} --cuda-graph-scope attn mlp", "framework.cuda_graphs", ("attn", "mlp")),
+        (f"{GRAPHS} --cuda-graph-modules attn", "framework.cuda_graphs", ("attn",)),
+        ("--cuda-graph-scope attn", "framework.cuda_graphs", ()),
+        ("--fp4-format e2m1 --fp4-recipe nvfp4", "precision.fp4", "nvfp4"),
+        (f"{FLEX} --moe-flex-dispatcher-backend hybridep", "experts.dispatcher", "hybridep"),
+        (
+            f"{FLEX} --moe-flex-dispatcher-backend hybridep --moe-flex-dispatcher-num-sms 32",
+            "experts.hybridep_sms",
+            32,
+        ),
+        (
+            "--fine-grained-activation-offloading --offload-modules core_attn",
+            "offload.modules",
+            ("core_attn",),
+        ),
+        ("--offload-modules core_attn", "offload.modules", ()),
+        (FSDP, "data_parallel.prefetch", 500_000_000),
+        (f"{FSDP} --suggested-communication-unit-size 2000", "data_parallel.prefetch", 1000),
+        (f"{FSDP} --fsdp-double-buffer", "data_parallel.prefetch", None),
+    ],
+)
+def test_graphs_formats_dispatchers_and_offload_are_read_and_written_back(flags, key, value):
+    job = read(flags)
+    for each in (job, workload_from_args(workload_to_args(job))):
+        assert value_at(each.model_dump(), key) == value

@@ -106,6 +106,11 @@ def test_steps_give_back_device_wide_parameters(tmp_path):
     assert fit.error_left_out < 0.02 < 0.15 < fit.error_before
     assert "device.kernels.fp8_efficiency" in fit.unseen
 
+    job = workload_from_args(json.loads(step_file(tmp_path, truth).read_text().splitlines()[-1])["args"])
+    before, after = (simulate(job, each, gpus=1).step_time_range_s for each in (cluster(), result.topology))
+    assert after[0] < simulate(job, truth, gpus=1).step_time_s < after[1]
+    assert after[1] / after[0] < 1.1 < 1.2 < before[1] / before[0]
+
 
 def test_a_slow_host_is_found_from_where_it_does_not_yet_show(tmp_path):
     start = {"node.host.library_call": 100e-6}
