@@ -185,4 +185,4 @@ def test_zero_3_holds_as_many_layers_ahead_as_it_prefetches():
         return result.stages[0].tensors_gib["fetched weights"] * GIB / (2 * LAYER)
 
     assert fetched() == approx(2)
-    assert fetched(data_parallel__prefetch=3 * LAYER) == approx(4 + 1025 * 4096 / LAYER)  # and the head
+    assert fetched(data_parallel__prefetch=3 * LAYER) == approx(4 + 1024 * 4096 / LAYER)  # and the embedding
