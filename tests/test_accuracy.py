@@ -40,7 +40,7 @@ def test_the_error_on_a_model_left_out_of_the_fit_has_its_own_targets():
 
 def test_a_sample_of_the_recent_runs_meets_every_target():
     runs = [run for run in recent_runs.read_runs() if run["gpus"] <= 128]
-    sample = [run for number, run in enumerate(runs) if number % 3 == 0 or run["set"] == "fits"]
+    sample = [run for number, run in enumerate(runs) if number % 3 == 0 or run["set"] in ("fits", "memory")]
     outcomes = [recent_runs.predict(run) for run in sample]
     found = dict(recent_runs.verdicts(outcomes))
     assert len(found) == 10 and all(found.values()), found

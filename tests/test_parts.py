@@ -1,7 +1,6 @@
 """benchmarks/parts.py, on timings made here: the published ones are not in the repository."""
 
 from benchmarks import parts
-from benchmarks.accuracy import FITS
 from clustersim import load_topology
 from clustersim.formats.timings import KernelTiming, kernel_csv
 from clustersim.hardware.kernels import kernel_time
@@ -10,7 +9,7 @@ from clustersim.ops.kernels import Gemm
 
 def test_kernels_are_judged_before_whole_steps_slowed_them(tmp_path, monkeypatch):
     gemm = Gemm("", 8192, 8192, 8192, "bf16", "bf16")
-    seconds = kernel_time(load_topology("dgx-b200", FITS["dgx-b200"].start).device, gemm).seconds
+    seconds = kernel_time(load_topology("dgx-b200", parts.BEFORE_STEPS["dgx-b200"]).device, gemm).seconds
     monkeypatch.setattr(parts, "KERNELS", [("kernels.csv", "b200", "dgx-b200", 0.01)])
     monkeypatch.setattr(parts, "COLLECTIVES", [])
 

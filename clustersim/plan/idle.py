@@ -74,13 +74,15 @@ def _of_sizes(plan: Plan) -> Iterator[str]:
     yield from idle(workload.parallel.pipeline > 1 and job.replicas > 1, needs, "parallel.order")
     is_deep = any(len(stage.layers) + len(stage.mtp_layers) > 1 for stage in job.stages)
     if workload.recompute.method == "interval":
-        most = max(
+        depths = [
             sum(len(job.stages[each].layers) + len(job.stages[each].mtp_layers) for each in stages)
             for stages in plan.schedule.stages_by_rank
-        )
+        ]
+        most, reached = max(depths), {rank for rank, n in enumerate(depths) if n >= workload.recompute.layers}
         if workload.recompute.layers > most:
             yield f"recompute.mode full recomputes nothing: recompute.layers exceeds a rank's {most} layers"
-            yield from idle(False, "a layer to recompute", "recompute.only_ranks")
+        spared = reached.difference(workload.recompute.only_ranks or ())
+        yield from idle(spared, "to leave out a rank with a layer to recompute", "recompute.only_ranks")
     else:
         yield from idle(is_deep, "a stage of several layers", "recompute.method", "recompute.layers")
     needs = f"to be below the {job.microbatches} microbatches"

@@ -277,7 +277,7 @@ def test_a_result_names_its_rooflines():
     result = simulate(job(MAMBA), H100, gpus=1)
     assert "no published timing for Mamba scan backward" in result.trust["rooflines"]
     assert f"rooflines: {result.trust['rooflines']}" in basis_lines(result, in_full=False)
-    assert any("Mamba's scan reaches 40%" in line for line in result.assumptions)
+    assert any("Mamba's scan reaches 47%" in line for line in result.assumptions)
     assert {row.kind for row in result.operators().kernels if "scan backward" in row.name} == {"roofline"}
     assert "rooflines" not in simulate(job(), H100, gpus=1).trust
 

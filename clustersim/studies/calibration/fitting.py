@@ -45,7 +45,9 @@ LATENCY = Parameter("device.kernels.latency", 0.5e-6, 50e-6)
 MEMORY_EFFICIENCY = _share("device.kernels.memory_efficiency")
 GEMM_EFFICIENCY = _share("device.kernels.gemm_efficiency")
 SUSTAINED_SHARE = _share("device.kernels.sustained_share")
-FP8_EFFICIENCY = _share("device.kernels.fp8_efficiency")
+# These are relative to 16-bit GEMMs, which draw more power for each FLOP of their peak.
+FP8_EFFICIENCY = Parameter("device.kernels.fp8_efficiency", 0.01, 2.0)
+FP4_EFFICIENCY = Parameter("device.kernels.fp4_efficiency", 0.01, 2.0)
 
 GEMM_CURVE = (
     Parameter("device.kernels.tile_startup", 0.02e-6, 50e-6),
@@ -87,6 +89,7 @@ HOST_LIBRARY_CALL = Parameter("node.host.library_call", 5e-6, 2e-3, prior_weight
 WHOLE_STEP = {
     SUSTAINED_SHARE: 0.9,
     FP8_EFFICIENCY: 0.9,
+    FP4_EFFICIENCY: 0.9,
     MEMORY_EFFICIENCY: 0.9,
     HOST_LAUNCH: 1.3,
     HOST_LIBRARY_CALL: 1.3,

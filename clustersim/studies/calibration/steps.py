@@ -18,6 +18,7 @@ from clustersim.simulation.simulate import simulate
 from clustersim.spec.errors import InputError, blaming, did_you_mean, require
 from clustersim.spec.topology import Topology
 from clustersim.studies.calibration.fitting import (
+    FP4_EFFICIENCY,
     FP8_EFFICIENCY,
     IDENTIFIABLE,
     UNCALIBRATED_POWER,
@@ -220,6 +221,7 @@ def _slopes(
         for row, run in enumerate(runs)
         for column, each in enumerate(chosen)
         if each != FP8_EFFICIENCY or run.workload.precision.fp8 != "none"
+        if each != FP4_EFFICIENCY or run.workload.precision.fp4 != "none"
     ]
     changed = errors([tried[column] for _, column in cells], [runs[row] for row, _ in cells])
     slopes = np.zeros((len(runs), len(chosen)))

@@ -160,3 +160,22 @@ def test_a_run_too_slow_for_healthy_hardware_is_named_and_not_absorbed(tmp_path)
     file.write_text(json.dumps(sick))
     asked = calibrate(cluster(), file, fit=["sustained_share"])
     assert asked.topology.device.kernels.sustained_share < 0.55 and "inherits" in asked.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("key", "flags"), [("fp8_efficiency", "--fp8-format hybrid"), ("fp4_efficiency", "--fp4-format e2m1")]
+)
+def test_steps_give_back_a_quantised_rate_above_the_16_bit_share(tmp_path, key, flags):
+    args = (
+        "--num-layers 2 --hidden-size 16384 --num-attention-heads 128 --seq-length 8192 "
+        f"--micro-batch-size 1 --global-batch-size 8 --vocab-size 1024 --bf16 {flags}"
+    )
+    truth = cluster({f"device.kernels.{key}": 1.15}, "dgx-b200")
+    run = {
+        "args": args,
+        "gpus": 1,
+        "step_time_s": simulate(workload_from_args(args), truth, gpus=1).step_time_s,
+    }
+    (file := tmp_path / "steps.jsonl").write_text(json.dumps(run))
+    fitted = calibrate(cluster(name="dgx-b200"), file, fit=[key], jobs=1).topology.device.kernels
+    assert getattr(fitted, key) == pytest.approx(1.15, rel=0.05)
