@@ -5,6 +5,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from clustersim.report.terminal import print_report
+from clustersim.report.trust import step_range, table_key
 from clustersim.report.wording import counted, duration
 from clustersim.studies.advice import NOTABLE_GAIN, Advice, Suggestion
 
@@ -23,11 +24,21 @@ def advice_scope(advice: Advice) -> str:
     return f"Of {tried}, none {wanted}. Try other layouts with clustersim search."
 
 
+def advice_key(advice: Advice) -> list[str]:
+    if not advice.suggestions:
+        return []
+    lines = [table_key(any(each.tight for each in advice.suggestions))]
+    if any(each.within_error for each in advice.suggestions):
+        lines.insert(0, "* We cannot tell this step apart from the job's own: the gap is within our error.")
+    return lines
+
+
 def suggestion_figures(suggestion: Suggestion) -> dict[str, str]:
     return {
         "Throughput": f"{suggestion.speedup - 1:+.1%}",
-        "Step": duration(suggestion.step_time_s, digits=4),
-        "Memory": f"{suggestion.required_gib:,.1f} GiB",
+        "Step": duration(suggestion.step_time_s, digits=4) + "*" * suggestion.within_error,
+        "Range": step_range(suggestion),
+        "Memory": f"{suggestion.required_gib:,.1f} GiB" + ", tight" * suggestion.tight,
     }
 
 
@@ -44,12 +55,14 @@ def print_advice(advice: Advice) -> None:
     if not advice.suggestions:
         return print_report(heading)
     figures = (
-        Column(name, justify="right", no_wrap=True) for name in suggestion_figures(advice.suggestions[0])
+        Column(name, justify="right", no_wrap=True) for name in ("Throughput", "Step, range", "Memory")
     )
     table = Table(*figures, Column("Change", overflow="fold"), box=None, pad_edge=False, header_style="none")
     for each in advice.suggestions:
         how = Text.assemble(
             (each.change, "bold"), f"\n{each.set_args}\n", (megatron_words(advice, each), "dim")
         )
-        table.add_row(*suggestion_figures(each).values(), how)
-    return print_report(Group(heading, table))
+        gain, step, spread, memory = suggestion_figures(each).values()
+        # A change takes three lines, so its figures are stacked to leave it the width.
+        table.add_row(gain, f"{step}\n{spread}", memory.replace(", ", "\n"), how)
+    return print_report(Group(heading, table, *(Text(line, "dim") for line in advice_key(advice))))

@@ -1,6 +1,7 @@
 """Colocated jobs in words and tables, for the terminal and the page."""
 
 from clustersim.report.subject import heading
+from clustersim.report.trust import caveats, caveats_by_name, step_range, table_key
 from clustersim.report.wording import duration, printable
 from clustersim.studies.colocate import Colocation
 
@@ -18,16 +19,22 @@ def verdict(found: Colocation) -> str:
 def job_rows(found: Colocation) -> list[dict[str, str]]:
     return [
         {
-            "Job": job.workload,
+            "Job": job.workload + (" (tight)" * job.tight if job.fits else " (does not fit)"),
             "GPUs": f"{job.gpus:,}",
             "Nodes": _listed(job.nodes),
             "Alone": duration(job.alone_step_time_s, digits=4),
             "Together": duration(job.step_time_s, digits=4),
+            "Range": step_range(job),
             "Step time": f"{job.slowdown - 1:+.2%}",
-            "Steps averaged": f"{job.steps:,}",
+            "Steps": f"{job.steps:,}",
         }
         for job in found.jobs
     ]
+
+
+def job_key(found: Colocation) -> list[str]:
+    of_each = [(job.workload, caveats(job.uncovered, job.assumptions)) for job in found.jobs]
+    return [table_key(any(job.tight for job in found.jobs)), *caveats_by_name(of_each)]
 
 
 def link_rows(found: Colocation) -> list[dict[str, str]]:
@@ -55,7 +62,7 @@ def print_colocation(found: Colocation) -> None:
             Text(f"{heading(found)[0]}, {found.placement}", "bold"),
             Text(printable(verdict(found)), "bold cyan"),
         ),
-        table_of(job_rows(found), ["Job", "Nodes"]),
+        Group(table_of(job_rows(found), ["Job", "Nodes"]), *(Text(line, "dim") for line in job_key(found))),
         Group(Text("Shared links", "bold"), table_of(link_rows(found), LINK_WORDS))
         if found.shared_links
         else None,

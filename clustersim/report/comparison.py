@@ -8,6 +8,7 @@ from __future__ import annotations
 import csv
 import io
 import re
+import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,6 +20,7 @@ from clustersim.report.files import check_file, check_suffix, whole_file
 from clustersim.report.plot import write_figure
 from clustersim.report.plot.style import ALARM, INK, MUTED, style_axes
 from clustersim.report.search import describe, ranking_table, share_table
+from clustersim.report.trust import caveats, caveats_by_name, step_range, table_key, ties
 from clustersim.report.wording import (
     EXPOSED,
     IDLE,
@@ -52,13 +54,15 @@ PARTS = {
 # Columns of the CSV, by their names in the JSON.
 _OF_STEP = ("gpus", "step_time_s", "over_best", "tokens_per_s", "mfu", "fits", "peak_allocated_gib")
 _OF_BILL = ("nics", "switches", "cables", "cost_per_token", "energy_per_token_j")
+_OF_RANGE = ("step_time_range_low_s", "step_time_range_high_s", "tight", "within_error")
 
+_BILL_HEADINGS = ("Switches", "Cables", "Cost/Mtoken", "J/token")
 _MOST_PANELS, _MOST_ROWS = 12, 40  # more would be no easier to read than the CSV
 _LONGEST_LABEL, _LONGEST_LINE = 70, 90  # in characters
 
 # In inches.
-_CHARACTER, _BARS, _COLUMN, _MARGIN = 0.07, 5.0, 0.85, 0.3
-_ROW, _ABOVE, _BELOW, _FOOT = 0.3, 0.65, 0.55, 0.45
+_CHARACTER, _BARS, _COLUMN, _MARGIN = 0.07, 5.0, 0.95, 0.3
+_ROW, _ABOVE, _BELOW, _FOOT, _NOTE = 0.3, 0.65, 0.55, 0.45, 0.18
 
 
 def title(rows: Sequence[Row]) -> str:
@@ -84,15 +88,33 @@ def figures(rows: Sequence[Row]) -> dict[str, list[str]]:
     """Columns by heading. Cost and energy are left out if no row has them."""
     columns = {
         "Step": [duration(row.step_time_s, digits=4) for row in rows],
+        "Range": [step_range(row) for row in rows],
         "Over best": [f"{row.over_best:.3f}" for row in rows],
         "MFU": [f"{row.mfu:.1%}" for row in rows],
-        "Fits": ["yes" if row.fits else "NO" for row in rows],
+        "Fits": ["tight" if row.tight else "yes" if row.fits else "NO" for row in rows],
         "Switches": [f"{row.bill.switches:,}" for row in rows],
         "Cables": [f"{row.bill.cables:,}" for row in rows],
         "Cost/Mtoken": [_optional(row.bill.cost_per_token, 1e6) for row in rows],
         "J/token": [_optional(row.bill.energy_per_token_j, 1) for row in rows],
     }
     return {heading: cells for heading, cells in columns.items() if any(cells)}
+
+
+def ranking(rows: Sequence[Row]) -> list[tuple[str, Row]]:
+    """The rows that fit, with their labels, fastest first."""
+    fitting = (each for each in zip(labels(rows), rows, strict=True) if each[1].fits)
+    return sorted(fitting, key=lambda each: each[1].over_best)
+
+
+def tie_lines(rows: Sequence[Row]) -> list[str]:
+    return list(ties(ranking(rows), Row.is_near))
+
+
+def key_lines(rows: Sequence[Row]) -> list[str]:
+    """What the range and a tight fit mean, and what the rows' figures do not rest on."""
+    of_each = [caveats(row.run["uncovered"], row.run["assumptions"]) for row in rows]
+    named = caveats_by_name(list(zip(labels(rows), of_each, strict=True)))
+    return [table_key(any(row.tight for row in rows)), *named]
 
 
 def seconds_by_part(rows: Sequence[Row]) -> dict[str, list[float]]:
@@ -137,7 +159,11 @@ def _tables(rows: Sequence[Row]) -> Iterator[RenderableType]:
     names, styles = labels(rows), ([row.fits for row in rows], [row.over_best == 1 for row in rows])
     columns, parts = {"": names, **figures(rows)}, seconds_by_part(rows)
     cells = [dict(zip(columns, line, strict=True)) for line in zip(*columns.values(), strict=True)]
-    yield Group(Text(title(rows), "bold"), ranking_table(cells, *styles))
+    steps = [{name: cell for name, cell in row.items() if name not in _BILL_HEADINGS} for row in cells]
+    bills = [{name: cell for name, cell in row.items() if name in ("", *_BILL_HEADINGS)} for row in cells]
+    key = (Text(line, "dim") for line in key_lines(rows))
+    yield Group(Text(title(rows), "bold"), ranking_table(steps, *styles), *tie_lines(rows), *key)
+    yield Group(Text("What it takes", "bold"), ranking_table(bills, *styles))
     shares = [{part: parts[part][at] / row.step_time_s for part in parts} for at, row in enumerate(rows)]
     yield share_table(names, shares, *styles)
 
@@ -160,7 +186,11 @@ def write_csv(comparison: Comparison, path: str | Path) -> None:
     check_csv_path(path)
     lines = [_named(row.combination) | _csv_figures(row) for row in comparison.rows]
     lines += [_named(each.combination) | {"rejected": each.reason} for each in comparison.rejected]
-    headings, text = [*lines[0], "rejected"], io.StringIO()
+    # Newer columns come last, so that the first release's keep their places.
+    headings, text = (
+        [*(key for key in lines[0] if key not in _OF_RANGE), "rejected", *_OF_RANGE],
+        io.StringIO(),
+    )
     csv.writer(text, lineterminator="\n").writerows(
         map(_cell, cells) for cells in (headings, *(map(line.get, headings) for line in lines))
     )
@@ -181,6 +211,7 @@ def _csv_figures(row: Row) -> dict[str, object]:
         **{f"idle_{cause}_s": row.idle_by_cause_s[cause] for cause in ("pipeline", "host")},
         "bottleneck": row.bottleneck.text,
         **{key: figures[key] for key in _OF_BILL},
+        **dict(zip(_OF_RANGE, (*row.step_time_range_s, row.tight, row.within_error), strict=True)),
     }
 
 
@@ -206,10 +237,11 @@ def _draw_comparison(comparison: Comparison) -> Figure:
     left = 2 * _MARGIN + _CHARACTER * max(len(label) for rows in panels for label in _short_labels(rows))
     causes = _CHARACTER * max(len(_cut(bottleneck(row), _LONGEST_LINE)) for row in shown)
     width = left + _BARS + _COLUMN * len(figures(shown)) + causes + 2 * _MARGIN
-    height = top = len(shown) * _ROW + len(panels) * (_ABOVE + _BELOW) + _FOOT
+    notes = [_wrapped([*tie_lines(rows), *key_lines(rows)], width) for rows in panels]
+    height = top = len(shown) * _ROW + len(panels) * (_ABOVE + _BELOW) + sum(map(len, notes)) * _NOTE + _FOOT
     page = Figure(figsize=(width, height))
 
-    for rows in panels:
+    for rows, lines in zip(panels, notes, strict=True):
         heading = _cut(title(rows), _LONGEST_LINE)
         page.text(_MARGIN / width, (top - 0.35) / height, heading, size=12, weight="bold", parse_math=False)
         tall = len(rows) * _ROW
@@ -217,6 +249,9 @@ def _draw_comparison(comparison: Comparison) -> Figure:
         _draw_bars(rows, axes)
         _write_columns(rows, axes)
         top -= _ABOVE + tall + _BELOW
+        for line in lines:
+            top -= _NOTE
+            page.text(_MARGIN / width, (top + 0.05) / height, line, size=8, color=MUTED, parse_math=False)
 
     keys = [Patch(label=PARTS[part][0], color=PARTS[part][1]) for part in seconds_by_part(shown)]
     page.legend(handles=keys, loc="lower left", ncols=len(keys), frameon=False, fontsize=8, labelcolor=INK)
@@ -226,10 +261,14 @@ def _draw_comparison(comparison: Comparison) -> Figure:
     return page
 
 
+def _wrapped(lines: Sequence[str], inches: float) -> list[str]:
+    return [part for line in lines for part in textwrap.wrap(line, int(inches / _CHARACTER))]
+
+
 def _fastest(rows: Sequence[Row]) -> list[Row]:
     """The rows to draw, in their own order."""
-    ranking = sorted(range(len(rows)), key=lambda number: (not rows[number].fits, rows[number].over_best))
-    return [rows[number] for number in sorted(ranking[:_MOST_ROWS])]
+    order = sorted(range(len(rows)), key=lambda number: (not rows[number].fits, rows[number].over_best))
+    return [rows[number] for number in sorted(order[:_MOST_ROWS])]
 
 
 def _short_labels(rows: Sequence[Row]) -> list[str]:
@@ -242,17 +281,20 @@ def _cut(text: str, length: int) -> str:
 
 
 def _draw_bars(rows: Sequence[Row], axes: Axes) -> None:
-    longest = max(row.step_time_s for row in rows)
-    unit, per_second = time_unit(longest)
+    steps = np.array([row.step_time_s for row in rows])
+    low, high = np.array([row.step_time_range_s for row in rows]).T
+    unit, per_second = time_unit(steps.max())
     start = np.zeros(len(rows))
     for part, seconds in seconds_by_part(rows).items():
         widths = np.array(seconds) * per_second
         axes.barh(range(len(rows)), widths, 0.7, start, color=PARTS[part][1])
         start = start + widths
-    style_axes(axes, f"step time ({unit})", "")
+    whiskers = np.array([steps - low, high - steps]) * per_second
+    axes.errorbar(steps * per_second, range(len(rows)), xerr=whiskers, fmt="none", color=INK, lw=1, capsize=3)
+    style_axes(axes, f"step time and its range ({unit})", "")
     axes.set_yticks(range(len(rows)), _short_labels(rows), color=INK, parse_math=False)
     axes.tick_params(left=False)
-    axes.set(xlim=(0, longest * per_second), ylim=(len(rows) - 0.5, -0.5))
+    axes.set(xlim=(0, 1.01 * high.max() * per_second), ylim=(len(rows) - 0.5, -0.5))
 
 
 def _write_columns(rows: Sequence[Row], axes: Axes) -> None:

@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
+from clustersim.report.trust import step_range
 from clustersim.report.wording import counted, duration, printable
 from clustersim.result.result import Result
 from clustersim.spec.units import GIB
@@ -54,6 +55,9 @@ def measured_rows(result: Result, measured: Measured) -> list[tuple[str, str, st
     if (seconds := measured.step_time_s) is not None:
         times = duration(seconds, digits=4), duration(result.step_time_s, digits=4)
         rows.append(("step time", *times, _error(result.step_time_s, seconds)))
+        low, high = result.step_time_range_s
+        place = "below it" if seconds < low else "above it" if seconds > high else "within it"
+        rows.append(("range", place, step_range(result), ""))
     for each in measured.stages:
         logged, predicted = each.peak_allocated_gib, result.stages[each.stage].peak_allocated_gib
         bound, error = ("at least ", "") if each.first_iteration_only else ("", _error(predicted, logged))

@@ -5,6 +5,7 @@ rich and matplotlib are slow to load, so only the functions that use them import
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
@@ -14,6 +15,7 @@ import numpy as np
 
 from clustersim.report.plot import write_figure
 from clustersim.report.plot.style import ALARM, INK, MUTED, RULE, style_axes
+from clustersim.report.trust import RANGE_KEY, caveats, range_line, step_range, ties
 from clustersim.report.wording import (
     EXPOSED,
     IDLE,
@@ -24,8 +26,10 @@ from clustersim.report.wording import (
     printable,
     time_unit,
 )
+from clustersim.result.uncertainty import MEMORY_ERROR
 from clustersim.spec.stages import split_layers
 from clustersim.spec.training import Recompute
+from clustersim.studies.gaps import is_within_error
 from clustersim.studies.search.findings import Found, Search
 
 if TYPE_CHECKING:
@@ -53,7 +57,11 @@ def verdict(search: Search) -> list[str]:
         lines = [f"The best {step} takes {duration(best.step_time_s, 4)}{gain}{unfit}."]
         if search.complete and own and not unfit and own.step_time_s < best.step_time_s:
             lines.append("Yours lies outside the space searched; loosen --only, or try --all-schedules.")
-        return lines
+        lines += [range_line(best), *_ties(search)]
+        if best.tight:
+            margin = f"--memory-margin {math.ceil(MEMORY_ERROR * search.capacity_gib)}GiB"
+            lines.append(f"The best is tight: it fits by less than our error. {margin} rules that out.")
+        return lines + caveats(best.run["uncovered"], best.run["assumptions"])
     if search.closest is None:
         return ["No layout had been found yet."]
     spare = f", less a margin of {search.margin_gib:g}" if search.margin_gib else ""
@@ -61,10 +69,23 @@ def verdict(search: Search) -> list[str]:
     more = search.on_more_gpus
     return [
         f"NOTHING FITS: the closest layout needs {needs}.",
-        f"The fewest GPUs found to do are {more.run['gpus']:,}: {describe(more)}."
+        f"The fewest GPUs found to do are {more.run['gpus']:,}: {describe(more)}{' (tight)' * more.tight}."
         if more
         else f"No larger number of GPUs was found to do {'either' if search.complete else 'in the time'}.",
     ]
+
+
+def _ties(search: Search, most: int | None = None) -> list[str]:
+    fitting = [(name, found) for name, found in shown(search, most).items() if found.fits(search.margin_gib)]
+    named = [(f"layout {name}" if name.isdigit() else name, found) for name, found in fitting]
+    # The best leads, even if the user's own lies outside the space and is faster.
+    return list(ties([*named[:1], *sorted(named[1:], key=lambda each: each[1].step_time_s)], is_within_error))
+
+
+def _described(search: Search, found: Found) -> str:
+    return describe(found) + (
+        " (tight)" * found.tight if found.fits(search.margin_gib) else " (does not fit)"
+    )
 
 
 def shown(search: Search, most: int | None = None) -> dict[str, Found]:
@@ -78,10 +99,11 @@ def shown(search: Search, most: int | None = None) -> dict[str, Found]:
 def figures(search: Search, found: Found) -> dict[str, str]:
     return {
         "Step": duration(found.step_time_s, 4),
+        "Range": step_range(found),
         **({"Speedup": f"{search.speedup(found):.3f}"} if search.own else {}),
         "MFU": f"{found.run['mfu']:.1%}",
         "GiB": f"{found.required_gib:,.1f}",
-        "Layout": describe(found) + " (does not fit)" * (not found.fits(search.margin_gib)),
+        "Layout": _described(search, found),
     }
 
 
@@ -208,7 +230,8 @@ def draw_search(search: Search) -> Figure:
     from matplotlib.figure import Figure
 
     listed = shown(search, _MOST_LISTED)
-    foot = 0.85 + _LINE * len(listed)
+    key = [*_ties(search, _MOST_LISTED), RANGE_KEY] if listed else []
+    foot = 0.85 + _LINE * (len(listed) + len(key))
     page = Figure(figsize=(9, height := 5.2 + foot))
     axes = page.add_axes((0.08, foot / height, 0.89, 4.3 / height))
     page.text(0.02, 1 - 0.35 / height, title(search), size=12, weight="bold", color=INK, parse_math=False)
@@ -229,10 +252,13 @@ def draw_search(search: Search) -> Figure:
             axes.annotate(
                 name, point, (-7, -9), textcoords="offset points", ha="right", color=colour, weight="bold"
             )
-        words = f"{duration(found.step_time_s, 4)}, {found.required_gib:,.1f} GiB: {describe(found)}"
+        step = f"{duration(found.step_time_s, 4)} ({step_range(found)})"
+        words = f"{step}, {found.required_gib:,.1f} GiB: {_described(search, found)}"
         y = (foot - 0.8 - _LINE * line) / height
         page.text(0.07, y, name, size=8.5, color=colour, weight="bold", ha="right")
         page.text(0.08, y, words, size=8.5, color=INK)
+    for line, words in enumerate(key, len(listed)):
+        page.text(0.08, (foot - 0.8 - _LINE * line) / height, words, size=8.5, color=MUTED)
 
     _draw_limit(axes, search.capacity_gib, "a GPU's memory", "-")
     if search.margin_gib:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import networkx as nx
 
 from clustersim.hardware.network import edge_named
+from clustersim.report.trust import step_range
 from clustersim.report.wording import duration, figure, job_title, layout, printable, title_of
 from clustersim.result.result import Result
 from clustersim.result.timeline import Timeline
@@ -40,14 +41,18 @@ def heading(answer: Drawable) -> tuple[str, str]:
     """A title, and a line of figures."""
     if isinstance(answer, Result):
         figures = (
-            f"{duration(answer.step_time_s, digits=4)} a step, {figure(answer.tokens_per_s)} tokens/s, "
+            f"{duration(answer.step_time_s, digits=4)} a step (range {step_range(answer)}), "
+            f"{figure(answer.tokens_per_s)} tokens/s, "
             f"{figure(answer.tflops_per_gpu)} TFLOP/s/GPU, {answer.mfu:.1%} MFU   |   {layout(answer)}"
         )
         return job_title(answer), figures
     timeline = timeline_of(answer)
     title = title_of(timeline.name, timeline.ranks, timeline.topology)
     if isinstance(answer, Colocation):
-        losses = ", ".join(f"{job.workload} {job.slowdown - 1:+.1%}" for job in answer.jobs)
+        losses = ", ".join(
+            f"{job.workload} {job.slowdown - 1:+.1%} (range {step_range(job)}{', tight' * job.tight})"
+            for job in answer.jobs
+        )
         return title, printable(f"{answer.placement}   |   step time against running alone: {losses}")
     cost = f", {timeline.slowdown - 1:+.1%} against a healthy cluster" * bool(timeline.critical_path)
     return title, f"finishes in {duration(timeline.end_s, digits=4)}{cost}"

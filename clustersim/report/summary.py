@@ -16,6 +16,7 @@ from clustersim.report.measured import (
 )
 from clustersim.report.subject import rank_name
 from clustersim.report.terminal import notes, print_report
+from clustersim.report.trust import caveats, fit_word, listed, range_line, tightness
 from clustersim.report.wording import (
     NEGLIGIBLE,
     counted,
@@ -32,6 +33,7 @@ from clustersim.result.bottleneck import mean_split
 from clustersim.result.network_use import TierUse
 from clustersim.result.result import Result, StageResult
 from clustersim.result.timeline import Timeline
+from clustersim.result.uncertainty import is_tight
 
 _BAR_CELLS = 24
 _COLOURS = ("green", "yellow", "red")
@@ -42,11 +44,13 @@ _KINDS = {"weights": "weights", "gradients": "grads", "optimizer": "optim", "act
 _SIZE_UNITS = (("PB", 1e15), ("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3))
 _PATH_SHARES_NAMED = 3
 _PARTS = {"gemm": "GEMMs", "elementwise": "memory-bound kernels", "steps": "whole steps"}
+_OTHER_JOBS = "not calibrated for"
 
 
 def print_summary(result: Result, *, assumptions: bool = False, measured: Measured | None = None) -> None:
     blocks = [
         None if result.fits else _does_not_fit(result),
+        _tight(result) if result.tight else None,
         Group(Text(job_title(result), "bold"), *job_lines(result)),
         _headline(result),
         measured_table(result, measured) if measured else None,
@@ -70,6 +74,10 @@ def _does_not_fit(result: Result) -> RenderableType:
         Text.assemble(("DOES NOT FIT", "bold white on red"), (f": {shortfall(result)}", "bold red")),
         Text(f"{extent}The times below assume enough memory.", "red"),
     )
+
+
+def _tight(result: Result) -> RenderableType:
+    return Text.assemble(("TIGHT", "bold black on yellow"), (f": {tightness(result)}", "bold yellow"))
 
 
 def job_lines(result: Result) -> list[str]:
@@ -108,9 +116,12 @@ def headline_figures(result: Result) -> dict[str, str]:
 
 def _headline(result: Result) -> RenderableType:
     figures = headline_figures(result)
+    if result.fits:  # otherwise the banner says all, and the figures may need the room
+        figures["Memory needed"] += f": {fit_word(result.fits, result.tight)}"
     table = Table(*figures, box=None, pad_edge=False, padding=(0, 2), header_style="none")
     table.add_row(*figures.values(), style="bold cyan")
-    return table
+    lines = caveats(result.uncovered, result.assumptions)
+    return Group(table, range_line(result), *(Text(line, "yellow") for line in lines))
 
 
 def straggler_lines(result: Timeline) -> list[str]:
@@ -217,7 +228,7 @@ def stage_table(result: Result) -> RenderableType:
         table.add_row(
             *cells.values(),
             *(_cell(seconds * per_second, result.step_time_s * per_second) for seconds in times),
-            style="red" if stage.required_gib > stage.capacity_gib else None,
+            style=_stage_colour(stage),
         )
     key = [NEEDS, *["a range of like stages shows its fullest"] * (len(rows) < len(result.stages))]
     return Group(
@@ -225,6 +236,12 @@ def stage_table(result: Result) -> RenderableType:
         table,
         *(Text(f" {line}", "dim") for line in key),
     )
+
+
+def _stage_colour(stage: StageResult) -> str | None:
+    if stage.required_gib > stage.capacity_gib:
+        return "red"
+    return "yellow" if is_tight(stage.required_gib, stage.peak_allocated_gib, stage.capacity_gib) else None
 
 
 def _cell(value: float, largest: float) -> str:
@@ -327,15 +344,19 @@ def factor_lines(result: Result | Timeline) -> list[str]:
 
 
 def trust_by_part(result: Result | Timeline) -> dict[str, str]:
-    return {_PARTS.get(part, part): basis for part, basis in result.trust.items()}
+    trust = dict(result.trust)
+    if isinstance(result, Result) and result.uncovered and not trust["steps"].startswith(ESTIMATE):
+        trust["steps"] = f"{_OTHER_JOBS} {listed(result.uncovered, 'or')}; otherwise {trust['steps']}"
+    return {_PARTS.get(part, part): basis for part, basis in trust.items()}
 
 
 def basis_lines(result: Result, in_full: bool) -> list[str]:
     trust = trust_by_part(result)
     if in_full:
         return [*(f"{part}: {basis}" for part, basis in trust.items()), *factor_lines(result)]
-    estimated = [part for part, basis in trust.items() if basis.startswith(ESTIMATE)]
+    estimated = [part for part, basis in trust.items() if basis.startswith((ESTIMATE, _OTHER_JOBS))]
     calibrated = [part for part in trust if part not in estimated]
+    estimated = [part + " like this one" * trust[part].startswith(_OTHER_JOBS) for part in estimated]
     kinds = {"calibrated on measurements": calibrated, "not calibrated": estimated}
     return [
         *(f"{kind}: {', '.join(parts)}" for kind, parts in kinds.items() if parts),

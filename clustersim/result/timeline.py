@@ -98,14 +98,18 @@ class Timeline:
 
 def plain(answer: Any, **names: str) -> dict[str, Any]:
     """A dataclass's figures as the JSON of a command has them."""
+    return {"schema_version": SCHEMA_VERSION, **names, **figures_of(answer)}
+
+
+def figures_of(answer: Any) -> dict[str, Any]:
+    """A dataclass's fields by name, with lists for its tuples."""
 
     def listed(value: Any) -> Any:
         if isinstance(value, tuple):
             return list(map(listed, value))
         return asdict(value) if is_dataclass(value) and not isinstance(value, type) else value
 
-    figures = {each.name: listed(getattr(answer, each.name)) for each in fields(answer) if each.repr}
-    return {"schema_version": SCHEMA_VERSION, **names, **figures}
+    return {each.name: listed(getattr(answer, each.name)) for each in fields(answer) if each.repr}
 
 
 def gather_timeline(

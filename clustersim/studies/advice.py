@@ -6,7 +6,7 @@ No change alters the model, the global batch or the precision.
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
@@ -18,6 +18,7 @@ from clustersim.formats.megatron.writer import changed_flags
 from clustersim.formats.settings import value_at
 from clustersim.result.bottleneck import mean_split
 from clustersim.result.result import Result
+from clustersim.result.timeline import figures_of
 from clustersim.simulation.simulate import simulate
 from clustersim.spec.checks import default_of
 from clustersim.spec.errors import InputError, UnusedSettingError
@@ -29,6 +30,7 @@ from clustersim.spec.rules import idle_settings
 from clustersim.spec.stages import even_chunk_counts, split_layers
 from clustersim.spec.topology import Topology
 from clustersim.spec.workload import Workload
+from clustersim.studies.gaps import is_within_error
 from clustersim.studies.workers import Progress, Workers
 
 NOTABLE_GAIN = 0.002
@@ -50,6 +52,9 @@ class Suggestion:
     step_time_s: float
     speedup: float  # the step as it is, over this one
     required_gib: float
+    step_time_range_s: tuple[float, float]
+    tight: bool
+    within_error: bool  # its step cannot be told apart from the job's as it is
 
 
 @dataclass(frozen=True)
@@ -61,7 +66,7 @@ class Advice:
     simulated: int
 
     def to_dict(self) -> dict[str, Any]:
-        suggestions = [asdict(each) for each in self.suggestions]
+        suggestions = [figures_of(each) for each in self.suggestions]
         return self.result.to_dict() | {"advice": suggestions, "advice_simulated": self.simulated}
 
 
@@ -69,6 +74,13 @@ class _Candidate(NamedTuple):
     summary: str
     settings: dict[str, str]
     workload: Workload
+
+
+class _Outcome(NamedTuple):
+    step_time_s: float
+    step_time_range_s: tuple[float, float]
+    required_gib: float
+    tight: bool
 
 
 def advise(result: Result, *, jobs: int | None = None, progress: Progress | None = None) -> Advice:
@@ -81,7 +93,7 @@ def advise(result: Result, *, jobs: int | None = None, progress: Progress | None
     evaluate = partial(_evaluate, result.topology, result.gpus, result.faults, result.seed)
     with Workers(jobs, calls=len(candidates)) as workers:
         outcomes = workers.map(evaluate, [each.workload for each in candidates], progress)
-    fitting = [_suggest(result, each, *ran) for each, ran in zip(candidates, outcomes, strict=True) if ran]
+    fitting = [_suggest(result, each, ran) for each, ran in zip(candidates, outcomes, strict=True) if ran]
     helpful = [each for each in fitting if each.speedup >= 1 + NOTABLE_GAIN or not result.fits]
     helpful.sort(key=lambda each: each.step_time_s)
     return Advice(result, tuple(helpful[:_MOST_SUGGESTED]), len(candidates))
@@ -121,21 +133,29 @@ def _applied(workload: Workload, summary: str, settings: dict[str, object]) -> _
 
 def _evaluate(
     topology: Topology, gpus: int, faults: Faults, seed: int, workload: Workload
-) -> tuple[float, float] | None:
-    """The step time and the GiB required, if it runs and fits."""
+) -> _Outcome | None:
+    """None unless it runs and fits."""
     try:
         result = simulate(workload, topology, gpus=gpus, faults=faults, seed=seed)
     except (InputError, DeadlockError):
         return None
-    return (result.step_time_s, result.required_gib) if result.fits else None
+    outcome = _Outcome(result.step_time_s, result.step_time_range_s, result.required_gib, result.tight)
+    return outcome if result.fits else None
 
 
-def _suggest(result: Result, candidate: _Candidate, step_time_s: float, required_gib: float) -> Suggestion:
+def _suggest(result: Result, candidate: _Candidate, outcome: _Outcome) -> Suggestion:
     summary, settings, workload = candidate
     set_args = " ".join(f"--set {shlex.quote(f'{key}={value}')}" for key, value in settings.items())
     to_set, to_remove = changed_flags(result.workload, workload) or (None, None)
-    speedup = result.step_time_s / step_time_s
-    return Suggestion(summary, set_args, to_set, to_remove, step_time_s, speedup, required_gib)
+    return Suggestion(
+        change=summary,
+        set_args=set_args,
+        megatron_set=to_set,
+        megatron_remove=to_remove,
+        speedup=result.step_time_s / outcome.step_time_s,
+        within_error=is_within_error(result, outcome),
+        **outcome._asdict(),
+    )
 
 
 # The changes to choose from

@@ -23,7 +23,8 @@ from clustersim.plan.plan import Plan, make_plan
 from clustersim.result.assumptions import describe_trust, name_assumptions
 from clustersim.result.gather import gather_stages
 from clustersim.result.network_use import carried
-from clustersim.result.timeline import Timeline, plain
+from clustersim.result.timeline import Timeline, figures_of, plain
+from clustersim.result.uncertainty import Uncertainty, is_tight, uncertainty
 from clustersim.simulation.run import Options, collector_paused, run_programs
 from clustersim.simulation.simulate import check_hardware, own_topology
 from clustersim.spec import limits
@@ -64,6 +65,10 @@ class ColocatedJob:
     step_time_s: float
     alone_step_time_s: float  # on the same GPUs, with the other jobs idle
     slowdown: float
+    step_time_range_s: tuple[float, float]  # beside the others
+    tight: bool  # it fits, but by less than our error
+    uncovered: tuple[str, ...]  # what it has that no measured step had
+    assumptions: tuple[str, ...]  # of its range
 
 
 @dataclass(frozen=True)
@@ -93,7 +98,7 @@ class Colocation:
     timeline: Timeline = field(repr=False)  # of all the jobs, over all their steps
 
     def to_dict(self) -> dict[str, Any]:
-        return plain(self)
+        return plain(self) | {"jobs": [figures_of(job) for job in self.jobs]}
 
 
 @collector_paused()
@@ -151,12 +156,14 @@ def colocate(
             own[len(own) // n - 1 :: len(own) // n] if n else [] for own, n in zip(ends, steps, strict=True)
         ]
 
-    alone, fits = [], []
+    alone, fits, tight = [], [], []
     for number, plan in enumerate(plans):
         timeline, ends = run([2 * (other == number) for other in range(len(jobs))])
         alone.append(_mean_step_s(ends[number]))
         stages = gather_stages(plan, timeline, range(firsts[number], firsts[number + 1]))
         fits.append(all(stage.required_gib <= stage.capacity_gib for stage in stages))
+        sizes = ((stage.required_gib, stage.peak_allocated_gib, stage.capacity_gib) for stage in stages)
+        tight.append(fits[-1] and any(is_tight(*each) for each in sizes))
     warnings += [
         f"{name} does not fit in memory; its times assume enough"
         for name, ok in zip(names, fits, strict=True)
@@ -177,6 +184,10 @@ def colocate(
         a if math.isclose(a, t, rel_tol=_SAME_TIME) else t for a, t in zip(alone, together, strict=True)
     ]
     node_of = timeline.internals.network_use.network.node_of[gpu_of_rank]
+    spreads = [
+        _uncertainty(plan, timeline, range(firsts[n], firsts[n + 1]), ends[n][-1], together[n])
+        for n, plan in enumerate(plans)
+    ]
     found = tuple(
         ColocatedJob(
             workload=names[n],
@@ -188,6 +199,10 @@ def colocate(
             step_time_s=together[n],
             alone_step_time_s=alone[n],
             slowdown=together[n] / alone[n],
+            step_time_range_s=spreads[n].range_s,
+            tight=tight[n],
+            uncovered=spreads[n].uncovered,
+            assumptions=spreads[n].assumptions,
         )
         for n, job in enumerate(jobs)
     )
@@ -203,6 +218,15 @@ def colocate(
         engine=timeline.engine,
         timeline=replace(timeline, name=" beside ".join(names)),
     )
+
+
+def _uncertainty(plan: Plan, timeline: Timeline, ranks: range, end_ticks: int, step_s: float) -> Uncertainty:
+    """Of a job's mean step. Its ranks' times are totals over all its steps, so their range is scaled."""
+    all_steps_s = end_ticks / TICKS_PER_SECOND
+    by_stage = [timeline.rank(stage.rank) for stage in gather_stages(plan, timeline, ranks)]
+    spread = uncertainty(plan.job.workload, timeline.topology, all_steps_s, by_stage)
+    low, high = (end * step_s / all_steps_s for end in spread.range_s)
+    return spread._replace(range_s=(low, high))
 
 
 def _distinct_names(workloads: Sequence[Workload]) -> list[str]:

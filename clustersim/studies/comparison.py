@@ -26,6 +26,7 @@ from clustersim.spec.errors import InputError, require
 from clustersim.spec.fields import whole_number
 from clustersim.spec.topology import Topology
 from clustersim.spec.workload import Workload
+from clustersim.studies.gaps import is_within_error
 from clustersim.studies.search.findings import Found
 from clustersim.studies.workers import Progress, Workers
 
@@ -68,10 +69,12 @@ class Row:
     run: dict[str, Any]  # what `clustersim run --json` prints
     over_best: float = 1.0  # time per token, over that of the workload's fastest row that fits
     retuned: Found | None = None  # the layout that a search chose for it
+    within_error: bool = False  # it fits, and cannot be told apart from that fastest row
+    devices: tuple[str, ...] = ()  # by their nominal rates. Rows with the same share much of their error
 
     @classmethod
     def of(cls, combination: Combination, result: Result) -> Self:
-        stages = result.stages
+        stages, topology = result.stages, result.topology
         return cls(
             combination=combination,
             gpus=result.gpus,
@@ -85,7 +88,22 @@ class Row:
             bottleneck=find_bottleneck(result),
             bill=draw_up_bill(result),
             run=result.to_dict(),
+            devices=(topology.hardware("gemm"), *(each.device.name for each in topology.other_devices)),
         )
+
+    @property
+    def step_time_range_s(self) -> tuple[float, float]:
+        low, high = self.run["step_time_range_s"]
+        return low, high
+
+    @property
+    def tight(self) -> bool:
+        return bool(self.run["tight"])
+
+    def is_near(self, other: "Row") -> bool:
+        """Whether their times per token are too close to say which is less."""
+        ratio = self.tokens_per_s / other.tokens_per_s
+        return is_within_error(self, other, same_device=self.devices == other.devices, ratio=ratio)
 
     @property
     def warnings(self) -> list[str]:
@@ -93,7 +111,7 @@ class Row:
 
     def to_dict(self) -> dict[str, Any]:
         figures = asdict(replace(self, retuned=None))
-        del figures["combination"], figures["retuned"]
+        del figures["combination"], figures["retuned"], figures["devices"]
         figures |= self.retuned.as_text() if self.retuned else {}
         run, bill = figures.pop("run"), figures.pop("bill")
         return {**run, **self.combination._asdict(), **figures, **bill, "warnings": self.warnings}
@@ -189,7 +207,14 @@ def compare(
     for group in Comparison(tuple(rows), ()).by_workload().values():
         # By time per token, because a varied key may change the tokens in a step.
         best = max(group, key=lambda row: (row.fits, row.tokens_per_s))
-        ranked += [replace(row, over_best=best.tokens_per_s / row.tokens_per_s) for row in group]
+        ranked += [
+            replace(
+                row,
+                over_best=best.tokens_per_s / row.tokens_per_s,
+                within_error=row is not best and row.fits and row.is_near(best),
+            )
+            for row in group
+        ]
     return Comparison(tuple(ranked), rejected)
 
 

@@ -1,13 +1,14 @@
 """`sensitivity`: what a step gains from each aspect of the hardware, by simulating it improved."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
 from clustersim.hardware.kernels import kernel_time
 from clustersim.ops.kernels import Attention, Elementwise, Gemm, Kernel
 from clustersim.result.result import SCHEMA_VERSION
+from clustersim.result.timeline import figures_of
 from clustersim.simulation.simulate import own_topology, simulate
 from clustersim.spec.errors import require
 from clustersim.spec.fabric import SCALE_UP
@@ -30,6 +31,9 @@ class Gain:
     step_time_s: float
     speedup: float  # the step as it is, over this one
     bottleneck: str  # once this aspect is improved
+    step_time_range_s: tuple[float, float]
+    tight: bool
+    within_error: bool  # it cannot be told apart from the hardware as it is
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ class Sensitivity:
         return {
             "schema_version": SCHEMA_VERSION,
             "factor": self.factor,
-            "gains": [asdict(gain) for gain in self.gains],
+            "gains": [figures_of(gain) for gain in self.gains],
             "baseline": self.baseline.to_dict(),
             "warnings": self.baseline.run["warnings"],
         }
@@ -71,7 +75,15 @@ def sensitivity(
     with Workers(jobs, scheduler, calls=len(designs)) as workers:
         baseline, *rows = workers.map(partial(_evaluate, workload, gpus=gpus, seed=seed), designs, progress)
     gains = [
-        Gain(aspect, row.step_time_s, baseline.step_time_s / row.step_time_s, row.bottleneck.text)
+        Gain(
+            aspect=aspect,
+            step_time_s=row.step_time_s,
+            speedup=baseline.step_time_s / row.step_time_s,
+            bottleneck=row.bottleneck.text,
+            step_time_range_s=row.step_time_range_s,
+            tight=row.tight,
+            within_error=row.is_near(baseline),
+        )
         for aspect, row in zip(IMPROVEMENTS, rows, strict=True)
     ]
     return Sensitivity(baseline, factor, tuple(sorted(gains, key=lambda gain: -gain.speedup)))

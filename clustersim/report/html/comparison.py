@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from clustersim.report import comparison as columns
 from clustersim.report.html.page import Bar, Notes, Page, Section, Segment, Table, Tone, page_for, rows_of
+from clustersim.report.trust import cannot_tell, step_range
 from clustersim.report.wording import counted, duration
 from clustersim.studies.comparison import Comparison, Row
 
@@ -14,22 +15,28 @@ def _comparison_page(comparison: Comparison) -> Page:
     fitting = sum(row.fits for row in comparison.rows)
     extent = f"{fitting:,} of {counted(len(comparison.rows), 'combination')} simulated fit in memory"
     alone = len(groups) == 1
+    reasons = [f"{columns.title(rows)}. {' '.join([f'{_best(rows)}.', *_rivals(rows)])}" for rows in groups]
+    is_tight = alone and any(best.tight for _, best in columns.ranking(groups[0])[:1])
     return Page(
         title=columns.title(groups[0]) if alone else f"{len(groups)} workloads compared",
         verdict=_best(groups[0]) if alone else extent,
-        tone="good" if fitting else "bad",
-        reasons=[f"{extent}."] if alone else [f"{columns.title(rows)}. {_best(rows)}." for rows in groups],
+        tone="tight" if is_tight else "good" if fitting else "bad",
+        reasons=[*_rivals(groups[0]), f"{extent}."] if alone else reasons,
         overview=_sections(comparison),
         warnings=comparison.warnings,
     )
 
 
 def _best(rows: Sequence[Row]) -> str:
-    label, best = next(
-        each for each in zip(columns.labels(rows), rows, strict=True) if each[1].over_best == 1
-    )
-    step = duration(best.step_time_s, digits=4)
-    return f"Fastest: {label}, with {step} a step at {best.mfu:.1%} MFU" if best.fits else "None fits"
+    for label, best in columns.ranking(rows)[:1]:
+        step = f"{duration(best.step_time_s, digits=4)} a step (range {step_range(best)})"
+        return f"Fastest: {label}, with {step} at {best.mfu:.1%} MFU" + ", but tight in memory" * best.tight
+    return "None fits"
+
+
+def _rivals(rows: Sequence[Row]) -> list[str]:
+    near = [label for label, row in columns.ranking(rows) if row.within_error]
+    return [cannot_tell(near, "the fastest")] if near else []
 
 
 def _sections(comparison: Comparison) -> Iterator[Section]:
@@ -48,7 +55,8 @@ def _sections(comparison: Comparison) -> Iterator[Section]:
             caption="Where the time went",
             legend=dict(columns.PARTS[part] for part in columns.seconds_by_part(rows)),
         )
-        yield Section(heading, [figures, times], "Over best is time per token, over the fastest's.")
+        key = Notes([*columns.tie_lines(rows), *columns.key_lines(rows)])
+        yield Section(heading, [figures, key, times], "Over best is time per token, over the fastest's.")
     if comparison.rejected:
         yield Section(
             "Not legal", [Notes([f"{each.combination}: {each.reason}" for each in comparison.rejected])]

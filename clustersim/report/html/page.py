@@ -16,7 +16,7 @@ _TICKS = 10**8  # in a step: whole numbers are short to write
 _WHOLE, _UPPER, _LOWER = range(3)
 
 
-Tone = Literal["plain", "good", "bad"]
+Tone = Literal["plain", "good", "tight", "bad"]
 
 
 class Segment(NamedTuple):

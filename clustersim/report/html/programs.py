@@ -63,7 +63,8 @@ def _time_spent(timeline: Timeline) -> Section:
 
 @page_for.register
 def _colocation_page(found: Colocation) -> Page:
-    overview = [Section("Jobs", [Table(colocation.job_rows(found), ["Job", "Nodes"])])]
+    jobs = Table(colocation.job_rows(found), ["Job", "Nodes"])
+    overview = [Section("Jobs", [jobs, Notes(colocation.job_key(found))])]
     if found.shared_links:
         remark = "Each direction counts as a link. One that is as wide as all that feeds it cannot fill."
         overview.append(
@@ -74,9 +75,10 @@ def _colocation_page(found: Colocation) -> Page:
         yield from overview
         yield Section("Timeline", [interactive(lay_out(found))], "The first steps, with a box for each pass.")
         rows = [{"Part": part, "Rests on": basis} for part, basis in found.trust.items()]
+        of_jobs = [f"{job.workload}: {line}" for job in found.jobs for line in job.assumptions]
         yield Section(
             "How far to trust it",
-            [Table(rows, ["Part", "Rests on"]), Notes(found.assumptions, "Assumptions")],
+            [Table(rows, ["Part", "Rests on"]), Notes([*found.assumptions, *of_jobs], "Assumptions")],
         )
 
     return Page(

@@ -4,7 +4,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 
-from clustersim.report.advice import advice_scope, advice_title, megatron_words, suggestion_figures
+from clustersim.report.advice import (
+    advice_key,
+    advice_scope,
+    advice_title,
+    megatron_words,
+    suggestion_figures,
+)
 from clustersim.report.html import run_sections as sections
 from clustersim.report.html.page import Cells, Detailed, Notes, Page, Section, Table, page_for
 from clustersim.report.measured import (
@@ -21,6 +27,7 @@ from clustersim.report.summary import (
     job_lines,
     packing_lines,
 )
+from clustersim.report.trust import caveats, fit_word, step_range, tightness
 from clustersim.report.wording import duration, job_title, shortfall
 from clustersim.result.bottleneck import find_bottleneck
 from clustersim.result.result import Result
@@ -33,19 +40,27 @@ def _run_page(result: Result) -> Page:
     reasons = [f"Bottleneck: {bottleneck.text} ({bottleneck.seconds / result.step_time_s:.0%} of the step)."]
     reasons += [f"With its faults, {line}." for line in fault_cost_lines(result)[:1]]
     reasons += [f"With packed sequences, {line}." for line in packing_lines(result)[:1]]
-    if result.fits:
+    reasons += caveats(result.uncovered, result.assumptions)
+    if result.tight:
+        verdict = f"Tight: {tightness(result)}. It takes {step} a step at {result.mfu:.1%} MFU"
+    elif result.fits:
         spare = min(stage.capacity_gib - stage.required_gib for stage in result.stages)
         verdict = f"Fits with {spare:,.1f} GiB to spare, and takes {step} a step at {result.mfu:.1%} MFU"
     else:
         verdict = f"Does not fit: {shortfall(result)}"
         reasons.insert(0, "The times below assume enough memory.")
+    remarks = {
+        "Step time": f"{step_range(result, ' to ')} in four real runs of five",
+        "Memory needed": fit_word(result.fits, result.tight),
+    }
+    figures = headline_figures(result)
     return Page(
         title=job_title(result),
         verdict=verdict,
-        tone="good" if result.fits else "bad",
+        tone="tight" if result.tight else "good" if result.fits else "bad",
         reasons=reasons,
         about=job_lines(result),
-        figures=headline_figures(result),
+        figures={name: Detailed(text, remark=remarks.get(name, "")) for name, text in figures.items()},
         overview=[sections.time_spent(result)],
         in_full=_sections(result),
         warnings=result.warnings,
@@ -57,9 +72,10 @@ def _advised_page(advice: Advice) -> Page:
     page, section = _run_page(advice.result), _advice(advice)
     aim = "Best change found" if advice.result.fits else "To make it fit"
     best = [
-        f"{aim}: {each.change[0].lower()}{each.change[1:]}, for {gain} throughput."
+        f"{aim}: {each.change[0].lower()}{each.change[1:]}, for {gain} throughput{doubt}."
         for each in advice.suggestions[:1]
         for gain in [suggestion_figures(each)["Throughput"]]
+        for doubt in [", which is within our error" * (each.within_error and advice.result.fits)]
     ]
     in_full = _sections(advice.result, section)
     return replace(page, reasons=[*page.reasons, *best], overview=[section], in_full=in_full)
@@ -97,4 +113,5 @@ def _advice(advice: Advice) -> Section:
         }
         for each in advice.suggestions
     ]
-    return Section(advice_title(advice), [Table(rows, words=["Change"])], advice_scope(advice))
+    blocks = Table(rows, words=["Change"]), Notes(advice_key(advice))
+    return Section(advice_title(advice), blocks, advice_scope(advice))

@@ -13,7 +13,7 @@ def _search_page(search: Search) -> Page:
     return Page(
         title=words.title(search),
         verdict=verdict,
-        tone="good" if search.layouts else "bad",
+        tone="bad" if not search.layouts else "tight" if search.layouts[0].tight else "good",
         reasons=reasons,
         overview=[*_layouts(search), _fates(search)],
         in_full=_sections(search),

@@ -28,8 +28,12 @@ def _sensitivity_page(study: Sensitivity) -> Page:
     return Page(
         title=title([baseline]),
         verdict=f"With {rows[0][aspect]} {aspect}, it is {study.gains[0].speedup:.3f} times as fast",
-        tone="plain" if baseline.fits else "bad",
-        reasons=[sensitivity.as_it_is(study), *[sensitivity.DOES_NOT_FIT] * (not baseline.fits)],
+        tone="tight" if baseline.tight else "plain" if baseline.fits else "bad",
+        reasons=[
+            sensitivity.as_it_is(study),
+            *[sensitivity.DOES_NOT_FIT] * (not baseline.fits),
+            *sensitivity.trust_lines(study),
+        ],
         overview=[Section("Gains", [Table(rows, [aspect, bottleneck])])],
         warnings=baseline.run["warnings"],
     )

@@ -10,9 +10,10 @@ from matplotlib.figure import Figure
 from matplotlib.gridspec import GridSpec
 
 from clustersim.report.plot.boxes import Box, Stretch, lay_out
-from clustersim.report.plot.style import ALARM, INK, RULE, add_legend, style_axes, write_heading
+from clustersim.report.plot.style import ALARM, CAUTION, INK, RULE, add_legend, style_axes, write_heading
 from clustersim.report.plot.timeline import draw_boxes, explain_boxes
 from clustersim.report.subject import Drawable, heading
+from clustersim.report.trust import tightness
 from clustersim.report.wording import figure, fullest_stage, shortfall
 from clustersim.result.result import Result
 from clustersim.result.timeline import Timeline
@@ -56,7 +57,9 @@ def draw_page(result: Drawable) -> Figure:
 
     memory = page.add_subplot(rows[1, :], sharex=timeline)
     draw_memory(result, memory)
-    if result.fits:
+    if result.tight:
+        _caption(memory, f"Memory is tight: {tightness(result)}", CAUTION)
+    elif result.fits:
         _caption(memory, "Memory")
     else:
         _caption(memory, f"Does not fit: {shortfall(result)}", ALARM)

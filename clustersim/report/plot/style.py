@@ -15,6 +15,7 @@ INK = "#22272e"
 MUTED = "#667080"
 RULE = "#c9ced6"
 ALARM = "#c62f3e"
+CAUTION = "#a86500"
 _DPI = 140
 # With no date and no random ids, the same result is the same file.
 _METADATA: dict[str, dict[str, None]] = {"png": {}, "svg": {"Date": None}, "pdf": {"CreationDate": None}}

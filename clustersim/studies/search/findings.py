@@ -9,6 +9,7 @@ from clustersim.formats.megatron import notes_on_args
 from clustersim.result.result import SCHEMA_VERSION
 from clustersim.spec.errors import InputError
 from clustersim.spec.workload import Workload
+from clustersim.studies.gaps import is_within_error
 
 Figures = dict[str, Any]  # what `clustersim run --json` prints
 
@@ -23,6 +24,15 @@ class Found:
     @property
     def step_time_s(self) -> float:
         return float(self.run["step_time_s"])
+
+    @property
+    def step_time_range_s(self) -> tuple[float, float]:
+        low, high = self.run["step_time_range_s"]
+        return low, high
+
+    @property
+    def tight(self) -> bool:
+        return bool(self.run["tight"])
 
     @property
     def required_gib(self) -> float:
@@ -109,6 +119,10 @@ class Search:
         """Over the user's own layout."""
         return self.own.step_time_s / found.step_time_s if self.own else None
 
+    def _row(self, found: Found) -> dict[str, Any]:
+        is_rival = bool(self.layouts) and found is not self.layouts[0] and found.fits(self.margin_gib)
+        return found.to_dict() | {"within_error": is_rival and is_within_error(found, self.layouts[0])}
+
     def to_dict(self) -> dict[str, Any]:
         counts = ("gpus", "capacity_gib", "margin_gib", "complete", "considered", "fitting", "simulated")
         others = {"own": self.own, "closest": self.closest, "on_more_gpus": self.on_more_gpus}
@@ -116,8 +130,8 @@ class Search:
             "schema_version": SCHEMA_VERSION,
             **{name: getattr(self, name) for name in ("workload", "topology", *counts)},
             "illegal": [refusal._asdict() for refusal in self.illegal],
-            "layouts": [found.to_dict() | {"speedup": self.speedup(found)} for found in self.layouts],
-            **{name: found and found.to_dict() for name, found in others.items()},
+            "layouts": [self._row(found) | {"speedup": self.speedup(found)} for found in self.layouts],
+            **{name: found and self._row(found) for name, found in others.items()},
             "fewest_gpus": self.on_more_gpus and self.on_more_gpus.run["gpus"],
             "warnings": list(self.warnings),
         }
