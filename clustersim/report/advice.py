@@ -29,14 +29,14 @@ def advice_key(advice: Advice) -> list[str]:
         return []
     lines = [table_key(any(each.tight for each in advice.suggestions))]
     if any(each.within_error for each in advice.suggestions):
-        lines.insert(0, "* We cannot tell this step apart from the job's own: the gap is within our error.")
+        lines.insert(0, "* We cannot tell it apart from the present step: the gap is within our error.")
     return lines
 
 
 def suggestion_figures(suggestion: Suggestion) -> dict[str, str]:
     return {
         "Throughput": f"{suggestion.speedup - 1:+.1%}",
-        "Step": duration(suggestion.step_time_s, digits=4) + "*" * suggestion.within_error,
+        "Step": "* " * suggestion.within_error + duration(suggestion.step_time_s, digits=4),
         "Range": step_range(suggestion),
         "Memory": f"{suggestion.required_gib:,.1f} GiB" + ", tight" * suggestion.tight,
     }

@@ -61,7 +61,7 @@ _MOST_PANELS, _MOST_ROWS = 12, 40  # more would be no easier to read than the CS
 _LONGEST_LABEL, _LONGEST_LINE = 70, 90  # in characters
 
 # In inches.
-_CHARACTER, _BARS, _COLUMN, _MARGIN = 0.07, 5.0, 0.95, 0.3
+_CHARACTER, _BARS, _COLUMN, _MARGIN = 0.07, 5.0, 1.0, 0.3
 _ROW, _ABOVE, _BELOW, _FOOT, _NOTE = 0.3, 0.65, 0.55, 0.45, 0.18
 
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from clustersim.report.plot import write_figure
-from clustersim.report.plot.style import ALARM, INK, MUTED, RULE, style_axes
+from clustersim.report.plot.style import ALARM, INK, MUTED, RULE, size_to_fit, style_axes
 from clustersim.report.trust import RANGE_KEY, caveats, range_line, step_range, ties
 from clustersim.report.wording import (
     EXPOSED,
@@ -77,7 +77,7 @@ def verdict(search: Search) -> list[str]:
 
 def _ties(search: Search, most: int | None = None) -> list[str]:
     fitting = [(name, found) for name, found in shown(search, most).items() if found.fits(search.margin_gib)]
-    named = [(f"layout {name}" if name.isdigit() else name, found) for name, found in fitting]
+    named = [(f"#{name}" if name.isdigit() else name, found) for name, found in fitting]
     # The best leads, even if the user's own lies outside the space and is faster.
     return list(ties([*named[:1], *sorted(named[1:], key=lambda each: each[1].step_time_s)], is_within_error))
 
@@ -256,7 +256,7 @@ def draw_search(search: Search) -> Figure:
         words = f"{step}, {found.required_gib:,.1f} GiB: {_described(search, found)}"
         y = (foot - 0.8 - _LINE * line) / height
         page.text(0.07, y, name, size=8.5, color=colour, weight="bold", ha="right")
-        page.text(0.08, y, words, size=8.5, color=INK)
+        page.text(0.08, y, words, size=size_to_fit(words, 8.1, 8.5), color=INK)
     for line, words in enumerate(key, len(listed)):
         page.text(0.08, (foot - 0.8 - _LINE * line) / height, words, size=8.5, color=MUTED)
 

@@ -17,6 +17,7 @@ RULE = "#c9ced6"
 ALARM = "#c62f3e"
 CAUTION = "#a86500"
 _DPI = 140
+_LETTER = 0.0075  # inches of a mean character, per point of its size
 # With no date and no random ids, the same result is the same file.
 _METADATA: dict[str, dict[str, None]] = {"png": {}, "svg": {"Date": None}, "pdf": {"CreationDate": None}}
 _SETTINGS = {"svg.hashsalt": "clustersim"}
@@ -55,7 +56,13 @@ def save_figure(draw: Callable[[], Figure], file: BinaryIO, file_format: str) ->
         draw().savefig(file, format=file_format, dpi=_DPI, metadata=_METADATA[file_format])
 
 
+def size_to_fit(text: str, inches: float, size: float) -> float:
+    """The font size in points, or a smaller one if the line would be longer than that."""
+    return min(size, inches / (_LETTER * max(len(text), 1)))
+
+
 def write_heading(page: Figure, title: str, figures: str, left_inches: float) -> None:
     left, inch = left_inches / page.get_figwidth(), 1 / page.get_figheight()
     page.text(left, 1 - 0.38 * inch, title, color=INK, size=14, weight="bold", parse_math=False)
-    page.text(left, 1 - 0.64 * inch, figures, color=MUTED, size=10, parse_math=False)
+    size = size_to_fit(figures, page.get_figwidth() - 2 * left_inches, 10)
+    page.text(left, 1 - 0.64 * inch, figures, color=MUTED, size=size, parse_math=False)
