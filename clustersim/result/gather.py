@@ -173,7 +173,8 @@ def overhead_gib(
     workload: Workload, topology: Topology, device: Device, collectives: Iterable[Collective], peak: int
 ) -> dict[str, float]:
     """What a GPU needs beyond the peak that PyTorch's allocator counts."""
-    communicators = {each.group for each in collectives if each.kind not in HOST_KINDS}
+    # One that takes no time, as between the steps of colocated jobs, is ours and not NCCL's.
+    communicators = {each.group for each in collectives if each.kind not in HOST_KINDS and each.seconds != 0}
     communication = len(communicators) * topology.collectives.memory_per_communicator
     return {
         "allocator_slack": peak * device.allocator_slack / GIB,
