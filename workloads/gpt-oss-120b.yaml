@@ -11,6 +11,7 @@ model:
   head_dim: 64
   vocab: 201088
   activation: geglu
+  activation_clamp: true
   bias: true
   attention_sinks: true
   sliding_window: 128

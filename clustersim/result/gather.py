@@ -35,7 +35,7 @@ def gather_result(plan: Plan, timeline: Timeline, warnings: Sequence[str]) -> Re
     parameters, active_parameters = plan.transformer.count_parameters()
     drops = [routing.dropped for routing in plan.transformer.routing.values()]
     dropped = sum(drops) / max(len(drops), 1)
-    spread = uncertainty(workload, topology, step, [timeline.rank(stage.rank) for stage in stages])
+    spread = uncertainty(workload, timeline, step, [timeline.rank(stage.rank) for stage in stages])
     fits = tightest.required_gib <= tightest.capacity_gib
     return Result(
         gpus=job.gpus,

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from clustersim.ops.kernels import Gemm
 from clustersim.result.rank import RankResult
+from clustersim.result.timeline import Timeline
 from clustersim.spec.measured import Part
 from clustersim.spec.topology import Topology
 from clustersim.spec.training import Routing
@@ -115,9 +116,10 @@ class Uncertainty(NamedTuple):
 
 
 def uncertainty(
-    workload: Workload, topology: Topology, step_s: float, ranks: Sequence[RankResult]
+    workload: Workload, timeline: Timeline, step_s: float, ranks: Sequence[RankResult]
 ) -> Uncertainty:
     """`ranks` has one of each pipeline stage."""
+    topology = timeline.topology
     within, uncovered = basis_of(workload, topology)
     waiting = sum(each.exposed_comm_s + each.idle_by_cause_s.get("host", 0) for each in ranks) / len(ranks)
     widths = [within, _OF_WAITING * waiting / step_s, *(_TRAITS[name][1] for name in uncovered)]
@@ -133,17 +135,22 @@ def uncertainty(
     statements += [f"{EVEN_ROUTING} with {uneven_s / step_s:.0%} more {_SOURCE}"] * bool(uneven_s)
     return Uncertainty(
         (step_s / factor, (step_s + uneven_s) * factor),
-        tuple(_uncovered_in_words(topology, uncovered)),
+        tuple(_uncovered_in_words(timeline, uncovered)),
         tuple(statements),
     )
 
 
-def _uncovered_in_words(topology: Topology, uncovered: list[str]) -> Iterator[str]:
-    steps = topology.calibration.steps
+def _uncovered_in_words(timeline: Timeline, uncovered: list[str]) -> Iterator[str]:
+    topology = timeline.topology
+    steps, fabric = topology.calibration.steps, topology.fabric
     if not (steps and steps.hardware.startswith(f"{topology.hardware('gemm')},")):
         yield "this device"
     elif steps.hardware != topology.hardware("steps") or topology.other_devices:
         yield "these links" if steps.hardware != topology.hardware("steps") else "a mix of devices"
+    # Every published run had a non-blocking fat tree.
+    blocks = fabric.leaf_oversubscription * fabric.pod_oversubscription > 1 or fabric.routing == "ecmp"
+    if "fabric" in timeline.trust and (blocks or fabric.kind != "fat_tree" or fabric.nodes_per_site):
+        yield "this kind of fabric"
     yield from (_TRAITS[name][0] for name in uncovered)
 
 

@@ -224,7 +224,7 @@ def _uncertainty(plan: Plan, timeline: Timeline, ranks: range, end_ticks: int, s
     """Of a job's mean step. Its ranks' times are totals over all its steps, so their range is scaled."""
     all_steps_s = end_ticks / TICKS_PER_SECOND
     by_stage = [timeline.rank(stage.rank) for stage in gather_stages(plan, timeline, ranks)]
-    spread = uncertainty(plan.job.workload, timeline.topology, all_steps_s, by_stage)
+    spread = uncertainty(plan.job.workload, timeline, all_steps_s, by_stage)
     low, high = (end * step_s / all_steps_s for end in spread.range_s)
     return spread._replace(range_s=(low, high))
 

@@ -65,3 +65,9 @@ def test_one_device_resolves_a_smaller_gap_than_two():
     steps = (1.03, 1.0), (2.08, 2.0)
     assert resolution(*steps, same_device=False) == approx(0.05)
     assert resolution(*steps, same_device=True) == approx(0.035)
+
+
+@pytest.mark.parametrize("topology", ["h100-oversubscribed", "h100-dragonfly", "h100-rail-only"])
+def test_a_fabric_that_no_run_had_is_named_by_jobs_that_use_it(topology):
+    assert run(gpus=16, topology=topology).uncovered == ("this kind of fabric",)
+    assert run(gpus=8, topology=topology).uncovered == run(gpus=16).uncovered == ()
