@@ -332,9 +332,24 @@ def random_topology(rng, ranks):
         "global_links": 1,
     }
     fabrics = [tree | wiring, tree | wiring, tree | {"kind": "rail_only"}, dragonfly | wiring]
-    return load_topology(
-        "dgx-h100", settings | {"fabric": rng.choice(fabrics) | {"nodes_per_leaf": rng.choice([1, 2])}}
-    )
+    fabric = rng.choice(fabrics) | {"nodes_per_leaf": rng.choice([1, 2])}
+    if aside.random() < 0.15:
+        fabric = wiring | {"tree": _switches(aside, ranks + 2), "leaf_oversubscription": aside.choice([1, 3])}
+    return load_topology("dgx-h100", settings | {"fabric": fabric})
+
+
+def _switches(rng, hosts):
+    """Unequal leaves. The first hangs from the top, and the others from one spine or two."""
+    leaves = [{"name": "l0", "hosts": ["h"]}]
+    for host in range(hosts):
+        if host == 0 or rng.random() < 0.5:
+            leaves.append({"name": f"l{len(leaves)}", "hosts": []})
+        leaves[-1]["hosts"].append(f"h{host}")
+    spines = [
+        {"name": f"s{n}", "switches": [each["name"] for each in leaves[1:]]}
+        for n in range(rng.choice([1, 2]))
+    ]
+    return [*leaves, *spines, {"name": "top", "switches": ["l0", *(each["name"] for each in spines)]}]
 
 
 def _graph(rng, gpus):

@@ -57,7 +57,11 @@ With = Annotated[
 ]
 TopologySource = Annotated[
     str | None,
-    Option("--topology", metavar="T", help="A preset's name or a YAML file. Default: the workload's own."),
+    Option(
+        "--topology",
+        metavar="T",
+        help="A preset, YAML or Slurm's topology.conf. Default: the workload's own.",
+    ),
 ]
 Gpus = Annotated[
     int | None, Option("--gpus", metavar="N", help="GPUs in the job. Default: the workload's own.")

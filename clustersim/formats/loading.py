@@ -33,6 +33,13 @@ from clustersim.formats.settings import (
     with_doubts,
     with_keys,
 )
+from clustersim.formats.slurm import (
+    is_slurm_topology,
+    on_default_devices,
+    with_slurm_read,
+    with_wiring_applied,
+    without_leaves,
+)
 from clustersim.formats.tables import with_tables_located, with_tables_read
 from clustersim.formats.text import has_outputs, read_text, user_path
 from clustersim.formats.torchtitan import is_torchtitan_file
@@ -143,7 +150,7 @@ def _protect_topology(name: str | None) -> None:
 
 
 def load_topology(source: str | Path, overrides: Mapping[str, object] | None = None) -> Topology:
-    """A cluster from a preset's name, or a YAML or SimuMax file, with overrides such as `{"node.nics": 4}`.
+    """A cluster from a preset, or a YAML, SimuMax or Slurm file, with overrides such as `{"node.nics": 4}`.
 
     The override `graph` may be a NetworkX graph, which takes the place of the source's wiring.
     """
@@ -205,10 +212,10 @@ def _combine(
 
 
 def _validated(spec: type[_Spec], settings: Settings, label: str, overrides: Settings) -> _Spec:
-    changes = _with_devices_read(with_keys({}, overrides), Path(), ())
+    changes = _with_devices_read(with_slurm_read(with_keys({}, overrides), Path()), Path(), ())
 
     def build(resets: Settings) -> _Spec:
-        whole = with_keys(_laid_over(settings, changes), resets)
+        whole = with_wiring_applied(with_keys(_laid_over(settings, changes), resets))
         return with_doubts(spec.from_dict(resolved(with_tables_read(whole, Path()))), whole)
 
     try:
@@ -252,7 +259,7 @@ def _read_settings(
         if kind == "workloads":
             settings = _with_topology_located(with_tables_located(settings, path.parent), path.parent)
         chain = (*derived, path)
-        settings = _with_devices_read(settings, path.parent, chain)
+        settings = _with_devices_read(with_slurm_read(settings, path.parent), path.parent, chain)
         if (base := settings.pop("base", None)) is None:
             return settings
         base = _linked_file("base", base, kind, path.parent, chain)
@@ -274,6 +281,8 @@ def _read_torchtitan(paths: list[Path]) -> Settings:
 
 
 def _laid_over(under: Settings, over: Settings) -> Settings:
+    if value_at(over, "fabric.tree"):
+        under = without_leaves(under)
     return merged(without_wiring(under) if over.get("graph") else under, over)
 
 
@@ -295,6 +304,10 @@ def _checked_document(path: Path, kind: Kind) -> Settings:
     text = "" if (is_job := kind == "topologies" and is_log(path)) else read_text(path)
     if kind == "topologies" and (is_job or _MEGATRON_FLAG.search(text)):
         raise _WrongKindError("", _wrong_kind(kind))
+    if is_slurm_topology(text):
+        if kind == "workloads":
+            raise _WrongKindError("", _wrong_kind(kind))
+        return on_default_devices(path, text)
     if kind == "workloads" and re.match(r"\s*--[a-z]", text):
         raise InputError("", "holds Megatron arguments; give it a name that ends in .args")
     document = parse_document(text, _NEEDS[kind], path.suffix.lower() == ".json")
@@ -415,5 +428,6 @@ def overridden_topology(source: Topology | str | Path, overrides: Mapping[str, o
     if not isinstance(source, Topology):
         return load_topology(source, overrides)
     changes = read_overrides(overrides, Topology)
-    settings = with_keys(source.model_dump(exclude_unset=True), changes)
+    wired = with_slurm_read(with_keys({}, changes), Path())
+    settings = with_wiring_applied(_laid_over(source.model_dump(exclude_unset=True), wired))
     return with_doubts(Topology.from_dict(settings), changes) if overrides else source

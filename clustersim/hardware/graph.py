@@ -7,11 +7,13 @@ traffic spread in proportion to capacity that is exact, and it keeps a route to 
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import combinations
 
 import networkx as nx
 
 from clustersim.hardware.torus import Torus
+from clustersim.hardware.tree import gpus_in_tree, uplinks_of
 from clustersim.spec.constants import constant
 from clustersim.spec.errors import require
 from clustersim.spec.fabric import SCALE_UP, Fabric, Graph, Link
@@ -53,6 +55,10 @@ def installed_gpus(topology: Topology, needed: int) -> int:
     node = topology.node
     if topology.graph:
         return len(topology.graph.gpus)
+    if topology.fabric.tree:
+        most = gpus_in_tree(topology)
+        problem = f"the job reaches {needed:,} GPUs, but fabric.tree has only {most:,} in whole nodes"
+        require(needed <= most, "gpus", f"{problem}; use fewer")
     if node.scale_up.kind == "torus" and node.scale_up.shape is None and needed <= node.gpus:
         return needed
     return -(-needed // node.gpus) * node.gpus
@@ -65,7 +71,7 @@ def build_graph(topology: Topology, gpus: int) -> "nx.Graph[str]":
     graph: nx.Graph[str] = nx.empty_graph(f"gpu{gpu}" for gpu in range(gpus))
     _add_scale_up(graph, topology, gpus)
     if gpus > topology.node.gpus:
-        _add_fabric(graph, topology, gpus)
+        (_add_tree if topology.fabric.tree else _add_fabric)(graph, topology, gpus)
     return graph
 
 
@@ -139,6 +145,17 @@ def _add_fabric(graph: "nx.Graph[str]", topology: Topology, gpus: int) -> None:
             top = "core"
     if nodes > per_site:
         _join_sites(graph, topology, top, planes, -(-nodes // per_site))
+
+
+def _add_tree(graph: "nx.Graph[str]", topology: Topology, gpus: int) -> None:
+    node = topology.node
+    nic_of_gpu = [gpu * node.nics // node.gpus for gpu in range(gpus)]
+    nics = _connect(graph, "gpu", "nic", nic_of_gpu, Trunk.of(NIC, node.nic))
+    cable = node.nic.model_copy(update={"latency": min(node.nic.latency, _LONGEST_SWITCH_HOP)})
+    trunk = cache(lambda tier, cables: Trunk.of(tier, node.nic if tier == "leaf" else cable, cables))
+    for lower, upper, level, tier, cables in uplinks_of(topology, nics):
+        graph.add_node(upper, level=level)
+        graph.add_edge(lower, upper, trunk=trunk(tier, cables))
 
 
 def _join_sites(graph: "nx.Graph[str]", topology: Topology, top: str, planes: int, sites: int) -> None:

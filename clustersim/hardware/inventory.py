@@ -46,7 +46,9 @@ def count_parts(network: Network) -> Parts:
         return np.bincount(network.ends.ravel(), (cables * sum(tiers)).repeat(2), vertices).astype(float)
 
     is_tree = not topology.graph and topology.fabric.kind != "dragonfly"
-    if is_tree:  # a part-filled leaf or pod has no use for more cables up than it has down
+    if (
+        is_tree and not topology.fabric.tree
+    ):  # a part-filled leaf or pod has no use for more cables up than it has down
         for downlinks, uplinks in pairwise(cabled[tier] for tier in cabled if tier != LONG_HAUL):
             fed_by = cable_ends(downlinks)[network.ends[uplinks]].sum(axis=1)
             cables[uplinks] = np.minimum(cables[uplinks], fed_by)

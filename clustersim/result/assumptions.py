@@ -11,7 +11,7 @@ from clustersim.spec.faults import SLOWEST_DRAW, Faults, Window
 from clustersim.spec.fields import Spec
 from clustersim.spec.measured import Evidence, Part
 from clustersim.spec.topology import Topology
-from clustersim.spec.topology_rules import REPLACED_BY_GRAPH
+from clustersim.spec.topology_rules import REPLACED_BY_GRAPH, REPLACED_BY_TREE
 
 ESTIMATE = "data-sheet estimate"
 ACROSS_NODES = "collectives across nodes"
@@ -53,14 +53,21 @@ def _name_parameters(topology: Topology, unused: tuple[str, ...]) -> Iterator[st
             unknown = unknown if evidence.fitted else "assumed, or calibrated without a record"
     fabric, domain = topology.fabric, topology.node.scale_up.kind
     unused += ("version", "costs", "placement", "graph", "device.measured", "fabric.switch_ports")
+    unused += ("node.host.gpus",)
     unused += ("fabric.leaves_per", "fabric.local_", "fabric.global_") * (fabric.kind != "dragonfly")
     unused += ("node.scale_up.gpus_per", "node.scale_up.uplink") * (domain != "pcie_tree")
     unused += ("node.scale_up.dimensions", "node.scale_up.wrap") * (domain != "torus")
+    unused += REPLACED_BY_TREE * bool(fabric.tree)
     lines: dict[tuple[str, str], list[str]] = defaultdict(list)
     for key, value in _numbers(topology, "", unused + REPLACED_BY_GRAPH * bool(topology.graph)):
         section, _, name = key.rpartition(".")
         lines[section, sources.get(f"{key}={value}", unknown)].append(f"{name} {value}")
     yield from (f"{section}: {', '.join(values)} ({source})" for (section, source), values in lines.items())
+    if fabric.tree:
+        yield (
+            f"fabric.tree: the job has its first hosts, of {topology.node.gpus_per_host} GPUs each, and a "
+            "switch has as many cables up as down, over the oversubscription (assumed)"
+        )
     if topology.graph:
         shares = sorted({f"{link.efficiency:g}" for link in topology.graph.links})
         yield f"graph.links: efficiency {' or '.join(shares)}, with the rates and latencies given (assumed)"

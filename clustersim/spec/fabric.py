@@ -22,6 +22,7 @@ from clustersim.spec.fields import (
     Spec,
     Whole,
 )
+from clustersim.spec.tree import Tree
 
 SCALE_UP = "scale_up"
 HOST = "host"  # the tier of copies to and from host memory
@@ -92,6 +93,7 @@ class Fabric(Spec):
         None, description="Payload rate of the link between each two sites, each way"
     )
     site_latency: Seconds | None = Field(None, description="Its delay one way: 5 us for each km of fibre")
+    tree: Tree = ()
 
 
 class GraphLink(Link):

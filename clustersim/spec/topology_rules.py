@@ -19,6 +19,16 @@ _TREE_KEYS = (
 )
 _DRAGONFLY_KEYS = ("fabric.leaves_per_group", "fabric.local_links", "fabric.global_links")
 
+# What a fabric that is given switch by switch takes the place of.
+REPLACED_BY_TREE = (
+    "fabric.kind",
+    "fabric.nodes_per_leaf",
+    "fabric.nodes_per_pod",
+    "fabric.nodes_per_site",
+    "fabric.site_bandwidth",
+    "fabric.site_latency",
+    *_DRAGONFLY_KEYS,
+)
 # What a graph takes the place of.
 REPLACED_BY_GRAPH = (
     "node.gpus",
@@ -28,6 +38,7 @@ REPLACED_BY_GRAPH = (
     "fabric.kind",
     "fabric.wiring",
     "fabric.nodes_per_leaf",
+    "fabric.tree",
     *_TREE_KEYS,
     *_DRAGONFLY_KEYS,
     "placement.gpus_per_node",
@@ -80,12 +91,15 @@ def _check_node(topology: Topology) -> None:
 
 def _check_fabric(topology: Topology) -> None:
     fabric = topology.fabric
+    only_with(not fabric.tree, "no fabric.tree, which takes its place", topology, *REPLACED_BY_TREE)
     only_with(fabric.kind != "dragonfly", "a fabric.kind other than dragonfly", topology, *_TREE_KEYS)
     only_with(fabric.kind == "dragonfly", "fabric.kind dragonfly", topology, *_DRAGONFLY_KEYS)
     only_with(
         fabric.kind in ("fat_tree", "dragonfly"), "a fabric that joins its rails", topology, "fabric.wiring"
     )
-    only_with(fabric.nodes_per_pod, "fabric.nodes_per_pod", topology, "fabric.pod_oversubscription")
+    only_with(
+        fabric.nodes_per_pod or fabric.tree, "fabric.nodes_per_pod", topology, "fabric.pod_oversubscription"
+    )
     for name, example in (("site_bandwidth", "6.4 Tb/s"), ("site_latency", "500 us for 100 km")):
         only_with(fabric.nodes_per_site, "fabric.nodes_per_site", topology, f"fabric.{name}")
         is_given = getattr(fabric, name) is not None

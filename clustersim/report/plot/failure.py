@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from clustersim.report.failure import milestones, verdict
 from clustersim.report.plot.boxes import ROW_HEIGHT, STEP_COLOURS, Box, Chart, passes_of
@@ -23,8 +24,9 @@ _COLOURS = STEP_COLOURS | {
     "restart": "#c9ced6",
     "redone steps": "#a5cfc6",
 }
-_WAIT = 0.15  # the width of a labelled stretch, in steps
-_ROW, _LOWEST, _TALLEST, _LEFT, _LABELS = 0.42, 1.6, 7.0, 1.6, 0.3  # inches
+_WAIT = 0.2  # the width of a labelled stretch, in steps
+_AROUND, _LONGEST_CLOSE_UP = 1.5, 0.25  # of the time until the last peer blocks; of the step
+_ROW, _LOWEST, _TALLEST, _LEFT, _LABELS = 0.36, 1.6, 5.0, 1.6, 0.3  # inches
 
 
 class Stretch(NamedTuple):
@@ -36,13 +38,41 @@ class Stretch(NamedTuple):
 
 
 def draw_failure_page(failure: Failure) -> Figure:
-    page, grid = blank_page([_LABELS + min(max(_ROW * (len(failure.peers) + 1), _LOWEST), _TALLEST)])
+    # The dead rank's own replica may block too soon for that to show beside a whole step.
+    soon = _AROUND * max(
+        (each.blocked_s or 0 for each in failure.peers if each.relation != "data"), default=0
+    )
+    has_close_up = 0 < soon < _LONGEST_CLOSE_UP * failure.result.step_time_s
+    tall = _LABELS + min(max(_ROW * (len(failure.peers) + 1), _LOWEST), _TALLEST)
+    page, grid = blank_page([tall] * (1 + has_close_up))
     height = page.get_figheight()
     grid.update(left=_LEFT / page.get_figwidth(), top=grid.get_subplot_params().top - _LABELS / height)
     figures = f"{verdict(failure)}   |   {milestones(failure)}"
     write_heading(page, job_title(failure.result), figures, _LEFT)
     draw_failure(failure, page.add_subplot(grid[0, :]))
+    if has_close_up:
+        _draw_close_up(failure, page.add_subplot(grid[1, :]), soon)
     return page
+
+
+def _draw_close_up(failure: Failure, axes: Axes, reach: float) -> None:
+    rows, death = _rows(failure), failure.died_at_s
+    first, last = max(death - reach, 0), death + min(reach, failure.detected_s)
+    boxes = [
+        box._replace(start=max(box.start, first) - first, end=min(box.end, last) - first)
+        for number, row in enumerate(rows)
+        for box in _boxes(failure, row.rank, number)
+        if min(box.end, last) > max(box.start, first)
+    ]
+    draw_boxes(Chart(rows, boxes, last - first, _COLOURS), axes)
+    axes.axvline(death - first, color=ALARM, lw=1.2)
+    unit, per_second = time_unit(reach)
+    ticks = [
+        t for t in MaxNLocator(10).tick_values(first - death, last - death) if first <= death + t <= last
+    ]
+    axes.set_xticks([death - first + t for t in ticks], [f"{round(t * per_second, 6) + 0:g}" for t in ticks])
+    axes.set_xlabel(f"time from the death ({unit})", color=MUTED, fontsize=9)
+    axes.set_title("The death, magnified", loc="left", color=INK, size=9, weight="bold", pad=4)
 
 
 def draw_failure(failure: Failure, axes: Axes, legend: bool = True) -> None:
@@ -114,7 +144,7 @@ def _spaced(wanted: list[float], times: list[float], places: np.ndarray, gap: fl
     """The earlier in the list wins, where two would print over each other."""
     kept: dict[float, float] = {}
     for time, at in zip(wanted, np.interp(wanted, times, places).tolist(), strict=True):
-        if all(abs(at - other) > 0.8 * gap for other in kept.values()):
+        if all(abs(at - other) > 0.7 * gap for other in kept.values()):
             kept[time] = at
     return sorted(kept)
 

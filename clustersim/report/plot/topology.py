@@ -27,7 +27,17 @@ from clustersim.spec.fabric import SCALE_UP
 _MOST_BOXES = 16  # in a row
 _MOST_NODES_CUT = 2  # of more nodes than this, none is cut into boxes
 _DEEPEST = 4  # a user's switches that are further from a GPU share the last row
-_ROWS = {"root": -2, "switch": -1, "gpu": 0, "nic": 1, "leaf": 2, "spine": 3, "pool": 3, "core": 4}
+_ROWS = {
+    "root": -2,
+    "switch": -1,
+    "gpu": 0,
+    "nic": 1,
+    "leaf": 2,
+    "spine": 3,
+    "pool": 3,
+    "core": 4,
+    "given": 2,
+}
 # In inches.
 _WIDTH, _LEFT, _RIGHT = 15.0, 1.95, 2.45
 _HEADING, _ROW, _FOOT = 0.95, 1.15, 1.05
@@ -45,6 +55,7 @@ _NOUNS = {
     "leaf": ("leaf", "leaves"),
     "spine": ("set of spines", "sets of spines"),
     "core": ("set of cores", "sets of cores"),
+    "given": ("switch", "switches"),
     "site": ("site's border", "sites' borders"),
     "pool": ("pool of global cables", "pools of global cables"),
 }
@@ -90,7 +101,15 @@ def sketch(use: NetworkUse, end_s: float) -> tuple[list[Box], list[Line]]:
     ]
 
 
+def _kind(network: Network, vertex: str) -> str:
+    """A switch of `fabric.tree` has the user's name, and a level."""
+    return "given" if "level" in network.graph.nodes[vertex] else vertex.rstrip("0123456789")
+
+
 def _rows(network: Network) -> Indices:
+    if network.topology.fabric.tree:
+        vertices = network.graph.nodes.items()
+        return np.array([_ROWS[_kind(network, name)] + about.get("level", 0) for name, about in vertices])
     if not network.topology.graph:
         kinds = [name.rstrip("0123456789") for name in network.vertices]
         top = max(_ROWS.get(kind, 0) for kind in set(kinds))
@@ -208,7 +227,7 @@ def _draw_boxes(network: Network, boxes: Sequence[Box], axes: Axes) -> None:
         if network.topology.graph:
             nouns = ("switch", "switches") if row else _NOUNS["gpu"]
         else:
-            nouns = _NOUNS[vertex.rstrip("0123456789")]
+            nouns = _NOUNS[_kind(network, vertex)]
         count = counted(sum(len(box.vertices) for box in boxes if box.row == row), *nouns)
         axes.text(-0.008, row, count, ha="right", va="center", size=9, color=INK)
 

@@ -74,7 +74,7 @@ def _write_file(answer: Drawable, path: str | Path, ranks: list[int]) -> None:
         (answer.workload.name, "step_time_s") if isinstance(answer, Result) else (result.name, "end_s")
     )
     job = {"workload": name, "topology": result.topology.name, length: result.end_s}
-    _write_document(path, job, events)
+    _write_events(path, job, events)
 
 
 def _write_failure(failure: Failure, path: str | Path, asked: Iterable[int] | None) -> None:
@@ -85,10 +85,10 @@ def _write_failure(failure: Failure, path: str | Path, asked: Iterable[int] | No
         "topology": result.topology.name,
         "step_time_s": result.step_time_s,
     }
-    _write_document(path, job | {"failure": failure.figures()}, failure_events(failure, ranks))
+    _write_events(path, job | {"failure": failure.figures()}, failure_events(failure, ranks))
 
 
-def _write_document(path: str | Path, job: Mapping[str, object], events: Iterator[str]) -> None:
+def _write_events(path: str | Path, job: Mapping[str, object], events: Iterator[str]) -> None:
     zipped = str(path).lower().endswith(".gz")
     with (
         whole_file(path) as raw,
