@@ -21,9 +21,7 @@ KEY = "fabric.tree"
 _DEFAULT_BASE = "dgx-h100"
 _KEYS = {"SwitchName": ("Nodes", "Switches", "LinkSpeed"), "BlockName": ("Nodes",), "BlockSizes": ()}
 _SPELLING = {key.lower(): key for first, others in _KEYS.items() for key in (first, *others)}
-_OPENING = re.compile(
-    r"^(?:[ \t]*(?:switchname|blockname|blocksizes)[ \t]*=|include[ \t]+[^\s:])", re.I | re.M
-)
+_OPENING = re.compile(r"(?:[ \t]*(?:switchname|blockname|blocksizes)[ \t]*=|include[ \t]+[^\s:])", re.I)
 _PAIR = re.compile(r'\s*(\w+)\s*=\s*(?:"([^"]*)"|((?!\w+=)\S+)|)')
 
 
@@ -38,7 +36,7 @@ class Wiring:
 
 
 def is_slurm_topology(text: str) -> bool:
-    return bool(_OPENING.search(text))
+    return any(map(_OPENING.match, text.splitlines()))
 
 
 def on_default_devices(path: Path, text: str) -> Settings:
@@ -134,7 +132,9 @@ def _parse(path: Path, text: str) -> Wiring:
                 doubts["LinkSpeed has no unit and Slurm ignores it, so links have the rate of the NICs"] = (
                     None
                 )
-            if lists:  # a block may be empty
+            if not lists:
+                doubts[f"the block {name} has no hosts"] = None
+            else:
                 (wiring.switches if kind == "SwitchName" else wiring.blocks).append({"name": name, **lists})
         except InputError as error:
             raise InputError(f"line {number}", str(error), str(source)) from None

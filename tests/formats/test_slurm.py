@@ -68,7 +68,8 @@ def test_a_job_climbs_only_as_high_as_it_must(wired):
 
 
 def test_cables_are_dealt_among_parents_and_nics_among_leaves(wired):
-    spines = "SwitchName=l0 Nodes=a\nSwitchName=l1 Nodes=b,c\nSwitchName=x Switches=l[0-1]\nSwitchName=y Switches=l[0-1]"
+    spines = "SwitchName=l0 Nodes=a\nSwitchName=l1 Nodes=b,c\n"
+    spines += "SwitchName=x Switches=l[0-1]\nSwitchName=y Switches=l[0-1]"
     assert cables(wired(spines), 24) == {"l0-x": 4, "l0-y": 4, "l1-x": 8, "l1-y": 8}
     rails = Network(wired("".join(f"SwitchName=rail{n} Nodes=a,b\n" for n in range(8))), 16).graph
     assert list(rails["rail3"]) == ["nic3", "nic11"]
@@ -82,7 +83,8 @@ def test_a_switch_may_have_the_name_of_one_of_ours(wired):
 def test_the_file_reads_the_same_however_it_is_spelt(wired, tmp_path):
     (tmp_path / "upper levels.conf").write_text("".join(TREE.splitlines(keepends=True)[4:]))
     text = (
-        '\ufeff# leaves\r\nswitchname=s0 NODES="n0,n1"  # a comment\r\n\r\n  SwitchName = s1\tNodes=n2,\\\r\nn3\r\n'
+        '\ufeff# leaves\r\nswitchname=s0 NODES="n0,n1"  # a comment\r\n\r\n'
+        "  SwitchName = s1\tNodes=n2,\\\r\nn3\r\n"
         "SwitchName=s2 Nodes=n[4,5] LinkSpeed=900\r\nSwitchName=s3 Nodes=n[6-7]\r\ninclude upper levels.conf"
     )
     spelt = wired(text)
@@ -107,7 +109,7 @@ def test_it_is_a_topology_alone_from_a_yaml_file_or_as_an_override(wired, tmp_pa
 
 def test_a_block_of_dgx_hosts_is_a_leaf(wired):
     topology = wired("BlockName=b1 Nodes=n[1-2]\nBlockName=b2 Nodes=n[3-5]\nBlockName=empty\nBlockSizes=2")
-    assert (topology.node.gpus, topology.warnings) == (8, ())
+    assert (topology.node.gpus, topology.warnings) == (8, ("topology.conf: the block empty has no hosts",))
     assert cables(topology, 40) == {"b1-spine0": 16, "b2-spine0": 24}
 
 

@@ -7,6 +7,7 @@ import clustersim
 from clustersim import Faults, InputError, simulate_failure
 from clustersim.simulation.cluster import Halt
 from clustersim.simulation.run import Options, run_once
+from tests.random_jobs import random_case
 from tests.report.jobs import simulate_pipeline, simulate_small
 
 WAITS = {"restart": {"detection": 10, "diagnosis": 20, "reschedule": 30, "setup": 5}}
@@ -139,22 +140,21 @@ def test_a_short_time_out_stops_ranks_that_still_run(small):
     assert failure.survivor(1).blocked_s is not None
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(12))
 def test_folding_and_both_loops_agree_on_where_every_rank_blocks(seed):
-    rng = random.Random(seed)
-    result = simulate_small(
-        cluster={"gpus": 16},
-        slow={3: 0.7} if seed % 2 else None,
-        data_parallel={"zero": 1, "overlap_grad_reduce": seed > 1},
-    )
-    death = {"rank": rng.randrange(16), "at": rng.random() * result.step_time_s}
-    blocked = [
-        [failure.survivor(rank).blocked_s for rank in range(16)]
+    rng, (_, result) = random.Random(seed), random_case(seed)
+    death = {"rank": rng.randrange(result.gpus), "at": rng.random() * result.step_time_s}
+    failures = [
+        simulate_failure(result, **death, settings={"checkpoint.every": "1 h"}, engine=engine, fold=fold)
         for engine, fold in (("simpy", False), ("simpy", True), ("compiled", True))
-        for failure in [simulate_failure(result, **death, engine=engine, fold=fold)]
     ]
-    assert blocked[1] == pytest.approx(blocked[0], abs=1e-9)
-    assert blocked[2] == pytest.approx(blocked[0], abs=1e-9)
+    plain, *others = ([each.survivor(n).blocked_s for n in range(result.gpus)] for each in failures)
+    assert others == [pytest.approx(plain, abs=1e-9)] * 2
+
+    def before_death(rank):
+        return [each.end_s for each in rank.parts() if each.end_s < death["at"]]
+
+    assert before_death(failures[0].internals.halted.rank(0)) == pytest.approx(before_death(result.rank(0)))
 
 
 def test_the_trace_keeps_true_times_and_nothing_runs_in_the_waits(small, tmp_path):
