@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from clustersim.studies.comparison import compare
     from clustersim.studies.diagnosis.diagnose import diagnose
     from clustersim.studies.measure import measure
+    from clustersim.studies.replay import replay
     from clustersim.studies.search.search import search
     from clustersim.studies.sensitivity import sensitivity
 
@@ -67,6 +68,7 @@ _MODULE_OF = {
     "plot_result": "report.plot",
     "plot_search": "report.search",
     "plot_topology": "report.plot",
+    "replay": "studies.replay",
     "run_program": "simulation.program",
     "search": "studies.search.search",
     "sensitivity": "studies.sensitivity",
@@ -105,6 +107,7 @@ __all__ = [
     "plot_result",
     "plot_search",
     "plot_topology",
+    "replay",
     "run_program",
     "search",
     "sensitivity",

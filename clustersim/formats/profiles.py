@@ -1,185 +1,350 @@
-"""A folder of per-rank traces from PyTorch's profiler, reduced to the kernels that each GPU ran."""
+"""One rank's trace from PyTorch's profiler, reduced to columns: what its GPU ran and what its host called.
 
-import gzip
-import json
+The keys are those of libkineto/src/output_json.cpp in pytorch/kineto.
+"""
+
 import math
-import os
-import zlib
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from enum import IntEnum
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
 from clustersim.formats.cells import title_of
-from clustersim.formats.text import note_input, user_path
-from clustersim.spec.errors import InputError, blaming, reason_for, require
+from clustersim.formats.trace_files import EXPORT_AGAIN, read_trace
+from clustersim.spec import limits
+from clustersim.spec.errors import InputError, blaming, require
 from clustersim.spec.fields import whole_number
 
-# Real profiles of a few steps are tens of megabytes a rank. Sizes count after decompression.
-FILE_BYTES = 2**30
-FOLDER_BYTES = 16 * 2**30
-FILES = 16_384
+Rows = NDArray[Any]
 
-_GZIP_MAGIC = b"\x1f\x8b"
-_ELEMENT_BYTES = {"Double": 8, "Long": 8, "Float": 4, "Int": 4, "BFloat16": 2, "Half": 2, "Short": 2}
-_EXPORT_AGAIN = "export it again with torch.profiler"
+# Times are seconds from the profile's origin. Names, grids and messages are places in its lists.
+GPU_OP = np.dtype(
+    [("start", "f8"), ("end", "f8"), ("correlation", "i8"), ("is_kernel", "?")]
+    + [(name, "i4") for name in ("name", "grid", "stream", "message")]
+)
+HOST_CALL = np.dtype([("start", "f8"), ("end", "f8"), ("correlation", "i8"), ("kind", "i1")])
+NO_MESSAGE = -1
+
+
+class Call(IntEnum):
+    LAUNCH = 0
+    COPY = 1  # a launch that may also wait for its stream
+    WAIT_EVENT = 2  # it makes a stream wait, and not the host
+    SYNC = 3  # of a stream or an event
+    SYNC_DEVICE = 4
+    OTHER = 5
+
+
+_CALLS = {
+    Call.WAIT_EVENT: "StreamWaitEvent",
+    Call.SYNC_DEVICE: r"(Device|Ctx)Synchronize|(cuda|hip)Free$",
+    Call.SYNC: "Synchronize",
+    Call.COPY: "Memcpy",
+}
+# Older releases of Kineto have the second spellings.
+_CATEGORIES = {
+    "kernel": ("kernel",),
+    "copy": ("gpu_memcpy", "gpu_memset", "memcpy", "memset"),
+    "call": ("cuda_runtime", "cuda_driver", "runtime"),
+    "host": ("user_annotation", "cpu_op", "operator"),
+    "sync": ("cuda_sync",),
+}
+_ELEMENT_BYTES = {"double": 8, "long": 8, "long_int": 8, "float": 4, "int": 4, "short": 2}
+_ELEMENT_BYTES |= dict.fromkeys(("bfloat16", "half", "c10_bfloat16", "c10_half"), 2)
+_STEP = re.compile(r"ProfilerStep#(\d{1,12})")
+_CONTROLS = bytes.maketrans(bytes(range(32)), b" " * 32)  # Kineto leaves them unescaped in names
 
 
 class Message(NamedTuple):
-    """What PyTorch 2 records on a NCCL kernel."""
+    """What PyTorch records of a collective."""
 
     kind: str
-    bytes: int  # of the larger of its input and output
-    group: str
+    given: int  # bytes of its input
+    taken: int  # and of its output
+    group: str  # empty if only the host's label is known
     peer: int | None  # the other end of a send or receive
 
+    @property
+    def bytes(self) -> int:
+        return max(self.given, self.taken)
 
-class ProfiledKernel(NamedTuple):
-    start: float  # seconds, on its own host's clock
-    seconds: float
-    name: str
-    grid: str
-    stream: str
-    message: Message | None
+
+class Awaited(NamedTuple):
+    """What a host call waits for: all that was launched on a stream before some call."""
+
+    stream: int
+    before: int  # a correlation
+    holds: int | None  # the stream that waits, or None for the host
 
 
 class Profile(NamedTuple):
-    rank: int
+    file: Path
+    rank: int | None
     world_size: int | None
     host: str | None
     device: int  # the GPU's number on its host
     model: str  # of the GPU, or empty
+    sms: int  # of the GPU, or 0
     groups: dict[str, tuple[int, ...]]  # each process group's ranks, by name
-    kernels: list[ProfiledKernel]  # in order of their start
+    origin_ns: int  # on its own host's clock
+    ops: Rows  # in order of their start
+    names: list[str]
+    grids: list[tuple[float, ...]]
+    messages: list[Message]
+    calls: Rows  # that launch or wait, in order
+    awaited: dict[int, Awaited]  # by the call's correlation. It needs enable_cuda_sync_events
+    steps: dict[int, tuple[float, float]]  # the host's span of each, by number
 
 
-def find_profiles(folder: str | Path) -> tuple[list[Path], list[Path]]:
-    """The files that are named or begin like traces, and the others. An oversized folder is refused here."""
-    require(str(folder), "folder", "is empty; name a folder of traces")
-    with blaming(str(folder)):
-        try:
-            files = sorted(
-                each for each in user_path(folder).iterdir() if each.is_file() and each.name[0] != "."
-            )
-            require(len(files) <= FILES, "", f"holds more than the limit of {FILES:,} files")
-            sizes = {file: _unpacked_size(file) for file in files if _may_be_trace(file)}
-        except NotADirectoryError:
-            raise InputError("", "is not a folder; name one that holds a trace for each rank") from None
-        except OSError as failure:
-            raise InputError("", f"cannot be read: {reason_for(failure)}", str(failure.filename)) from None
-        require(sizes, "", "holds no traces; it needs a .json or .json.gz file for each rank")
-        for file, size in sizes.items():
-            # The last bytes of a cut-off gzip file are no size, so either may be the cause.
-            with blaming(str(file)):
-                require(size <= FILE_BYTES, "", f"is cut off, or {_too_large()}")
-        limit = f"the limit of {FOLDER_BYTES >> 30} GiB"
-        require(sum(sizes.values()) <= FOLDER_BYTES, "", f"holds more than {limit}; profile fewer steps")
-    return list(sizes), [file for file in files if file not in sizes]
+class _Arguments(msgspec.Struct, gc=False):
+    correlation: int = -1
+    stream: Any = None
+    device: Any = 0
+    grid: Any = ()
+    dtype: Any = ""
+    wait_on_stream: Any = None
+    record: int = msgspec.field(default=-1, name="wait_on_cuda_event_record_corr_id")
+    collective: Any = msgspec.field(default=None, name="Collective name")
+    given: Any = msgspec.field(default=None, name="In msg nelems")
+    taken: Any = msgspec.field(default=0, name="Out msg nelems")
+    group: Any = msgspec.field(default=None, name="Process Group Name")
+    members: Any = msgspec.field(default="", name="Process Group Ranks")
+    target: Any = msgspec.field(default=None, name="Dst Rank")
+    source: Any = msgspec.field(default=None, name="Src Rank")
+
+
+class _Inputs(msgspec.Struct):
+    dimensions: list[Any] = msgspec.field(default=[], name="Input Dims")
+    types: list[Any] = msgspec.field(default=[], name="Input type")
+
+
+class _Event(msgspec.Struct, gc=False):
+    ph: Any = ""
+    cat: str | None = None
+    name: Any = ""
+    tid: Any = 0
+    ts: float | None = None
+    dur: float | None = None
+    args: msgspec.Raw = msgspec.Raw(b"{}")  # most are never needed
+
+
+class _Trace(msgspec.Struct, rename="camel"):
+    trace_events: list[_Event | None] | None = None
+    distributed_info: dict[str, Any] = {}
+    device_properties: list[dict[str, Any]] = []
+    base_time_nanoseconds: int = 0
+    host_name: Any = msgspec.field(default=None, name="host_name")
+
+
+_decode_arguments = msgspec.json.Decoder(_Arguments, strict=False).decode
 
 
 def read_profile(file: Path) -> Profile:
-    note_input(file)
     with blaming(str(file)):
         try:
-            with gzip.open(file) if _is_zipped(file) else file.open("rb") as stream:
-                content = stream.read(FILE_BYTES + 1)
-            require(len(content) <= FILE_BYTES, "", f"is {_too_large()}")
-            # Kineto leaves control characters in names unescaped.
-            return _profile(json.loads(content, object_hook=_kernel_or_nothing, strict=False))
-        except (EOFError, zlib.error, gzip.BadGzipFile):
-            problem = f"is a cut-off or damaged gzip file; {_EXPORT_AGAIN}"
-        except json.JSONDecodeError as failure:
-            problem = f"is cut off or is not JSON (line {failure.lineno:,}); {_EXPORT_AGAIN}"
-        except OSError as failure:
-            problem = f"cannot be read: {reason_for(failure)}"
+            content = read_trace(file).translate(_CONTROLS)
+            return _profile(file, msgspec.json.decode(content, type=_Trace, strict=False))
+        except msgspec.ValidationError as failure:
+            problem = f"is not laid out as a profiler's trace ({failure})"
+        except msgspec.DecodeError:
+            problem = "is cut off or is not JSON"
         except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError):
-            problem = f"is not laid out as a profiler's trace; {_EXPORT_AGAIN}"
-        raise InputError("", problem)
+            problem = "is not laid out as a profiler's trace"
+        raise InputError("", f"{problem}; {EXPORT_AGAIN}")
 
 
-def _may_be_trace(file: Path) -> bool:
-    with file.open("rb") as stream:
-        return file.suffix.lower() in (".json", ".gz") or stream.read(2).startswith((b"{", _GZIP_MAGIC))
+def _profile(file: Path, trace: _Trace) -> Profile:
+    require(trace.trace_events is not None, "traceEvents", "is missing, so this is not a trace")
+    events: dict[str, list[_Event]] = defaultdict(list)
+    for event in trace.trace_events or ():
+        if event is not None and event.ph == "X":
+            events[_category(event.cat)].append(event)
+    require(events["kernel"], "traceEvents", "has no GPU kernels; profile with ProfilerActivity.CUDA")
+    info, origin = trace.distributed_info, math.floor(float(events["kernel"][0].ts or 0))
+    rank, world = (
+        None if info.get(key) is None else whole_number(info[key]) for key in ("rank", "world_size")
+    )
+    require(0 <= (rank or 0) < (world or limits.GPUS) <= limits.GPUS, "distributedInfo.rank", "is no rank")
+
+    on_gpu = events["kernel"] + events["copy"]
+    arguments = [_decode_arguments(each.args) for each in on_gpu]
+    ops = _timed(on_gpu, origin, GPU_OP)
+    ops["is_kernel"][: len(events["kernel"])] = True
+    ops["correlation"] = [each.correlation for each in arguments]
+    ops["name"], names = _numbered([each.name for each in on_gpu])
+    ops["grid"], grids = _numbered([tuple(each.grid or ()) for each in arguments])
+    ops["stream"], streams = _numbered(
+        [
+            _label(event.tid if own.stream is None else own.stream)
+            for event, own in zip(on_gpu, arguments, strict=True)
+        ]
+    )
+    labels = [each for each in events["host"] if str(each.name).startswith(("nccl:", "ProfilerStep#"))]
+    collectives = [each for each in labels if each.name.startswith("nccl:")]
+    calls = _calls(events["call"], origin, ops, _timed(collectives, origin, HOST_CALL))
+    names = list(map(str, names))
+    ops["message"], messages = _messages(arguments, ops, names, calls, collectives, origin)
+
+    device = int(float(arguments[0].device))
+    gpu = next((each for each in trace.device_properties if _label(each.get("id")) == str(device)), {})
+    steps = {int(found[1]): each for each in labels if (found := _STEP.fullmatch(each.name))}
+    return Profile(
+        file,
+        rank,
+        world,
+        str(trace.host_name) if trace.host_name else None,
+        device,
+        str(gpu.get("name", "")),
+        int(gpu.get("numSms", 0)),
+        _groups(info, world, arguments),
+        trace.base_time_nanoseconds + 1000 * origin,
+        ops[np.lexsort((ops["correlation"], ops["start"]))],
+        names,
+        [tuple(map(float, grid)) for grid in grids],
+        messages,
+        calls,
+        _awaited(events["sync"], streams),
+        dict(
+            zip(steps, _timed([*steps.values()], origin, HOST_CALL)[["start", "end"]].tolist(), strict=True)
+        ),
+    )
 
 
-def _is_zipped(file: Path) -> bool:
-    with file.open("rb") as stream:
-        return stream.read(2) == _GZIP_MAGIC
+def _timed(events: list[_Event], origin: int, kind: np.dtype[np.void]) -> Rows:
+    """Times are microseconds, whatever displayTimeUnit says."""
+    rows = np.zeros(len(events), kind)
+    start, length = (
+        np.array([each.ts for each in events], float),
+        np.array([each.dur for each in events], float),
+    )
+    require(
+        np.isfinite(start + length).all() and (length >= 0).all(), "dur", f"is not a time; {EXPORT_AGAIN}"
+    )
+    rows["start"], rows["end"] = (start - origin) * 1e-6, (start - origin + length) * 1e-6
+    return rows
 
 
-def _unpacked_size(file: Path) -> int:
-    """A gzip file ends with its size, modulo 4 GiB (RFC 1952). Reading it checks the size again."""
-    size = file.stat().st_size
-    if size < 4 or not _is_zipped(file):
-        return size
-    with file.open("rb") as stream:
-        stream.seek(-4, os.SEEK_END)
-        return max(size, int.from_bytes(stream.read(), "little"))
-
-
-def _too_large() -> str:
-    return f"larger than the limit of {FILE_BYTES >> 20:,} MiB uncompressed; profile fewer steps"
-
-
-def _kernel_or_nothing(item: dict[str, Any]) -> Any:
-    """Most events are the host's. Dropping them as they are parsed keeps memory near the size of the file."""
-    if "ph" not in item:
-        return item
-    if item["ph"] != "X" or not _is_kernel(item.get("cat")):
-        return None
-    start, seconds, arguments = float(item["ts"]) * 1e-6, float(item["dur"]) * 1e-6, item.get("args", {})
-    require(math.isfinite(start + seconds) and seconds >= 0, "dur", f"is not a time; {_EXPORT_AGAIN}")
-    grid, stream = _label(arguments.get("grid")), _label(arguments.get("stream", item.get("tid")))
-    kernel = ProfiledKernel(start, seconds, str(item["name"]), grid, stream, _message(arguments))
-    return kernel, arguments.get("device", 0)
+def _numbered(values: Iterable[Hashable]) -> tuple[list[int], list[Any]]:
+    distinct: dict[Hashable, int] = defaultdict(lambda: len(distinct))
+    return list(map(distinct.__getitem__, values)), list(distinct)
 
 
 @lru_cache
-def _is_kernel(category: object) -> bool:
-    return title_of(str(category)) == "kernel"
+def _category(written: str | None) -> str:
+    return next((kind for kind, own in _CATEGORIES.items() if title_of(str(written)) in own), "")
 
 
-def _label(value: object) -> str:
+@lru_cache(1024)
+def _label(value: Hashable) -> str:
     """The same for 7, 7.0 and "7", which tools that rewrite a trace turn into one another."""
-    if isinstance(value, list):
-        return f"[{', '.join(map(_label, value))}]"
     return str(value).removesuffix(".0")
 
 
-def _message(arguments: dict[str, Any]) -> Message | None:
-    if not {"Collective name", "In msg nelems", "Process Group Name"} <= arguments.keys():
-        return None
-    elements = max(int(arguments["In msg nelems"]), int(arguments.get("Out msg nelems", 0)))
-    peer = arguments.get("Dst Rank", arguments.get("Src Rank"))
-    return Message(
-        str(arguments["Collective name"]),
-        min(elements, 2**60) * _ELEMENT_BYTES.get(arguments.get("dtype", ""), 1),
-        str(arguments["Process Group Name"]),
-        None if peer is None else int(peer),
-    )
+@lru_cache(1024)
+def _kind_of_call(name: str) -> int:
+    return int(next((kind for kind, words in _CALLS.items() if re.search(words, name)), Call.OTHER))
 
 
-def _profile(trace: Any) -> Profile:
-    is_trace = isinstance(trace, dict) and isinstance(trace.get("traceEvents"), list)
-    require(is_trace, "traceEvents", "is missing, so this is not a trace; move it out of the folder")
-    info = trace.get("distributedInfo", {})
-    require(
-        info.get("rank") is not None and whole_number(info["rank"]) >= 0,
-        "distributedInfo.rank",
-        "must give the rank; the profiler writes it once torch.distributed is initialised",
+def _calls(events: list[_Event], origin: int, ops: Rows, collectives: Rows) -> Rows:
+    calls = _timed(events, origin, HOST_CALL)
+    calls["correlation"] = [_decode_arguments(each.args).correlation for each in events]
+    calls["kind"] = [_kind_of_call(each.name) for each in events]
+    launches = np.isin(calls["correlation"], ops["correlation"]) & (calls["correlation"] >= 0)
+    calls["kind"][launches & (calls["kind"] != Call.COPY)] = Call.LAUNCH
+    # Within a collective's label, NCCL orders streams of its own.
+    is_internal = (calls["kind"] == Call.WAIT_EVENT) & (_within(collectives, calls["start"]) >= 0)
+    calls = calls[(calls["kind"] != Call.OTHER) & ~is_internal]
+    return calls[np.lexsort((calls["correlation"], calls["start"]))]
+
+
+def _within(spans: Rows, times: Rows) -> Rows:
+    """For each time, the span that holds it, or -1."""
+    if not len(spans):
+        return np.full(len(times), -1)
+    order = np.argsort(spans["start"])
+    found = order[np.searchsorted(spans["start"][order], times, "right") - 1]
+    return np.where((spans["start"][found] <= times) & (times <= spans["end"][found]), found, -1)
+
+
+def _messages(
+    arguments: list[_Arguments], ops: Rows, names: list[str], calls: Rows, labels: list[_Event], origin: int
+) -> tuple[Rows, list[Message]]:
+    """From a kernel's own arguments, or else from the label under which the host launched it."""
+    found = {
+        number: _message(own.collective, own.given, own.taken, own.dtype, own.group, own.target, own.source)
+        for number, own in enumerate(arguments)
+        if own.collective is not None and own.given is not None
+    }
+    if labels:
+        label_of = dict(
+            zip(
+                calls["correlation"].tolist(),
+                _within(_timed(labels, origin, HOST_CALL), calls["start"]),
+                strict=True,
+            )
+        )
+        is_nccl = np.array(["nccl" in name.lower() for name in names])[ops["name"]]
+        for number in set(np.flatnonzero(is_nccl).tolist()) - found.keys():
+            if (label := label_of.get(ops["correlation"][number], -1)) >= 0:
+                found[number] = _labelled(labels[label])
+    numbers = np.full(len(ops), NO_MESSAGE)
+    numbers[list(found)], messages = _numbered(found.values())
+    return numbers, messages
+
+
+@lru_cache(4096)
+def _message(kind: str, given: int, taken: int, dtype: str, group: str | None, *peers: int | None) -> Message:
+    width, peer = (
+        _ELEMENT_BYTES.get(title_of(dtype), 1),
+        next((each for each in peers if each is not None), None),
     )
-    found = [event for event in trace["traceEvents"] if isinstance(event, tuple)]
-    require(found, "traceEvents", "has no GPU kernels; profile with ProfilerActivity.CUDA")
-    device = int(found[0][1])
-    models = {_label(each.get("id")): str(each.get("name")) for each in trace.get("deviceProperties", [])}
-    return Profile(
-        whole_number(info["rank"]),
-        int(info["world_size"]) if "world_size" in info else None,
-        str(trace["host_name"]) if trace.get("host_name") else None,
-        device,
-        models.get(str(device), ""),
-        {
-            str(each["pg_name"]): tuple(map(int, each.get("ranks") or ()))
-            for each in info.get("pg_config", [])
-        },
-        sorted((kernel for kernel, _ in found), key=lambda kernel: kernel.start),
-    )
+    sizes = (min(max(int(float(each)), 0) * width, limits.TRANSFER_BYTES) for each in (given, taken))
+    named = "" if group is None else _label(group)
+    return Message(str(kind), next(sizes), next(sizes), named, None if peer is None else int(peer))
+
+
+def _labelled(label: _Event) -> Message:
+    """Its inputs are there only with record_shapes."""
+    inputs = msgspec.json.decode(label.args, type=_Inputs)
+    shapes = [each for each in inputs.dimensions if each and not isinstance(each[0], list)]
+    dtype = str(next(iter(inputs.types), ""))
+    return _message(label.name.removeprefix("nccl:"), sum(map(math.prod, shapes)), 0, dtype, None)
+
+
+def _groups(
+    info: dict[str, Any], world: int | None, arguments: list[_Arguments]
+) -> dict[str, tuple[int, ...]]:
+    """A kernel lists the ranks of a small group only, and pg_config none for a group of all."""
+    listed = {own.group: str(own.members) for own in arguments if own.group is not None}
+    groups = {
+        _label(name): tuple(map(int, re.findall(r"\d+", ranks)))
+        for name, ranks in listed.items()
+        if "..." not in ranks
+    }
+    for each in info.get("pg_config", []):
+        everyone = range(world or 0) if each.get("pg_size") == world else ()
+        groups[_label(each["pg_name"])] = tuple(map(int, each.get("ranks") or everyone))
+    fits = all(0 <= rank < (world or limits.GPUS) for ranks in groups.values() for rank in ranks)
+    require(fits, "distributedInfo.pg_config", f"names a rank that the job lacks; {EXPORT_AGAIN}")
+    return groups
+
+
+def _awaited(events: list[_Event], streams: list[str]) -> dict[int, Awaited]:
+    """A stream that only passes a wait on gets a number after those that ran something."""
+    numbers: dict[str, int] = defaultdict(lambda: len(numbers), {name: n for n, name in enumerate(streams)})
+    found = {}
+    for event in events:
+        own = _decode_arguments(event.args)
+        if event.name == "Stream Sync":
+            found[own.correlation] = Awaited(numbers[_label(own.stream)], own.correlation, None)
+        elif own.record >= 0:
+            holds = numbers[_label(own.stream)] if event.name == "Stream Wait Event" else None
+            found[own.correlation] = Awaited(numbers[_label(own.wait_on_stream)], own.record, holds)
+    return found

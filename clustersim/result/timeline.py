@@ -50,6 +50,7 @@ class Internals:
     results: Sequence[RankResult]  # by class
     network_use: NetworkUse
     outcome: Outcome
+    counts_host: bool = True  # whether issuing an operation took time
 
     def keep_spans(self, ranks: Iterable[int]) -> None:
         """Say whose intervals are about to be read, so that they can be fetched together."""
@@ -122,6 +123,7 @@ def gather_timeline(
     gpu_of_rank: Indices,
     faults: Faults,
     seed: int,
+    counts_host: bool,
 ) -> Timeline:
     """`devices` and `speeds` have an item for each class of ranks."""
     network, topology = use.network, use.network.topology
@@ -131,7 +133,7 @@ def gather_timeline(
         RankResult(programs.at(rank), device, record, end)
         for rank, device, record in zip(classes.first.tolist(), devices, outcome.records, strict=True)
     ]
-    internals = Internals(programs, gpu_of_rank, classes, results, use, outcome)
+    internals = Internals(programs, gpu_of_rank, classes, results, use, outcome, counts_host)
     tiers, busiest_links = use.describe(outcome.records, end_s)
     trust = describe_trust(topology, crosses_nodes=bool(network.node_of.any()))
     return Timeline(

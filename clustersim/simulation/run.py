@@ -98,5 +98,5 @@ def _run(
         min(each.speeds[rank.number] for each in cluster.intervals) * (not rank.pauses) for rank in ranks
     ]
     return gather_timeline(
-        programs, outcome, classes, devices, speeds, use, gpu_of_rank, faults, options.seed
+        programs, outcome, classes, devices, speeds, use, gpu_of_rank, faults, options.seed, options.host
     )

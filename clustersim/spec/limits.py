@@ -28,6 +28,7 @@ GRAPH_VERTICES = 65_536  # in a graph of the user's
 ALL_TO_ALL_RANKS = 2048  # there is a flow for every pair
 TRANSFER_BYTES = 2**50
 KERNEL_SECONDS = 1_000_000  # of a kernel in a program of the user's
+REPLAYED_OPERATIONS = 4_000_000  # on the GPUs of all traced ranks
 STEP_RATIO = 1000  # between the step times of colocated jobs
 
 

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
+from clustersim.engine.inputs import Processor
+from clustersim.hardware.kernels import issue_seconds
 from clustersim.ops.collectives import HOST_KINDS, Collective, Communicator, Kind
 from clustersim.ops.kernels import Attention, Gemm, Kernel, Opaque
 from clustersim.ops.steps import Op, RankProgram
@@ -22,7 +24,7 @@ from clustersim.report.trace.events import (
     stream_tracks,
     timed,
 )
-from clustersim.result.rank import RankResult
+from clustersim.result.host import Awaited, Synced, host_calls
 from clustersim.result.timeline import Timeline
 from clustersim.spec.number_formats import DTYPE_BYTES, Dtype
 from clustersim.spec.training import Precision
@@ -82,6 +84,7 @@ class ProcessGroups:
     def __init__(self, timeline: Timeline) -> None:
         self._programs, self._gpu_of = timeline.internals.programs, timeline.internals.gpu_of_rank
         self._node_of = timeline.internals.network_use.network.node_of
+        self._routed = {each.communicator: each for each in timeline.internals.network_use.routed}
         self._world = Communicator("world", np.arange(timeline.ranks)[np.newaxis])
         used = {
             self._communicator(program, each): each.communicator
@@ -105,6 +108,11 @@ class ProcessGroups:
         """The sender and the receiver."""
         communicator = self._programs.at(rank).communicators[send.communicator]
         return list(map(int, communicator.groups[communicator.group_of(rank)]))
+
+    def sms(self, collective: Collective, rank: int) -> int:
+        communicator = self._programs.at(rank).communicators[collective.communicator]
+        runs = self._routed[communicator].runs_of(communicator.group_of(rank))
+        return next(algorithm.sms for each, algorithm, _ in runs if each == collective)
 
     def place(self, rank: int) -> tuple[int, int]:
         """The rank's node, and its GPU's number within that node."""
@@ -149,16 +157,15 @@ def profiler_events(
     yield metadata(device, 0, "process_labels", labels=f"GPU {device}")
     for track in COMPUTE_TRACK, *tracks.values():
         yield metadata(device, track, "thread_name", name=f"stream {track}")
-    step = opening(("ProfilerStep#1", "user_annotation", {}), host, host)
-    yield timed(step, 0, _clock(result.end_s))
+    yield timed(opening(("ProfilerStep#1", "user_annotation", {}), host, host), 0, _clock(rank.end_s))
     for label, start_s, end_s in rank.parts():
         if (start := _clock(start_s)) < (end := _clock(end_s)):
             name, category, _ = describe_task(label)
             yield timed(opening((name, category, {}), device, COMPUTE_TRACK), start, end)
 
     @cache
-    def openings(op: Op) -> tuple[str, str]:
-        """A launch and its kernel, each with its arguments left open for their correlation."""
+    def kernel(op: Op) -> tuple[str, int, str]:
+        """The call that launches it, its stream, and itself with its arguments left open."""
         if not isinstance(op, Collective):
             name, category, arguments = profile_kernel(op)
         elif op.kind in HOST_KINDS:
@@ -166,30 +173,66 @@ def profiler_events(
         else:
             name, category, arguments = profile_collective(op, groups, number, precision)
         track = tracks[op.stream] if isinstance(op, Collective) else COMPUTE_TRACK
-        call = "cudaLaunchKernel" if category == "kernel" else "cudaMemcpyAsync"
-        launch = opening((call, "cuda_runtime", {}), host, host)
-        kernel = opening((name, category, {"device": device, "stream": track, **arguments}), device, track)
-        return launch[:-1], kernel[:-1]
+        described = opening((name, category, {"device": device, "stream": track, **arguments}), device, track)
+        return "cudaLaunchKernel" if category == "kernel" else "cudaMemcpyAsync", track, described[:-1]
 
-    for correlation, (op, start, end) in enumerate(_on_the_gpu(rank), 1):
-        launch, kernel = openings(op)
-        # A timeline has no host clock, so this is the last whole microsecond in which the launch could be.
-        yield f'{launch}"correlation":{correlation}}},"ts":{start // 1000 - 1},"dur":1}}'
-        yield timed(f'{kernel},"correlation":{correlation}}}', start, end)
+    calls, launches = _Calls(host, device), list[tuple[int, int] | None]()
+    issue = (
+        partial(issue_seconds, result.topology.node.host) if result.internals.counts_host else Processor.issue
+    )
+    for call in host_calls(rank, cache(issue)):
+        if isinstance(call, Synced):
+            yield from calls.sync(call.device, _clock(call.start_s), _clock(call.end_s))
+        elif isinstance(call, Awaited):
+            if awaited := launches[call.launch]:
+                yield from calls.wait(COMPUTE_TRACK, *awaited, _clock(call.issued_s))
+        elif isinstance(call.op, Collective) and call.op.kind == "on_host":  # the host's own work
+            yield from calls.sync(True, _clock(call.issued_s), _clock(call.start_s))
+            launches.append(None)
+        else:
+            (name, track, described), issued = kernel(call.op), _clock(call.issued_s) - 1
+            if track != COMPUTE_TRACK:
+                yield calls.call("cudaEventRecord", issued)
+                yield from calls.wait(track, COMPUTE_TRACK, calls.correlation, issued)
+            yield calls.call(name, issued)
+            yield timed(
+                f'{described},"correlation":{calls.correlation}}}', _clock(call.start_s), _clock(call.end_s)
+            )
+            if track != COMPUTE_TRACK:
+                yield calls.call("cudaEventRecord", issued)
+            launches.append((track, calls.correlation))
+    yield from calls.sync(True, calls.time, _clock(rank.end_s))
 
 
-def _on_the_gpu(rank: RankResult) -> Iterator[tuple[Op, int, int]]:
-    """A collective is one kernel, from its launch, whether it is waiting for its peers or moving data."""
-    launched: dict[Op, float] = {}
-    for state, op, start_s, end_s in rank.intervals():
-        if op is None or (isinstance(op, Collective) and op.kind == "on_host"):
-            continue
-        if state == "compute":
-            yield op, _clock(start_s), _clock(end_s)
-        elif state == "meeting":
-            launched[op] = start_s
-        elif state == "transfer":
-            yield op, _clock(launched.pop(op, start_s)), _clock(end_s)
+class _Calls:
+    """The host's calls to CUDA, each with a correlation, and what `enable_cuda_sync_events` records of them."""
+
+    def __init__(self, host: int, device: int) -> None:
+        self._opening = cache(lambda name: opening((name, "cuda_runtime", {}), host, host)[:-1])
+        self._device, self.correlation, self.time = device, 0, 0
+
+    def call(self, name: str, start: int, end: int = 0) -> str:
+        start = max(start, self.time)
+        self.correlation, self.time = self.correlation + 1, max(start, end)
+        return timed(f'{self._opening(name)}"correlation":{self.correlation}}}', start, self.time)
+
+    def wait(self, stream: int, other: int, record: int, time: int) -> Iterator[str]:
+        yield self.call("cudaStreamWaitEvent", time - 1)
+        awaited = {"wait_on_stream": other, "wait_on_cuda_event_record_corr_id": record}
+        yield self._recorded("Stream Wait Event", stream, self.time, awaited)
+
+    def sync(self, device: bool, start: int, end: int) -> Iterator[str]:
+        yield self.call("cudaDeviceSynchronize" if device else "cudaStreamSynchronize", start, end)
+        if not device:
+            yield self._recorded("Stream Sync", COMPUTE_TRACK, self.time, {})
+
+    def _recorded(self, kind: str, stream: int, time: int, more: dict[str, int]) -> str:
+        arguments = {"cuda_sync_kind": kind, **more, "stream": stream, "correlation": self.correlation}
+        return timed(
+            opening((kind, "cuda_sync", {**arguments, "device": self._device}), self._device, stream),
+            time,
+            time,
+        )
 
 
 def _clock(seconds: float) -> int:
@@ -229,6 +272,7 @@ def profile_collective(
         name, peer = ("send", {"Dst Rank": target}) if rank == source else ("recv", {"Src Rank": source})
     given, taken = _message_bytes(collective, len(group.ranks), position)
     arguments: dict[str, object] = {
+        "grid": [groups.sms(collective, rank), 1, 1],  # a block for each channel
         "Collective name": name,
         "In msg nelems": math.ceil(given / DTYPE_BYTES[dtype]),
         "Out msg nelems": math.ceil(taken / DTYPE_BYTES[dtype]),

@@ -1,119 +1,202 @@
-"""`diagnose`: reads each rank's trace in turn, and compares the ranks."""
+"""`diagnose`: compares the ranks of a traced job, and replays it without each cause of slowness."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from clustersim.formats.profiles import find_profiles, read_profile
-from clustersim.result.result import SCHEMA_VERSION
+import numpy as np
+
+from clustersim.formats.profiles import Profile, Rows
+from clustersim.result.timeline import plain
 from clustersim.spec.errors import InputError
 from clustersim.studies.diagnosis import suspects as find
-from clustersim.studies.diagnosis.suspects import Calls, CommOp, KernelKey, Place, Suspect, Timing, Transfer
+from clustersim.studies.diagnosis import table_causes
+from clustersim.studies.diagnosis.causes import CauseName, Mend, mended, mends_in_profiles, stages_of
+from clustersim.studies.diagnosis.suspects import CommOp, Suspect, Transfer
+from clustersim.studies.recording.from_profiles import USUAL_GPUS_PER_HOST, places_of
+from clustersim.studies.recording.programs import poor_replay, rerun
+from clustersim.studies.recording.reading import Traces, read_traces
+from clustersim.studies.recording.recording import KERNELS, NONE, Place, Recording, Work, some
 from clustersim.studies.workers import Progress
 
-_USUAL_GPUS_PER_HOST = 8
-_NAMED = 8
+# The gain, as a share of the mended step, from which a cause counts. Some unevenness is in every job.
+_LISTED = 0.01
+_COUNTS: dict[CauseName, float] = {
+    "slow-gpu": _LISTED,
+    "slow-nic": _LISTED,
+    "late-host": 0.05,
+    "uneven-sequences": 0.05,
+    "uneven-routing": 0.05,
+    "uneven-stages": 0.10,
+}
+
+
+@dataclass(frozen=True)
+class Cause:
+    """What mending this alone would gain in each step. The gains of several causes need not add up."""
+
+    cause: CauseName
+    gain_s: float
+    ranks: tuple[int, ...]
+    stage: int | None
+    evidence: str
+
+
+class RankTimes(NamedTuple):
+    """A rank's seconds in a step. `waiting_s` is in transfers, for their other members."""
+
+    rank: int
+    column: str  # its place in a heat map
+    row: str
+    compute_s: float
+    transfer_s: float
+    waiting_s: float
 
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """`to_dict` gives what `clustersim diagnose --json` prints."""
+    """`to_dict` gives what `clustersim diagnose --json` prints. Times are None if it could not be replayed."""
 
     suspects: tuple[Suspect, ...]  # most likely first
     traced_ranks: int
     gpus_compared: int
     nics_compared: int
     warnings: tuple[str, ...]
+    measured_step_time_s: float | None = None
+    replayed_step_time_s: float | None = None
+    ideal_step_time_s: float | None = None  # with every cause mended
+    slowdown: float | None = None  # the replayed step over that
+    cause: CauseName | None = None
+    causes: tuple[Cause, ...] = ()  # largest first, with those too small to be the cause
+    assumptions: tuple[str, ...] = ()
+    by_rank: tuple[RankTimes, ...] = field(default=(), repr=False)
 
     def to_dict(self) -> dict[str, Any]:
-        suspects = [vars(each) | {"ranks": list(each.ranks)} for each in self.suspects]
-        lists = {"suspects": suspects, "warnings": list(self.warnings)}
-        return {"schema_version": SCHEMA_VERSION, **vars(self), **lists}
+        answer = plain(self)
+        for each in (*answer["suspects"], *answer["causes"]):
+            each["ranks"] = list(each["ranks"])
+        return answer
 
 
-class _Rank(NamedTuple):
-    """What is kept of a trace, so that only one is ever in memory."""
+class Findings(NamedTuple):
+    """What comparing the ranks shows, before anything is replayed."""
 
-    file: Path
-    world_size: int | None
-    host: str | None
-    device: int
-    kernels: Mapping[KernelKey, Timing]
-    calls: Calls
+    suspects: list[Suspect]
+    gpus: int  # compared
+    nics: int
+    warnings: list[str]
 
 
 def diagnose(folder: str | Path, *, progress: Progress | None = None) -> Diagnosis:
-    """Find slow GPUs and NICs in a folder that holds a trace from PyTorch's profiler for each rank.
+    """Find what slows a job, and what mending each cause would gain.
 
-    `progress` is called with the number of files read, and the number in all.
+    `folder` holds traces from PyTorch's profiler, or is one, or is a table of operations. `progress` is called
+    with the number of files read, and the number in all.
     """
-    files, others = find_profiles(folder)
-    ranks, repeats = _read(files, progress)
-    places, guessed = _places(ranks)
-    gpus = find.gpu_speeds({number: rank.kernels for number, rank in ranks.items()})
-    transfers = find.best_transfers({number: rank.calls for number, rank in ranks.items()})
+    return diagnose_traces(read_traces(folder, progress))
+
+
+def diagnose_traces(traces: Traces) -> Diagnosis:
+    found = compare_ranks(traces)
+    warnings = [*traces.warnings, *found.warnings]
+    try:
+        recording = traces.recording
+        replayed = rerun(recording, recording.ops["seconds"]).step_time_s
+    except InputError as error:
+        warnings.append(f"no cause was priced: {error}")
+        return Diagnosis(
+            _likeliest_first(found.suspects), len(traces.profiles), found.gpus, found.nics, tuple(warnings)
+        )
+
+    mends = find_mends(recording, found)
+    steps = [rerun(recording, mended(recording, [each])).step_time_s for each in mends]
+    if recording.is_table or len(mends) > 1:
+        costs = table_causes.ideal_costs(recording) if recording.is_table else mended(recording, mends)
+        ideal = rerun(recording, costs).step_time_s
+    else:
+        ideal = steps[0] if steps else replayed
+    if not recording.is_table:  # evening work out can also lengthen a step
+        ideal = min(ideal, *steps, replayed)
+    priced = sorted(zip(mends, steps, strict=True), key=lambda each: each[1])
+    counted = [mend for mend, step in priced if replayed > (1 + _COUNTS[mend.cause]) * step]
+    # Hosts differ in every job, and so do a table's sends, so those are suspects only if it matters.
+    suspects = [*found.suspects, *(each for mend in mends for each in mend.suspects if each.kind == "gpu")]
+    suspects += (each for mend in counted for each in mend.suspects)
+    return Diagnosis(
+        _likeliest_first(suspects),
+        len(recording.workers),
+        found.gpus,
+        found.nics,
+        (*warnings, *recording.warnings, *poor_replay(recording, replayed)),
+        recording.measured_step_time_s,
+        replayed,
+        ideal,
+        replayed / ideal,
+        counted[0].cause if counted else None,
+        tuple(
+            Cause(mend.cause, replayed - step, mend.ranks, mend.stage, mend.evidence)
+            for mend, step in priced
+            if replayed > (1 + _LISTED) * step
+        ),
+        recording.assumptions,
+        tuple(_by_rank(recording)),
+    )
+
+
+def find_mends(recording: Recording, found: Findings) -> list[Mend]:
+    return (
+        table_causes.mends_in_table(recording)
+        if recording.is_table
+        else mends_in_profiles(recording, found.suspects)
+    )
+
+
+def _likeliest_first(suspects: Sequence[Suspect]) -> tuple[Suspect, ...]:
+    """A GPU's own kernels are direct evidence, and a NIC is only inferred."""
+    return tuple(
+        sorted(
+            dict.fromkeys(suspects), key=lambda each: (("gpu", "nic", "host").index(each.kind), each.speed)
+        )
+    )
+
+
+def compare_ranks(traces: Traces) -> Findings:
+    if traces.table:
+        compared, has_sends = table_causes.compared_workers(traces.table), stages_of(traces.table).max() > 0
+        alone = ["with one replica, a slow GPU cannot be told from a heavy stage"] * (not compared)
+        return Findings([], compared, compared * bool(has_sends), alone)
+    return _compare_profiles(traces.profiles)
+
+
+def _compare_profiles(profiles: Mapping[int, Profile]) -> Findings:
+    places, guessed = places_of(profiles)
+    gpus = find.gpu_speeds({rank: find.time_kernels(each) for rank, each in profiles.items()})
+    calls = {rank: find.list_calls(each) for rank, each in profiles.items()}
+    transfers = find.best_transfers(calls)
     ops = find.transfer_speeds(transfers, places)
     nic_suspects, unexplained = find.slow_nics(ops, places)
     nics = {rank for op in ops for rank in op.ranks}
 
     def warnings() -> Iterator[str]:
-        if others:
-            yield f"skipped, as they are not traces: {_some([file.name for file in others])}"
-        if repeats:
-            yield f"skipped, as an earlier file has the same rank: {_some([file.name for file in repeats])}"
-        if len(ranks) < (world := next(iter(ranks.values())).world_size or 0):
-            yield f"only {len(ranks):,} of {world:,} ranks are traced; groups with others were not timed"
-        if unchecked := sorted(ranks.keys() - gpus.keys()):
-            yield f"GPUs not checked, as they share too few kernels with others: rank {_some(unchecked)}"
-        if not any(op.ranks for rank in ranks.values() for op in rank.calls):
+        if unchecked := sorted(profiles.keys() - gpus.keys()):
+            yield f"GPUs not checked, as they share too few kernels with others: rank {some(unchecked)}"
+        if not any(op.ranks for own in calls.values() for op in own):
             yield (
                 "NICs not checked, as no kernel names its collective, size and process group; "
                 "profile with a recent PyTorch 2 and record_shapes=True"
             )
         elif len({place.host for place in places.values()}) > 1 and (
-            unchecked := sorted(ranks.keys() - nics)
+            unchecked := sorted(profiles.keys() - nics)
         ):
-            yield f"NICs not checked, as no other group makes like transfers: rank {_some(unchecked)}"
+            yield f"NICs not checked, as no other group makes like transfers: rank {some(unchecked)}"
             yield from _to_check_by_hand(transfers, places, set(unchecked))
         if guessed and nics:
-            yield f"no hosts or devices are named, so each {_USUAL_GPUS_PER_HOST} ranks count as a host"
+            yield f"no hosts or devices are named, so each {USUAL_GPUS_PER_HOST} ranks count as a host"
         if among := sorted({rank for op in unexplained for rank in op.ranks}):
-            yield f"no NIC explains slow transfers among rank {_some(among)}; a link may be slow or shared"
+            yield f"no NIC explains slow transfers among rank {some(among)}; a link may be slow or shared"
 
-    # A GPU's own kernels are direct evidence, and a NIC is only inferred.
-    suspects = sorted(
-        [*find.slow_gpus(gpus), *nic_suspects], key=lambda each: (each.kind != "gpu", each.speed)
-    )
-    return Diagnosis(tuple(suspects), len(ranks), len(gpus), len(nics), tuple(warnings()))
-
-
-def _read(files: Sequence[Path], progress: Progress | None) -> tuple[dict[int, _Rank], list[Path]]:
-    """The ranks in order, and the files that repeat one."""
-    ranks: dict[int, _Rank] = {}
-    repeats = []
-    for done, file in enumerate(files):
-        if progress:
-            progress(done, len(files))
-        profile = read_profile(file)
-        if (first := next(iter(ranks.values()), None)) and first.world_size != profile.world_size:
-            problem = f"differs from that of {first.file.name}; keep one job's traces in a folder"
-            raise InputError("distributedInfo.world_size", problem, str(file))
-        if profile.rank in ranks:
-            repeats.append(file)
-        else:
-            place = profile.world_size, profile.host, profile.device
-            ranks[profile.rank] = _Rank(file, *place, find.time_kernels(profile), find.list_calls(profile))
-    return dict(sorted(ranks.items())), repeats
-
-
-def _places(ranks: Mapping[int, _Rank]) -> tuple[dict[int, Place], bool]:
-    """Where each rank runs, and whether that is a guess."""
-    if all(rank.host for rank in ranks.values()):
-        return {number: Place(rank.host, rank.device) for number, rank in ranks.items()}, False
-    if any(rank.device for rank in ranks.values()):  # launchers number a host's ranks in its devices' order
-        return {number: Place(number - rank.device, rank.device) for number, rank in ranks.items()}, False
-    return {number: Place(*divmod(number, _USUAL_GPUS_PER_HOST)) for number in ranks}, True
+    return Findings([*find.slow_gpus(gpus), *nic_suspects], len(gpus), len(nics), list(warnings()))
 
 
 def _to_check_by_hand(
@@ -135,6 +218,24 @@ def _to_check_by_hand(
         )
 
 
-def _some(items: Sequence[object]) -> str:
-    more = f" and {len(items) - _NAMED:,} more" if len(items) > _NAMED else ""
-    return ", ".join(map(str, items[:_NAMED])) + more
+def _by_rank(recording: Recording) -> Iterator[RankTimes]:
+    ops = recording.ops
+
+    def per_step(seconds: Rows, *works: Work) -> list[float]:
+        counted = seconds * recording.doing(*works) * (ops["step"] != NONE)
+        return list(np.bincount(ops["worker"], counted, len(recording.workers)) / recording.steps)
+
+    spans = ops["end"] - ops["start"]
+    columns = (
+        per_step(spans, *KERNELS),
+        per_step(ops["seconds"], Work.TRANSFER),
+        per_step(spans - ops["seconds"], Work.TRANSFER),
+    )
+    hosts = list(dict.fromkeys(each.place.host for each in recording.workers))
+    for (rank, (host, device), stage, replica), *times in zip(recording.workers, *columns, strict=True):
+        if recording.is_table:
+            yield RankTimes(rank, f"replica {replica}", f"stage {stage}", *times)
+        else:
+            yield RankTimes(
+                rank, f"GPU {device}", host if isinstance(host, str) else f"host {hosts.index(host)}", *times
+            )

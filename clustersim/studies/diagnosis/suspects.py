@@ -6,8 +6,6 @@ A NCCL kernel runs from its launch, so it includes the wait for late members. Th
 nobody, which makes the shortest of the members' kernels the true duration, whatever their clocks say.
 """
 
-import re
-from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -17,9 +15,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from clustersim.formats.profiles import Profile, ProfiledKernel
+from clustersim.formats.profiles import NO_MESSAGE, Profile
+from clustersim.studies.recording.matching import communicating
+from clustersim.studies.recording.recording import NONE, Place, medians_in, numbered
 
-_COMMUNICATION = re.compile(r"[nr]ccl|msccl|nvshmem|deep_ep::|dpsk::ep::|userbuffers", re.IGNORECASE)
 _SHORTEST = 5e-6  # below this, the launch and the profiler's resolution outweigh the GPU's speed
 _FEWEST_KERNELS = 3
 _SLOW_GPU = 0.95
@@ -42,7 +41,7 @@ class Suspect:
     """A part that runs at `speed`, a fraction of its peers'. The traces cannot tell its `ranks` apart."""
 
     ranks: tuple[int, ...]
-    kind: Literal["gpu", "nic"]
+    kind: Literal["gpu", "nic", "host"]
     speed: float
     evidence: str
 
@@ -55,8 +54,8 @@ class KernelKey(NamedTuple):
 
     model: str
     name: str
-    grid: str
-    after: tuple[str, str]  # the previous kernel's name and grid, as a GEMM's own grid says nothing of its k
+    grid: tuple[float, ...]
+    after: Hashable  # the previous kernel's name and grid, as a GEMM's own grid says nothing of its k
     beside: int  # communication kernels, which take SMs even while they wait
 
 
@@ -70,29 +69,33 @@ class Speed(NamedTuple):
     kernels: int  # how many distinct ones were compared
 
 
-def _communicates(kernel: ProfiledKernel) -> bool:
-    return kernel.message is not None or bool(_COMMUNICATION.search(kernel.name))
-
-
 def time_kernels(profile: Profile) -> dict[KernelKey, Timing]:
     """Median times, leaving out calls during which a communication kernel starts or ends."""
-    transfers = {each for each in profile.kernels if _communicates(each)}
-    starts = sorted(each.start for each in transfers)
-    ends = sorted(each.start + each.seconds for each in transfers)
-    durations: dict[KernelKey, list[float]] = defaultdict(list)
-    previous: dict[str, tuple[str, str]] = defaultdict(lambda: ("", ""))
-    for kernel in profile.kernels:
-        if kernel in transfers:
-            continue
-        # A little inside its ends, so that a neighbour that only touches it does not count.
-        first, last = kernel.start + 0.1 * kernel.seconds, kernel.start + 0.9 * kernel.seconds
-        throughout = bisect_right(starts, first) - bisect_left(ends, last)
-        ever = bisect_right(starts, last) - bisect_left(ends, first)
-        if throughout == ever:
-            key = KernelKey(profile.model, kernel.name, kernel.grid, previous[kernel.stream], ever)
-            durations[key].append(kernel.seconds)
-        previous[kernel.stream] = kernel.name, kernel.grid
-    return {key: Timing(median_low(seconds), len(seconds)) for key, seconds in durations.items()}
+    is_transfer = communicating(profile)
+    starts, ends = (np.sort(profile.ops[each][is_transfer]) for each in ("start", "end"))
+    kernels = profile.ops[profile.ops["is_kernel"] & ~is_transfer]
+    kernels = kernels[np.argsort(kernels["stream"], kind="stable")]
+    previous = np.where(np.diff(kernels["stream"], prepend=NONE) == 0, np.arange(len(kernels)) - 1, NONE)
+    # A little inside its ends, so that a neighbour that only touches it does not count.
+    seconds = kernels["end"] - kernels["start"]
+    first, last = kernels["start"] + 0.1 * seconds, kernels["start"] + 0.9 * seconds
+    throughout = np.searchsorted(starts, first, "right") - np.searchsorted(ends, last)
+    ever = np.searchsorted(starts, last, "right") - np.searchsorted(ends, first)
+
+    steady, shape = np.flatnonzero(throughout == ever), numbered(kernels["name"], kernels["grid"])
+    keys = numbered(shape[steady], np.where(previous == NONE, NONE, shape[previous])[steady], ever[steady])
+    medians = medians_in(keys, seconds[steady])
+
+    def named(row: int) -> tuple[str, tuple[float, ...]]:
+        return profile.names[kernels["name"][row]], profile.grids[kernels["grid"][row]]
+
+    return {
+        KernelKey(
+            profile.model, *named(row), previous[row] != NONE and named(previous[row]), int(ever[row])
+        ): Timing(float(medians[first]), int(calls))
+        for first, calls in zip(*np.unique(keys, return_index=True, return_counts=True)[1:], strict=True)
+        for row in [steady[first]]
+    }
 
 
 def gpu_speeds(timings: Mapping[int, Mapping[KernelKey, Timing]]) -> dict[int, Speed]:
@@ -160,17 +163,18 @@ Calls = Mapping[CommOp, list[Transfer]]
 def list_calls(profile: Profile) -> Calls:
     """One rank's side of each transfer, in order."""
     calls = defaultdict(list)
-    for kernel in profile.kernels:
-        if (message := kernel.message) is None or message.kind in _ROOTED or not kernel.seconds:
+    rank, named = profile.rank or 0, profile.ops[profile.ops["message"] != NO_MESSAGE]
+    for start, end, number in named[["start", "end", "message"]].tolist():
+        if not (message := profile.messages[number]).group or message.kind in _ROOTED or end == start:
             continue
         if message.kind not in ("send", "recv"):
             op = CommOp(message.kind, profile.groups.get(message.group, ()), message.group)
         elif message.peer is not None:
-            ends = (profile.rank, message.peer) if message.kind == "send" else (message.peer, profile.rank)
+            ends = (rank, message.peer) if message.kind == "send" else (message.peer, rank)
             op = CommOp("send", ends, message.group)
         else:
             continue
-        calls[op].append(Transfer(message.bytes, kernel.seconds))
+        calls[op].append(Transfer(message.bytes, end - start))
     return calls
 
 
@@ -197,11 +201,6 @@ def _candidates(op: CommOp, sides: list[list[Transfer]]) -> Iterator[Transfer]:
         # Members have different sizes, and the largest sets the pace. Their n-th calls are one transfer.
         for members in zip(*sides, strict=True):
             yield Transfer(max(each.bytes for each in members), min(each.seconds for each in members))
-
-
-class Place(NamedTuple):
-    host: Hashable
-    device: int
 
 
 class Verdict(NamedTuple):
