@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from clustersim.studies.diagnosis.diagnose import diagnose
     from clustersim.studies.failure import simulate_failure
     from clustersim.studies.measure import measure
+    from clustersim.studies.replay import replay
     from clustersim.studies.search.search import search
     from clustersim.studies.sensitivity import sensitivity
 
@@ -68,6 +69,7 @@ _MODULE_OF = {
     "plot_result": "report.plot",
     "plot_search": "report.search",
     "plot_topology": "report.plot",
+    "replay": "studies.replay",
     "run_program": "simulation.program",
     "search": "studies.search.search",
     "sensitivity": "studies.sensitivity",
@@ -107,6 +109,7 @@ __all__ = [
     "plot_result",
     "plot_search",
     "plot_topology",
+    "replay",
     "run_program",
     "search",
     "sensitivity",

@@ -106,5 +106,5 @@ def run_once(
         min(each.speeds[rank.number] for each in cluster.intervals) * (not rank.pauses) for rank in ranks
     ]
     return gather_timeline(
-        programs, outcome, classes, devices, speeds, use, gpu_of_rank, faults, options.seed
+        programs, outcome, classes, devices, speeds, use, gpu_of_rank, faults, options.seed, options.host
     )
