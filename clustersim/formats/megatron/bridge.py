@@ -55,12 +55,25 @@ _ACTIVATIONS = {
     (False, "squared_relu"): "squared_relu",
 }
 _LAYOUT_LETTERS = {"embedding": "E", "decoder": "t", "mtp": "m", "loss": "L"}
-_PRECISION = re.compile(r"(?:(nemotron_h|nanov2)_)?(bf16|fp16)(?:_with_(\w+))?_mixed")
+_GRAPH_PARTS = ("attn", "mlp", "moe", "moe_router", "moe_preprocess", "mamba")
+_GRAPH_ENUMS = {  # their members, which are numbered from 1
+    "CudaGraphModule": _GRAPH_PARTS,
+    "CudaGraphScope": ("full_iteration", *_GRAPH_PARTS, "full_iteration_inference"),
+}
+# How many layers a family's own recipe keeps in bf16, at the start and at the end.
+_ENDS_IN_BF16 = {
+    "nemotron_h": (2, 2),
+    "nanov2": (2, 2),
+    "nemotron_3_super": (0, 14),
+    "nemotron_3_ultra": (0, 16),
+}
+_PRECISION = re.compile(rf"(?:({'|'.join(_ENDS_IN_BF16)})_)?(bf16|fp16)(?:_with_(\w+))?_mixed")
 _RECIPES = {
     "fp8_delayed_scaling": "delayed",
     "fp8_current_scaling": "tensorwise",
     "fp8_subchannel_scaling": "blockwise",
     "mxfp8": "mxfp8",
+    "nvfp4": "nvfp4",
 }
 _OVERLAPPED_BUCKET = 128 * 2**20
 
@@ -115,7 +128,8 @@ def _fields(file: Keys) -> tuple[Settings, dict[str, str]]:
         for written, value in values.items():
             name = _NAMES.get(written, written)
             if value is not None and name != "transformer" and not (name in _ON_IF_ANY and fields.get(name)):
-                fields[name], origins[name] = _plain(value), f"{section}.{written}"
+                read = _graph_scopes if name in ("cuda_graph_scope", "cuda_graph_modules") else _plain
+                fields[name], origins[name] = read(value), f"{section}.{written}"
     return fields, origins
 
 
@@ -129,6 +143,17 @@ def _plain(value: Any) -> Any:
     return arguments[0] if isinstance(arguments, list) and arguments else str(value["_target_"])
 
 
+def _graph_scopes(value: Any) -> list[str]:
+    """Their names. An enum's member is written as its class and its number."""
+
+    def name(scope: Any) -> str:
+        enum = str(scope.get("_target_")).rpartition(".")[2] if isinstance(scope, dict) else ""
+        names = {str(number): each for number, each in enumerate(_GRAPH_ENUMS.get(enum, ()), 1)}
+        return names.get(written := str(_plain(scope)), written)
+
+    return [name(each) for each in (value if isinstance(value, list) else [value]) if each]
+
+
 def _precision(name: str) -> Settings:
     """One of the recipes of Bridge's training/mixed_precision.py."""
     parts = _PRECISION.fullmatch(name.replace("-", "_"))
@@ -136,16 +161,23 @@ def _precision(name: str) -> Settings:
         known = ["bf16_mixed", "fp16_mixed", *(f"bf16_with_{each}_mixed" for each in _RECIPES)]
         raise InputError("mixed_precision", f"{name[:60]!r} is not modelled; {did_you_mean(name, known)}")
     family, dtype, scaling = parts.groups()
-    fields: Settings = {"bf16": dtype == "bf16", "fp16": dtype == "fp16", "grad_reduce_in_fp32": True}
-    if recipe := _RECIPES.get(scaling):
-        in_bf16 = 2 if family else int(recipe == "tensorwise")
+    is_bf16, recipe = dtype == "bf16", _RECIPES.get(scaling)
+    fields: Settings = {"bf16": is_bf16, "fp16": not is_bf16, "grad_reduce_in_fp32": is_bf16}
+    if recipe == "nvfp4":
+        fields |= {"fp4": "e2m1", "fp4_recipe": recipe, "fp4_param_gather": True}
+    elif recipe:
         fields |= {
             "fp8": "hybrid",
             "fp8_recipe": "blockwise" if family == "nanov2" else recipe,
             "fp8_param_gather": recipe != "blockwise",
-            "first_last_layers_bf16": in_bf16 > 0,
-            "num_layers_at_start_in_bf16": in_bf16,
-            "num_layers_at_end_in_bf16": in_bf16,
+            "reuse_grad_buf_for_mxfp8_param_ag": recipe == "mxfp8",
+        }
+    if recipe:
+        first, last = _ENDS_IN_BF16.get(family, (1, 1) if recipe == "tensorwise" else (0, 0))
+        fields |= {
+            "first_last_layers_bf16": last > 0,
+            "num_layers_at_start_in_bf16": first,
+            "num_layers_at_end_in_bf16": last,
         }
     return fields
 

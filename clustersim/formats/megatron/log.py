@@ -81,7 +81,8 @@ _FORKS_NAMES = {
     "use_bias": "add_bias_linear",
 }
 # Switches that Megatron sets itself, and whose names only sound like a change of model.
-_DERIVED = {"use_mamba_mem_eff_path", "fp4_param"}
+_DERIVED = {"use_mamba_mem_eff_path"}
+_ENUM_IN_LIST = re.compile(r"<\w{1,40}\.(\w{1,40}): \d{1,3}>")  # as in [<CudaGraphScope.attn: 2>]
 _DTYPES = {"torch.float32": "fp32", "torch.float16": "fp16", "torch.bfloat16": "bf16", "torch.uint8": "fp8"}
 
 
@@ -287,6 +288,7 @@ def flags_from_dump(dump: Mapping[str, str]) -> Iterator[str]:
             is_negative = _NEGATION.search(flag) and not name.startswith("disable_")
             yield from [flag] * (text == ("False" if is_negative else "True"))
             continue
+        text = _ENUM_IN_LIST.sub(r"\1", text)
         words = [_plain(word) for word in (re.findall(r"[^\s,'\[\]]+", text) if arity == "many" else [text])]
         if words != [_DEFAULTS.get(name)]:
             yield from (flag, *words)
@@ -347,6 +349,8 @@ def _in_megatrons_names(values: dict[str, str]) -> dict[str, str]:
     window, sequence = values.get("sliding_window", ""), values.get("seq_length", "")
     if re.fullmatch("[1-9][0-9]{0,8} [0-9]{1,9}", f"{window} {sequence}") and int(window) < int(sequence):
         values.setdefault("window_size", f"{int(window) - 1},0")
+    if values.pop("fp4_param", None) == "True":  # the name in 0.16
+        values["fp4_param_gather"] = "True"
     if values.get("use_rms_norm") == "True":
         values["normalization"] = "RMSNorm"
     if values.get("tie_embed_logits") == "False":

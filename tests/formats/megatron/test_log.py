@@ -82,6 +82,22 @@ def test_names_in_the_dump_are_megatrons():
         ({"tokenizer_type": "NullTokenizer", "null_tokenizer_eod_id": None}, ""),
         ({"sliding_window_size": 128}, "--window-size 127,0"),
         ({"enable_cuda_graph": True}, "--enable-cuda-graph"),
+        (
+            {
+                "cuda_graph_impl": "transformer_engine",
+                "cuda_graph_scope": None,
+                "cuda_graph_modules": "[<CudaGraphModule.attn: 1>, <CudaGraphModule.mlp: 2>]",
+            },
+            "--cuda-graph-impl transformer_engine --cuda-graph-modules attn mlp",
+        ),
+        (
+            {"cuda_graph_impl": "local", "cuda_graph_scope": "[<CudaGraphScope.full_iteration: 1>]"},
+            "--cuda-graph-impl local --cuda-graph-scope full_iteration",
+        ),
+        (
+            {"bf16": True, "use_distributed_optimizer": True, "fp4": "e2m1", "fp4_param": True},
+            "--bf16 --use-distributed-optimizer --fp4-format e2m1 --fp4-param-gather",
+        ),
     ],
 )
 def test_a_dump_with_every_default_is_the_job_of_its_flags(write, values, flags):

@@ -54,6 +54,30 @@ def test_precision_and_overlap_overwrite_the_other_sections(bridge):
     assert (data.overlap_param_gather, data.bucket_size) == (True, 2**27)
 
 
+def test_named_precisions_are_bridges_own(bridge):
+    assert bridge("bf16_mixed", "bf16_with_mxfp8_mixed").data_parallel.reuse_grad_buffer
+    assert bridge("bf16_mixed", "fp16_mixed").precision.gradient_dtype == "fp16"
+    for family, last in (("", 0), ("nemotron_3_super_", 14), ("nemotron_3_ultra_", 16)):
+        found = bridge("bf16_mixed", f"{family}bf16_with_nvfp4_mixed").precision
+        assert (found.recipe, found.fp4_params) == ("nvfp4", True)
+        assert (found.first_layers_bf16, found.last_layers_bf16) == (0, last)
+
+
+@pytest.mark.parametrize(
+    ("field", "enum", "numbers", "scopes"),
+    [
+        ("scope", "CudaGraphScope", [2, 5], ("attn", "moe_router")),
+        ("scope", "CudaGraphScope", [1], ("full_iteration",)),
+        ("modules", "CudaGraphModule", [1, 4, 5], ("attn", "moe_router", "moe_preprocess")),
+        ("modules", "CudaGraphModule", [], ("full",)),
+    ],
+)
+def test_graph_scopes_are_read_from_their_enums(bridge, field, enum, numbers, scopes):
+    members = [{"_target_": f"megatron.core.transformer.enums.{enum}", "_args_": [each]} for each in numbers]
+    lines = f"\nmodel:\n  cuda_graph_impl: transformer_engine\n  cuda_graph_{field}: {members}\n"
+    assert bridge("\nmodel:\n", lines).framework.cuda_graphs == scopes
+
+
 def test_fields_that_are_not_modelled_are_named(bridge):
     extra = "  tp_comm_atomic_ag: true\n  tp_comm_atomic_rs: false\n  deterministic_mode: true\n  hidden_size"
     kernels, atomic = bridge("  hidden_size", extra).warnings
