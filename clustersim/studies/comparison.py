@@ -88,7 +88,11 @@ class Row:
             bottleneck=find_bottleneck(result),
             bill=draw_up_bill(result),
             run=result.to_dict(),
-            devices=(topology.hardware("gemm"), *(each.device.name for each in topology.other_devices)),
+            devices=(
+                topology.hardware("gemm"),
+                f"{topology.device.fp4} FP4",  # the one rate in which GB200 and GB300 differ
+                *(each.device.name for each in topology.other_devices),
+            ),
         )
 
     @property

@@ -161,6 +161,12 @@ def test_a_comparison_names_the_designs_that_it_cannot_tell_apart(result, printe
     assert (line["tight"], line["within_error"]) == ("True", "False")
 
 
+def test_gb200_and_gb300_are_two_devices_and_share_no_error():
+    designs = ["gb200-nvl72", "gb300-nvl72", "dgx-h100", "h100-rail-only"]
+    gb200, gb300, h100, rail_only = (row.devices for row in clustersim.compare(JOB, designs, jobs=1).rows)
+    assert gb200 != gb300 and h100 == rail_only
+
+
 def test_designs_are_told_apart_by_time_per_token_and_less_finely_across_devices():
     (row,) = clustersim.compare(JOB, jobs=1).rows
     row = replace(row, step_time_s=1.1, tokens_per_s=112, run={"step_time_range_s": [1, 1.21]})
