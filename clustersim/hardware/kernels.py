@@ -17,6 +17,9 @@ _TILES = ((256, 128), (128, 256), (128, 128), (128, 64), (64, 128), (64, 64))
 constant("kernels", _TILES, "a GEMM takes the fastest of the tiles {}, {}, {}, {}, {} and {}")
 _SPLITS, _FEW_WAVES = constant("kernels", ((1, 2, 4, 8), 2), "a GEMM may split k {} ways below {} waves")
 _PARTIAL_SUM_BYTES = constant("kernels", 2 * 4, "each split of k writes and reads {} bytes per output")
+_WASTED_TILE = constant(
+    "kernels", 1 / 2, "an expert's rows leave {:.0%} of their last tile empty", when=lambda w: w.model.moe
+)
 _ALIGNMENT_BYTES = constant("kernels", 16, "a GEMM is aligned if its rows are multiples of {} bytes")
 _BLOCK = constant("kernels", 128, "a block of fused attention holds {} queries")
 _SOFTMAX_DIMENSIONS, _REFERENCE_HEAD = constant(
@@ -131,7 +134,7 @@ def gemm_seconds(device: Device, gemm: Gemm) -> float:
 
     fastest = math.inf
     for rows, columns in _TILES:
-        down = max(1, gemm.m / rows + 1 / 2) if ends_anywhere else math.ceil(gemm.m / rows)
+        down = max(1, gemm.m / rows + _WASTED_TILE) if ends_anywhere else math.ceil(gemm.m / rows)
         tiles = round(down * math.ceil(gemm.n / columns) * gemm.batch)
         slowdown = 1 + kernels.small_tile_cost * ((1 / rows + 1 / columns) / least_loads - 1)
         for splits in _SPLITS if tiles < _FEW_WAVES * sms else (1,):

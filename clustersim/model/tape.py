@@ -20,6 +20,12 @@ _LEAST_OFFLOADED = constant(
     "Megatron-LM 0.19",
     lambda w: w.offload.modules,
 )
+_REPLAY_PASSES = constant(
+    "layers",
+    2,
+    "replaying a layer's CUDA graph takes a library call, and {} passes over its input to copy it",
+    when=lambda w: set(w.framework.cuda_graphs) - {"full_iteration"},
+)
 
 
 @dataclass(eq=False, slots=True)
@@ -165,7 +171,7 @@ class Tape:
             return step
         if begins and "full_iteration" not in self._scopes:
             hidden = self.workload.local_tokens * self.workload.model.hidden * self.width
-            replay = Elementwise("graph replay", 2 * hidden, issued_by="library")
+            replay = Elementwise("graph replay", _REPLAY_PASSES * hidden, issued_by="library")
             self.ops.append(Op(rerun(replay) if self._rerunning else replay, (), (), False))
         return None if isinstance(step, Sync) else unissued(step)
 

@@ -23,6 +23,20 @@ _GROUPED_GEMM_WORKSPACES, _OVERLAP_WORKSPACES, _OVERLAP_BUFFERS = constant(
     "Transformer Engine 2.7",
     lambda w: w.overlap.tensor or w.model.moe,
 )
+_SCORE_BYTES = constant(
+    "memory",
+    4,
+    "HybridEP registers a buffer for every token of its group, with {} bytes for each expert's score",
+    "deepseek-ai/DeepEP",
+    lambda w: w.experts.dispatcher == "hybridep",
+)
+constant(
+    "memory",
+    None,
+    "the pools of CUDA graphs are not counted, though NVIDIA reports several GB, and over 10 in a pipeline",
+    "NVIDIA-NeMo/Megatron-Bridge",
+    lambda w: w.framework.cuda_graphs,
+)
 _PYTORCH_WORKSPACES = constant(
     "memory", 2, "PyTorch has {} GEMM workspaces, for its forward and its backward thread", "PyTorch 2.10"
 )
@@ -93,7 +107,7 @@ def registered_bytes(workload: Workload) -> int:
     if (moe := workload.model.moe) and workload.experts.dispatcher == "hybridep":
         # It has room for every token of the group, with its scores.
         tokens = workload.local_tokens * workload.parallel.expert * workload.expert_tensor
-        total += tokens * ((moe.latent or workload.model.hidden) * width + 4 * moe.experts)
+        total += tokens * ((moe.latent or workload.model.hidden) * width + _SCORE_BYTES * moe.experts)
     return total
 
 

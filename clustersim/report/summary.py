@@ -38,7 +38,7 @@ from clustersim.result.uncertainty import is_tight
 _BAR_CELLS = 24
 _COLOURS = ("green", "yellow", "red")
 _NAMES = {"gemm": "GEMM", "memory_bound": "memory-bound"}
-NEEDS = "needs: the peak, plus allocator slack, the CUDA context and NCCL's buffers"
+NEEDS = "needs: the peak, plus allocator slack, the CUDA context and transfer buffers"
 _MOST_ROWS = 10
 _KINDS = {"weights": "weights", "gradients": "grads", "optimizer": "optim", "activations": "activ"}
 _SIZE_UNITS = (("PB", 1e15), ("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3))
@@ -91,6 +91,7 @@ def job_lines(result: Result) -> list[str]:
     techniques = [
         workload.precision.dtype,
         *[f"{fp8} FP8"] * (fp8 != "none"),
+        *[workload.precision.fp4.upper()] * (workload.precision.fp4 != "none"),
         *["FSDP2" if workload.uses_fsdp2 else f"ZeRO-{zero}"] * (zero > 0),
         *["Muon"] * (workload.optimizer.kind == "muon"),
         *["compiled"] * workload.is_compiled,

@@ -3,8 +3,10 @@ from dataclasses import replace
 
 import pytest
 
-from clustersim.report.summary import print_summary
+from clustersim import load_topology, simulate
+from clustersim.report.summary import job_lines, print_summary
 from clustersim.report.wording import duration
+from tests.jobs import workload
 from tests.report.jobs import simulate_pipeline, simulate_small
 
 
@@ -31,6 +33,11 @@ def test_it_opens_with_the_job_and_its_figures(summary):
     assert "tp2 pp2 dp2, 1F1B, 4 microbatches" in text
     assert re.search(r"12\.35 s +71,845 +504 +51\.0%", text)
     assert not re.search("DOES NOT FIT|Stragglers|Dropped|Warnings", text)
+
+
+def test_fp4_is_named_with_the_job():
+    job = workload(precision__fp4="nvfp4")
+    assert "bf16, NVFP4" in job_lines(simulate(job, load_topology("dgx-b200"), gpus=8))[2]
 
 
 def test_piped_it_is_plain_and_80_columns_wide_even_with_huge_figures(summary):

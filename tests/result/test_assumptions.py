@@ -114,6 +114,14 @@ def test_a_job_lists_what_it_uses_and_every_line_ends_in_a_source():
         assert words in " ".join(sparse) and words not in " ".join(dense)
 
 
+def test_graphs_hybridep_and_ragged_experts_name_what_they_assume():
+    settings = {"parallel__expert": 8, "experts__dispatcher": "hybridep", "framework__cuda_graphs": ["attn"]}
+    models = [Transformer(workload("mixtral-8x7b", **settings))]
+    used, plain = (" ".join(name_assumptions(load_topology("dgx-b200"), each)) for each in (models, DENSE))
+    for words in ("replaying a layer's", "pools of CUDA graphs", "HybridEP registers", "50% of their last"):
+        assert words in used and words not in plain
+
+
 def test_a_program_lists_the_constants_of_collectives_and_none_of_training():
     program = Program(2)
     program.collective("all_reduce", [0, 1], 2**20)
