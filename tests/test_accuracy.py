@@ -41,6 +41,8 @@ def test_the_error_on_a_model_left_out_of_the_fit_has_its_own_targets():
 def test_a_sample_of_the_recent_runs_meets_every_target():
     runs = [run for run in recent_runs.read_runs() if run["gpus"] <= 128]
     sample = [run for number, run in enumerate(runs) if number % 3 == 0 or run["set"] in ("fits", "memory")]
+    # Memory's targets are percentiles of the whole set, which a part of it need not meet.
+    sample += [run for run in recent_runs.read_runs() if run["set"] == "memory" and run not in runs]
     outcomes = [recent_runs.predict(run) for run in sample]
     found = dict(recent_runs.verdicts(outcomes))
     assert len(found) == 10 and all(found.values()), found
