@@ -24,6 +24,7 @@ node:
   gpus: 72  # one NVLink domain: a rack of 18 hosts
   nics: 72  # 4 ConnectX-7 to a host (mlcommons/inference_results_v6.1)
   host:
+    gpus: 4
     bandwidth: 180 GB/s  # an estimate: 80% of half of a Grace CPU's 450 GB/s
     memory_bandwidth: 10 TB/s  # an estimate, for the rack's 36 CPUs together
 

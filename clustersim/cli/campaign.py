@@ -19,6 +19,7 @@ from clustersim.formats.loading import load_campaign
 from clustersim.report.html import check_report_path, write_report
 from clustersim.report.plot import check_plot_path
 from clustersim.report.progress import progress_bar
+from clustersim.report.trace import check_trace_file, write_trace
 from clustersim.spec.errors import InputError
 
 _PREFIX = "campaign."
@@ -36,6 +37,9 @@ Restart = Annotated[str | None, _time("--restart", "From a failure to training a
 Tokens = Annotated[str | None, Option("--tokens", metavar="N", help="Report the time to this many: 15T.")]
 Runs = Annotated[str | None, Option("--runs", metavar="N", help="Seeded runs to average. Default: 100.")]
 File = Annotated[str | None, Option("--settings", metavar="FILE", help="The campaign's settings, as YAML.")]
+Trace = Annotated[
+    str | None, Option("--trace", metavar="FILE", help="Write the first run as a Chrome trace: x.json.")
+]
 Overrides = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Override a workload's KEY, topology.KEY or campaign.KEY."),
@@ -63,6 +67,7 @@ def campaign(
     as_json: options.Json = False,
     plot: options.Plot = None,
     report: options.Report = None,
+    trace: Trace = None,
 ) -> None:
     """Simulate months of failures and recovery: goodput, checkpoint interval and spares.
 
@@ -71,6 +76,7 @@ def campaign(
       clustersim campaign llama3-405b --gpus 16384 --days 54 --plot campaign.png
       clustersim campaign llama3-70b --days 30 --gpu-mtbf 20000h --restart 15min --tokens 1T
       clustersim campaign llama3-70b --days 30 --set campaign.recovery.policy=elastic
+      clustersim campaign llama3-70b --days 30 --set campaign.failures.replay=log.csv --trace run.json
     """
     from clustersim.report.campaign import plot_campaign, print_campaign
     from clustersim.studies.campaign import campaign as study
@@ -92,6 +98,7 @@ def campaign(
             record_once(own, key, value, f"{_PREFIX}{key} ({option})")
     check_output("--plot", plot, check_plot_path)
     check_output("--report", report, check_report_path)
+    check_output("--trace", trace, check_trace_file)
 
     with _naming({key: option for key, (option, _) in flags.items()} | {"jobs": "--jobs"}):
         settings = load_campaign(file, own)
@@ -111,6 +118,8 @@ def campaign(
         plot_campaign(result, plot)
     if report is not None:
         write_report(result, report)
+    if trace is not None:
+        write_trace(result, trace)
     if as_json:
         print_json(result.to_dict())
     else:

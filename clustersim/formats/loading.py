@@ -348,17 +348,19 @@ def load_campaign(
     source: str | Path | None = None, overrides: Mapping[str, object] | None = None
 ) -> "CampaignSettings":
     """Settings from a YAML file, if one is given, with overrides such as `{"checkpoint.mode": "async"}`."""
-    from clustersim.spec.campaign import CampaignSettings  # no other command needs it
+    from clustersim.formats.failure_log import with_log_located, with_log_read  # no other command needs them
+    from clustersim.spec.campaign import CampaignSettings
 
     changes = read_overrides(overrides, CampaignSettings)
     written = (
         {} if source is None else _read_plain(source, CampaignSettings, "keys such as days: and checkpoint:")
     )
+    whole = with_keys(with_log_located(written, user_path(source or "").parent), changes)
     try:
-        return with_doubts(CampaignSettings.from_dict(whole := with_keys(written, changes)), whole)
+        return with_doubts(CampaignSettings.from_dict(with_log_read(whole)), whole)
     except InputError as error:
         if source is not None and not any(f"{error.key}.".startswith(f"{key}.") for key in changes):
-            error.source = str(source)
+            error.source = error.source or str(source)
         raise
 
 

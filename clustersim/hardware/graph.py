@@ -103,13 +103,18 @@ def _add_scale_up(graph: "nx.Graph[str]", topology: Topology, gpus: int) -> None
         )
 
 
+def leaves_per_row(topology: Topology) -> int:
+    """The leaf switches that serve the same nodes: one for each rail."""
+    return topology.node.nics if topology.fabric.wiring == "rail" else 1
+
+
 def _add_fabric(graph: "nx.Graph[str]", topology: Topology, gpus: int) -> None:
     node, fabric = topology.node, topology.fabric
     gpus_per_nic = node.gpus // node.nics
     nics = _connect(
         graph, "gpu", "nic", [gpu // gpus_per_nic for gpu in range(gpus)], Trunk.of(NIC, node.nic)
     )
-    rails = node.nics if fabric.wiring == "rail" else 1
+    rails = leaves_per_row(topology)
     nodes = nics // node.nics
     per_site = min(fabric.nodes_per_site or nodes, nodes)
     rows = -(-per_site // fabric.nodes_per_leaf)  # in a site, each with a leaf for every rail

@@ -13,6 +13,7 @@ from clustersim.report.plot.boxes import BLUE, ORANGE
 from clustersim.report.plot.style import ALARM, INK, MUTED, RULE, style_axes
 from clustersim.report.wording import counted, duration, figure, job_title, layout, printable, shortfall
 from clustersim.spec.campaign import DAY
+from clustersim.studies.campaign.estimates import CONFIDENCE, RANGE
 from clustersim.studies.campaign.failures import SPARES_COVER
 from clustersim.studies.campaign.result import CAUSES, CampaignResult
 
@@ -118,14 +119,26 @@ def time_rows(result: CampaignResult) -> list[tuple[float, dict[str, str]]]:
 def answers(result: CampaignResult) -> dict[str, tuple[str, str]]:
     settings, commonest = result.settings, list(result.failures_by_component.items())[:_COMPONENTS_NAMED]
     answers = {
-        "Goodput": (goodput_with_margin(result), "at 95% confidence" * bool(result.goodput_margin)),
-        "Tokens": (token_count(result.tokens), ""),
+        "Goodput": (
+            goodput_with_margin(result),
+            f"for the mean, at {CONFIDENCE:.0%} confidence" * bool(result.goodput_margin),
+        )
     }
+    if result.goodput_range and result.goodput_margin:
+        low, high = result.goodput_range
+        answers["A single run"] = (
+            f"{low:.2%} to {high:.2%}",
+            f"in {RANGE:.0%} of runs; standard deviation {result.goodput_standard_deviation:.2%}",
+        )
+    answers["Tokens"] = (token_count(result.tokens), "")
     if settings.tokens:
         time, margin = result.time_to_tokens_s, result.time_to_tokens_margin_s
+        details = [f"+/- {span(margin)}"] if margin else []
+        if likely := result.time_to_tokens_range_s:
+            details.append(f"likely {span(likely[0])} to {span(likely[1])}, with the step's range")
         answers[f"Time to {token_count(settings.tokens)}"] = (
             "never" if time is None else span(time),
-            f"+/- {span(margin)}" if margin else "",
+            "; ".join(details),
         )
     answers["Failures"] = (
         f"{result.failures:,.1f}",
@@ -140,9 +153,22 @@ def answers(result: CampaignResult) -> dict[str, tuple[str, str]]:
     )
     answers["Spares needed"] = (
         counted(result.spares_needed, "node"),
-        f"cover {SPARES_COVER:.0%} of losses, if a repair takes {span(settings.recovery.repair)}",
+        f"cover {SPARES_COVER:.0%} of losses, {_repairs(result)}",
     )
     return answers
+
+
+def _repairs(result: CampaignResult) -> str:
+    recovery, listed = result.settings.recovery, result.settings.failures.replay or ()
+    words = f"if a repair takes {span(recovery.repair)}"
+    if recovery.repair_median:
+        words += f" on average, and half take under {span(recovery.repair_median)}"
+    logged = [each.repair is not None for each in listed if each.loses_node]
+    if any(logged):
+        words = "with the logged repair times" + f", and otherwise {words}" * (not all(logged))
+    if idle := result.idle_hosts_per_node:
+        words += f"; a node first uses its own {counted(idle, 'idle host')}"
+    return words
 
 
 def plot_campaign(result: CampaignResult, path: str | Path) -> None:
@@ -208,6 +234,10 @@ def _draw_intervals(result: CampaignResult, axes: Axes) -> None:
     axes.errorbar(every, goodput, margins, color=BLUE, marker="o", markersize=4, label="by interval")
     axes.axvline(result.best_checkpoint_every_s, color=RULE, zorder=0, label="best")
     axes.plot(result.checkpoint_every_s, 100 * result.goodput, "D", color=ORANGE, label="this campaign")
+    if result.goodput_range and result.goodput_margin:
+        low, high = (100 * each for each in result.goodput_range)
+        label = f"{RANGE:.0%} of its runs"
+        axes.vlines(result.checkpoint_every_s, low, high, ORANGE, linewidth=7, alpha=0.35, label=label)
     axes.set_xscale("log")
     axes.set_xticks(every, list(map(span, every)), rotation=20)
     axes.minorticks_off()

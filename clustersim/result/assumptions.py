@@ -53,6 +53,7 @@ def _name_parameters(topology: Topology, unused: tuple[str, ...]) -> Iterator[st
             unknown = unknown if evidence.fitted else "assumed, or calibrated without a record"
     fabric, domain = topology.fabric, topology.node.scale_up.kind
     unused += ("version", "costs", "placement", "graph", "device.measured", "fabric.switch_ports")
+    unused += ("node.host.gpus",)
     unused += ("fabric.leaves_per", "fabric.local_", "fabric.global_") * (fabric.kind != "dragonfly")
     unused += ("node.scale_up.gpus_per", "node.scale_up.uplink") * (domain != "pcie_tree")
     unused += ("node.scale_up.dimensions", "node.scale_up.wrap") * (domain != "torus")

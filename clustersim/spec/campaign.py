@@ -24,6 +24,7 @@ _LONGEST = 1e15  # seconds; sums and products of such times stay finite
 Duration = Annotated[Seconds, Field(le=_LONGEST)]
 Period = Annotated[Seconds, Field(ge=0.001, le=_LONGEST)]
 Tokens = Annotated[float, BeforeValidator(_TOKENS.parse), Field(ge=1, le=1e24)]
+Scope = Literal["host", "rack", "switch"]
 
 
 class Component(Spec):
@@ -36,6 +37,14 @@ class Incident(Spec):
     at: Duration = Field(description="Time since the campaign began, such as 36 h")
     component: str = Field("replayed", description="Shown in reports")
     loses_node: bool = Field(True, description="The node goes for repair. False: a restart is enough")
+    node: str | None = Field(None, description="The host's name, which tells its failures from others'")
+    takes: Annotated[Scope, AnyCase] = Field("host", description="What goes for repair")
+    repair: Duration | None = Field(None, description="Time until it is back. Unset: recovery.repair")
+
+    @model_validator(mode="after")
+    def _obeys_rules(self) -> Self:
+        only_with(self.loses_node, "loses_node true", self, "takes", "repair")
+        return self
 
 
 def _list_of(kind: type[Spec], key: str, example: str) -> BeforeValidator:
@@ -64,12 +73,25 @@ Components = Annotated[
 Incidents = Annotated[tuple[Incident, ...], _list_of(Incident, "failures.replay", "{at: 36 h}")]
 
 
+class Outages(Spec):
+    mtbf: Period | None = Field(None, description="Mean time between failures of each one. Unset: never")
+    repair: Duration | None = Field(None, description="Mean time until it is back. Unset: recovery.repair")
+
+
+class RackOutages(Outages):
+    nodes: Count | None = Field(
+        None, le=limits.GPUS, description="Nodes in a rack. Unset: those of 32 GPUs, or one larger node"
+    )
+
+
 class Failures(Spec):
-    """At most one of these. With none, Llama 3's components and rates."""
+    """At most one of the first three. With none, Llama 3's components and rates."""
 
     gpu_mtbf: Period | None = Field(None, description="Mean GPU time between failures, in Llama 3's mix")
     components: Components | None = Field(None, description="Your own components and their rates")
-    replay: Incidents | None = Field(None, description="Exactly these failures, in every run")
+    replay: Incidents | None = Field(None, description="Exactly these failures in every run, or a log's name")
+    racks: RackOutages = Field(default_factory=RackOutages)
+    switches: Outages = Field(default_factory=Outages)
 
 
 class SlowNodes(Spec):
@@ -106,7 +128,10 @@ class Recovery(Spec):
         description="For a lost node: always get another, wait for its repair, take a spare, or shrink",
     )
     spares: Whole = Field(0, le=limits.GPUS, description="Hot spare nodes, with spares or elastic")
-    repair: Duration = Field(DAY, description="Time until a lost node is back")
+    repair: Duration = Field(DAY, description="Mean time until a lost node is back")
+    repair_median: Period | None = Field(
+        None, description="Makes repair times log-normal, with this median. Unset: each takes the mean"
+    )
 
 
 class CampaignSettings(Spec):
@@ -115,6 +140,9 @@ class CampaignSettings(Spec):
     version: Literal[1] = Field(1, description="Version of this file format")
     warnings: tuple[str, ...] = Field((), description="Caveats that every result repeats")
     days: Number = Field(ge=0.001, le=36_500, description="Length of the campaign, such as 54")
+    start: str | None = Field(
+        None, description="The date or time in failures.replay at which the campaign begins"
+    )
     runs: Count = Field(100, le=100_000, description="Seeded runs to average")
     tokens: Tokens | None = Field(None, description="A budget to report the time for, such as 15T")
     failures: Failures = Field(default_factory=Failures)
@@ -129,7 +157,8 @@ class CampaignSettings(Spec):
 
     @model_validator(mode="after")
     def _obeys_rules(self) -> Self:
-        given = [f"failures.{name}" for name, value in self.failures if value is not None]
+        sources = ("gpu_mtbf", "components", "replay")
+        given = [f"failures.{name}" for name in sources if getattr(self.failures, name) is not None]
         if len(given) > 1:
             raise InputError(given[0], f"and {given[1]} both say how often things fail; keep one")
         policy, checkpoint, restart = self.recovery.policy, self.checkpoint, self.restart
@@ -142,6 +171,24 @@ class CampaignSettings(Spec):
         def refuse_unless(condition: object, needs: str, section: str, *names: str) -> None:
             only_with(condition, needs, self, *(f"{section}.{name}" for name in names))
 
+        require(
+            (self.recovery.repair_median or 0) <= self.recovery.repair,
+            "recovery.repair_median",
+            "must not be above recovery.repair, the mean; set both, as in 20 h and 5.5 d",
+        )
+        # `load_campaign` counts the replayed times from it, and so uses it up.
+        only_with(False, "failures.replay", self, "start")
+        failures = self.failures
+        refuse_unless(
+            failures.replay is None, "failures.replay unset", "failures", "racks.mtbf", "switches.mtbf"
+        )
+        listed = {each.takes for each in failures.replay or ()}
+        for scope, name, keys in (
+            ("rack", "racks", ("repair", "nodes")),
+            ("switch", "switches", ("repair",)),
+        ):
+            can_fail = getattr(failures, name).mtbf or scope in listed
+            refuse_unless(can_fail, f"failures.{name}.mtbf", f"failures.{name}", *keys)
         pooled, in_memory = policy in ("spares", "elastic"), checkpoint.mode == "memory"
         parts = ("detection", "diagnosis", "reschedule", "setup", "reload")
         refuse_unless(pooled, "recovery.policy spares or elastic", "recovery", "spares")

@@ -119,6 +119,7 @@ class Host(Spec):
     library_call: Seconds = Field(210e-6, description="CPU time to issue a GEMM or a collective")
     bandwidth: Bandwidth = Field(25e9, description="Achieved rate between a GPU and host memory, each way")
     memory_bandwidth: Bandwidth = Field(200e9, description="Achieved rate of a node's host memory")
+    gpus: Count | None = Field(None, description="GPUs that a host's failure takes. Unset: its whole node")
 
 
 class Node(Spec):

@@ -99,7 +99,7 @@ _USUAL = {
     r"bandwidth$": (1e7, math.inf, "bytes a second", " MB/s"),
     r"device\.(bf16|fp8|fp32)$": (1e10, math.inf, "FLOP/s", " GFLOP/s"),
     r"gpu_mtbf$": (1e7, math.inf, "seconds", " h"),
-    r"(repair|slow_nodes\.detection|replay\.\d+\.at)$": (300, math.inf, "seconds", " h"),
+    r"(repair|repair_median|\.mtbf|slow_nodes\.detection|replay\.\d+\.at)$": (300, math.inf, "seconds", " h"),
     r"((?<!attention\.)every|restart\.total)$": (61, math.inf, "seconds", " min"),
     r"^tokens$": (1e5, math.inf, "tokens", "T"),
 }

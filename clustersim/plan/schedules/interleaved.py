@@ -62,12 +62,16 @@ def interleaved_ranks(job: Job) -> list[InterleavedRank]:
     return [plan(rank) for rank in range(ranks)]
 
 
-def group_size(job: Job) -> int:
+def legal_group_sizes(ranks: int, microbatches: int) -> list[int]:
     """Megatron's rule: every group, the last included, has a microbatch for each rank."""
+    return [n for n in range(ranks, microbatches + 1) if not 0 < microbatches % n < ranks]
+
+
+def group_size(job: Job) -> int:
     ranks, microbatches = job.workload.parallel.pipeline, job.microbatches
     chosen = job.workload.pipeline.group_size
     size = chosen or ranks
-    legal = [n for n in range(ranks, microbatches + 1) if not 0 < microbatches % n < ranks]
+    legal = legal_group_sizes(ranks, microbatches)
     if size in legal:
         return size
     if not legal:

@@ -11,6 +11,7 @@ from clustersim.report.html.page import (
     Section,
     Segment,
     Table,
+    Tone,
     page_for,
     picture_of,
 )
@@ -18,6 +19,9 @@ from clustersim.report.html.run_sections import trust
 from clustersim.report.plot.boxes import BLUE, ORANGE
 from clustersim.report.wording import job_title
 from clustersim.studies.campaign.result import CampaignResult
+
+_GOOD = 0.9  # goodput, as Llama 3 (arXiv:2407.21783) and MegaScale (arXiv:2402.15627) report
+_POOR = 0.8  # twice their loss
 
 
 @page_for.register
@@ -34,14 +38,30 @@ def _campaign_page(result: CampaignResult) -> Page:
     return Page(
         title=job_title(result.healthy),
         verdict=alarms[0] if alarms else outcome,
-        tone="bad" if alarms else "good",
-        reasons=alarms[1:],
+        tone="bad" if alarms else _tone(result),
+        reasons=alarms[1:] if alarms else _largest_loss(result),
         about=words.job_lines(result),
         figures=figures,
         overview=[_time_spent(result)],
         in_full=_sections(result),
         warnings=result.warnings,
     )
+
+
+def _tone(result: CampaignResult) -> Tone:
+    if result.goodput < _POOR:
+        return "bad"
+    return "good" if result.goodput - (result.goodput_margin or 0) >= _GOOD else "plain"
+
+
+def _largest_loss(result: CampaignResult) -> list[str]:
+    if result.goodput >= _GOOD:
+        return []
+    cause, seconds = next(iter(words.losses(result).items()))
+    return [
+        f"That is below the {_GOOD:.0%} that large runs report. "
+        f"The largest loss is {cause}, with {seconds / result.duration_s:.1%} of the time."
+    ]
 
 
 def _sections(result: CampaignResult) -> Iterator[Section]:

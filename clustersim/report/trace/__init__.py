@@ -10,6 +10,7 @@ from functools import cache
 from itertools import chain, islice
 from operator import index
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from clustersim.report.files import check_file, check_folder, whole_file, whole_folder
 from clustersim.report.subject import Drawable, choose_rows, find_culprits, peers_of, pipeline_of, timeline_of
@@ -19,6 +20,9 @@ from clustersim.result.result import Result
 from clustersim.result.timeline import Timeline
 from clustersim.spec.errors import require
 from clustersim.spec.training import Precision
+
+if TYPE_CHECKING:
+    from clustersim.studies.campaign.result import CampaignResult
 
 # Every trace opens with this, which is how an earlier one of ours is told from someone else's file.
 _OPENING = b'{"generator": "clustersim", '
@@ -30,13 +34,23 @@ _EVERY_RANK_UP_TO = 128
 _CULPRITS_TRACED = 4
 
 
-def write_trace(result: Drawable, path: str | Path, ranks: Iterable[int] | None = None) -> None:
+def write_trace(
+    result: "Drawable | CampaignResult", path: str | Path, ranks: Iterable[int] | None = None
+) -> None:
     """Write a step, a program or colocated jobs as a Chrome trace, which https://ui.perfetto.dev opens.
 
     "x.json" or "x.json.gz" is one file, by default with one rank per pipeline stage, and any faulty ranks and
     their peers. "folder/" is a file per rank, as PyTorch's profiler writes, by default for every rank of a
-    small job and one per stage of a large.
+    small job and one per stage of a large. A campaign's trace is one file, of its first run.
     """
+    from clustersim.report.trace.campaign import about_run, run_events  # `run` starts sooner without them
+    from clustersim.studies.campaign.result import CampaignResult
+
+    if isinstance(result, CampaignResult):
+        require(ranks is None, "ranks", "a campaign's trace is of the whole job; leave them out")
+        check_trace_file(path)
+        _write_events(path, about_run(result), run_events(result.first_run))
+        return
     check_trace_path(path)
     per_rank = _names_folder(path)
     chosen = select_ranks(result, ranks, per_rank)
@@ -68,6 +82,10 @@ def _write_file(answer: Drawable, path: str | Path, ranks: list[int]) -> None:
         (answer.workload.name, "step_time_s") if isinstance(answer, Result) else (result.name, "end_s")
     )
     job = {"workload": name, "topology": result.topology.name, length: result.end_s}
+    _write_events(path, job, events)
+
+
+def _write_events(path: str | Path, job: Mapping[str, object], events: Iterator[str]) -> None:
     zipped = str(path).lower().endswith(".gz")
     with (
         whole_file(path) as raw,
@@ -75,6 +93,13 @@ def _write_file(answer: Drawable, path: str | Path, ranks: list[int]) -> None:
         gzip.GzipFile("", "wb", _GZIP_LEVEL, raw, mtime=0) if zipped else nullcontext(raw) as stream,
     ):
         stream.writelines(_document({"otherData": job}, events))
+
+
+def check_trace_file(path: str | Path) -> None:
+    """For a trace that has no ranks to make a folder of."""
+    is_json = str(path).lower().endswith((".json", ".json.gz"))
+    require(is_json, str(path), "must end in .json or .json.gz, as in run.json")
+    check_file(path)
 
 
 def check_trace_path(path: str | Path) -> None:

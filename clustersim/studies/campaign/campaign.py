@@ -2,10 +2,10 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, count, islice
 
 import numpy as np
 
@@ -20,10 +20,22 @@ from clustersim.spec.faults import Faults
 from clustersim.spec.job import Job, job_for
 from clustersim.spec.topology import Topology
 from clustersim.spec.workload import Workload
+from clustersim.studies.campaign import caveats
 from clustersim.studies.campaign.checkpoints import State, size_checkpoints
-from clustersim.studies.campaign.failures import FailureModel, NodePool, resized
+from clustersim.studies.campaign.elastic import group_size_of, resized
+from clustersim.studies.campaign.estimates import (
+    STRESS_RUNS,
+    Estimate,
+    combined_range,
+    estimate,
+    stress_factors,
+    stress_weights,
+)
+from clustersim.studies.campaign.failures import FailureModel
+from clustersim.studies.campaign.nodes import NodePool
 from clustersim.studies.campaign.recovery import RunPlan, RunRecord, Setup, simulate_runs
 from clustersim.studies.campaign.result import Accounting, CampaignResult, Interval, Step
+from clustersim.studies.campaign.timeline import RunLog, RunTimeline
 from clustersim.studies.workers import Progress, Workers
 
 _RUNS_DRAWN = 8  # in the plot of progress
@@ -71,23 +83,50 @@ def campaign(
     best = _best_interval(setup, healthy.step_time_s)
     every = settings.checkpoint.every or best
     intervals = [best * factor for factor in SWEEP if best * factor >= healthy.step_time_s]
+    expected = setup.failure_model.expected(setup.horizon)
     groups = [
-        [RunPlan(run, every, run < _RUNS_DRAWN or bool(settings.tokens)) for run in range(settings.runs)],
+        [
+            RunPlan(run, every, with_history=run < _RUNS_DRAWN or bool(settings.tokens), with_log=run == 0)
+            for run in range(settings.runs)
+        ],
+        _stress_plans(setup, every),
         *([RunPlan(run, each) for run in range(_runs_in_sweep(settings))] for each in intervals),
     ]
     with workers:
-        records, *sweep = _simulate_groups(setup, groups, workers, progress)
-        steps = _simulate_states(setup, healthy, list(chain(records, *sweep)), workers, progress)
+        records, stressed, *sweep = _simulate_groups(setup, groups, workers, progress)
+        met = _states_met(chain(records, *sweep), job.gpus)
+        require(
+            len(met) - 1 <= _MOST_STATES,
+            "recovery.policy",
+            f"elastic leads to {len(met) - 1:,} states to simulate, past the limit of {_MOST_STATES}; "
+            "add recovery.spares, or shorten recovery.repair",
+        )
+        steps = _simulate_states(setup, healthy, met | _states_met(stressed, job.gpus), workers, progress)
 
-    speed = {state: healthy.step_time_s / step.step_time_s for state, step in steps.items()}
+    states = tuple(step for state, step in steps.items() if state in met)
+    step_times = {state: step.step_time_s for state, step in steps.items()}
+    speed = {state: healthy.step_time_s / seconds for state, seconds in step_times.items()}
     accounting = Accounting(speed, healthy.tokens_per_s, setup.checkpoints.cycle(every), setup.horizon)
-    goodput, never_finishes = accounting.goodput(records), _never_finishes(setup)
+    weights = stress_weights(expected, len(records), [each.drawn for each in records + stressed])
+
+    def over_runs(figure: Callable[[RunRecord], float]) -> Estimate:
+        return estimate(list(map(figure, records)), list(map(figure, stressed)), weights)
+
+    goodput, never_finishes = over_runs(accounting.goodput), _never_finishes(setup)
     scale = settings.seconds / setup.horizon
     failures = sum((each.failures for each in records), Counter[str]())
     tokens = goodput.mean * settings.seconds * healthy.tokens_per_s
-    time_to_tokens = None
+    time_to_tokens = time_range = None
     if settings.tokens and tokens > (settings.tokens if never_finishes else 0):
-        time_to_tokens = accounting.time_to(settings.tokens, records)
+        # A run does not depend on the step's time, so a longer step is the same as a larger budget.
+        time_to_tokens, soonest, latest = (
+            over_runs(partial(accounting.time_to, budget, goodput=goodput.mean))
+            for step_s in (healthy.step_time_s, *healthy.step_time_range_s)
+            for budget in [settings.tokens * (step_s / healthy.step_time_s)]
+        )
+        by_luck = [time_to_tokens.range] if time_to_tokens.range else []
+        time_range = combined_range(time_to_tokens.mean, (soonest.mean, latest.mean), *by_luck)
+    first = records[0]
     return CampaignResult(
         gpus=job.gpus,
         runs=settings.runs,
@@ -97,9 +136,12 @@ def campaign(
         goodput=goodput.mean,
         goodput_standard_error=goodput.standard_error,
         goodput_margin=goodput.margin,
+        goodput_standard_deviation=goodput.deviation,
+        goodput_range=goodput.range,
         tokens=tokens,
         time_to_tokens_s=time_to_tokens.mean if time_to_tokens else None,
         time_to_tokens_margin_s=time_to_tokens.margin if time_to_tokens else None,
+        time_to_tokens_range_s=time_range,
         lost_s=accounting.lost(records, scale),
         failures=failures.total() * scale / len(records),
         failures_by_component={name: count * scale / len(records) for name, count in failures.most_common()},
@@ -111,16 +153,29 @@ def campaign(
         best_checkpoint_every_s=best,
         intervals=tuple(
             Interval(interval, found.mean, found.margin)
-            for interval, found in zip(intervals, map(accounting.goodput, sweep), strict=True)
+            for interval, group in zip(intervals, sweep, strict=True)
+            for found in [estimate(list(map(accounting.goodput, group)))]
         ),
         step_time_s=healthy.step_time_s,
-        states=tuple(steps.values()),
+        states=states,
         warnings=(
-            *_warnings(setup, healthy, steps.values(), every, tokens),
+            *_warnings(setup, healthy, states, every, tokens),
+            *caveats.of_margin(goodput, settings.runs, len(stressed)),
+            *caveats.of_shrinking(job, states, records),
+            *caveats.of_nodes(settings, setup.pool, topology),
             *settings.warnings,
             *healthy.warnings,
         ),
         curves=tuple(map(accounting.curve, records[:_RUNS_DRAWN])),
+        first_run=RunTimeline(
+            first.log or RunLog(),
+            first.history,
+            accounting.cycle,
+            step_times,
+            setup.horizon,
+            accounting.goodput(first),
+        ),
+        idle_hosts_per_node=setup.pool.idle_hosts_per_node,
         settings=settings,
         healthy=healthy,
     )
@@ -136,37 +191,63 @@ def _simulate_groups(
     return [list(islice(records, len(group))) for group in groups]
 
 
-def _simulate_states(
-    setup: Setup, healthy: Result, records: Sequence[RunRecord], workers: Workers, progress: Progress | None
-) -> dict[State, Step]:
+def _stress_plans(setup: Setup, every: float) -> list[RunPlan]:
+    """Runs in which one kind of fault is more frequent, numbered after the ordinary ones."""
+    settings = setup.settings
+    if settings.runs == 1 or _never_finishes(setup):
+        return []
+    numbers = count(settings.runs)
+    return [
+        RunPlan(next(numbers), every, with_history=bool(settings.tokens), raised={kind: factor})
+        for kind, factor in stress_factors(setup.failure_model.expected(setup.horizon)).items()
+        for _ in range(STRESS_RUNS)
+    ]
+
+
+def _states_met(records: Iterable[RunRecord], gpus: int) -> set[State]:
     met = {state for record in records for state in record.kept}
-    met |= {State(state.gpus) for state in met}  # to tell what a slow node costs from what shrinking does
-    degraded = sorted(met - {State(healthy.gpus)}, key=lambda state: (-state.gpus, state.slow_node))
-    require(
-        len(degraded) <= _MOST_STATES,
-        "recovery.policy",
-        f"elastic leads to {len(degraded):,} states to simulate, past the limit of {_MOST_STATES}; "
-        "add recovery.spares, or shorten recovery.repair",
-    )
+    # Each size without a slow node too, to tell what that costs from what shrinking does.
+    return met | {State(state.gpus) for state in met} | {State(gpus)}
+
+
+def _simulate_states(
+    setup: Setup, healthy: Result, states: set[State], workers: Workers, progress: Progress | None
+) -> dict[State, Step]:
+    degraded = sorted(states - {State(healthy.gpus)}, key=lambda state: (-state.gpus, state.slow_node))
     stages = healthy.stages
     busiest = max(range(len(stages)), key=lambda number: stages[number].compute_s)
     job, speed = Job(healthy.workload, healthy.gpus), setup.settings.slow_nodes.speed
-    step_in = partial(_simulate_state, job, healthy.topology, speed, busiest, setup.failure_model.seed)
-    whole = Step(healthy.gpus, False, healthy.microbatches, healthy.step_time_s, healthy.fits)
+    seed = setup.failure_model.seed
+    step_in = partial(_simulate_state, job, healthy.fits, healthy.topology, speed, busiest, seed)
+    whole = Step(
+        healthy.gpus, False, healthy.microbatches, healthy.step_time_s, healthy.fits, group_size_of(job)
+    )
     steps = workers.map(step_in, degraded, progress)
     return {State(healthy.gpus): whole, **dict(zip(degraded, steps, strict=True))}
 
 
-def _simulate_state(job: Job, topology: Topology, speed: float, stage: int, seed: int, state: State) -> Step:
-    """A slow node runs at `speed`, and holds the first rank of that pipeline `stage`."""
-    job, faults = resized(job, state.gpus), Faults()
-    if state.slow_node:
-        grid = Grid(job)
-        node = place(topology, grid.turns(topology.placement.order), seed) // topology.node.gpus
-        ranks = np.flatnonzero(node == node[grid.ranks_at(stage)[0]])
-        faults = Faults(slow_gpus=dict.fromkeys(ranks.tolist(), speed))
-    result = simulate(job.workload, topology, gpus=job.gpus, faults=faults, seed=seed)
-    return Step(state.gpus, state.slow_node, job.microbatches, result.step_time_s, result.fits)
+def _simulate_state(
+    job: Job, fits: bool, topology: Topology, speed: float, stage: int, seed: int, state: State
+) -> Step:
+    """A slow host runs at `speed`, and holds the first rank of that pipeline `stage`."""
+
+    def step_of(job: Job) -> Step:
+        faults = Faults()
+        if state.slow_node:
+            grid, per_node = Grid(job), topology.node.gpus
+            node, slot = np.divmod(place(topology, grid.turns(topology.placement.order), seed), per_node)
+            host = node * per_node + slot // (topology.node.host.gpus or per_node)
+            ranks = np.flatnonzero(host == host[grid.ranks_at(stage)[0]])
+            faults = Faults(slow_gpus=dict.fromkeys(ranks.tolist(), speed))
+        result = simulate(job.workload, topology, gpus=job.gpus, faults=faults, seed=seed)
+        return Step(*state, job.microbatches, result.step_time_s, result.fits, group_size_of(job))
+
+    step = step_of(resized(job, state.gpus))
+    if (
+        fits and not step.fits and step.group_size != group_size_of(job)
+    ):  # larger groups hold more activations
+        return step_of(resized(job, state.gpus, regroup=False))
+    return step
 
 
 def _set_up(job: Job, topology: Topology, settings: CampaignSettings, seed: int) -> Setup:
@@ -176,9 +257,17 @@ def _set_up(job: Job, topology: Topology, settings: CampaignSettings, seed: int)
         "recovery.policy",
         "elastic cannot shrink a job that placement.gpus pins; try spares",
     )
-    per_node = topology.placement.gpus_per_node or topology.node.gpus
-    pool = NodePool(job, per_node, settings.recovery)
-    failure_model = FailureModel(settings, job.gpus, seed)
+    failures = settings.failures
+    require(
+        not (
+            topology.graph
+            and (failures.switches.mtbf or any(i.takes == "switch" for i in failures.replay or ()))
+        ),
+        "failures.switches",
+        "a graph has no leaf switches to fail; use failures.racks, with the nodes that a switch serves",
+    )
+    pool = NodePool(job, topology, settings)
+    failure_model = FailureModel(settings, pool, seed)
     checkpoints = size_checkpoints(job, topology, pool.nodes, settings.checkpoint)
     setup = Setup(settings, failure_model, checkpoints, pool, settings.seconds)
     if _never_finishes(setup):
@@ -192,7 +281,8 @@ def _set_up(job: Job, topology: Topology, settings: CampaignSettings, seed: int)
         f"{runs:,} runs (counting those at other intervals) of {faults:,.0f} faults each are past the limit "
         f"of {_MOST_FAULTS:,} faults in all; use fewer runs or days, or check the failure rates' units",
     )
-    pool.gpus_to_run_on(settings.recovery.spares + 1)  # cached now, so that no worker repeats it
+    if settings.recovery.policy == "elastic":
+        pool.elastic_size(job.gpus - 1)  # cached now, so that no worker repeats it
     return setup
 
 
@@ -269,8 +359,7 @@ def _warnings(
         yield f"only {played} were played: counts are scaled up, but the spares needed are not"
     if every < healthy.step_time_s:
         yield f"checkpoint.every is less than a step's {healthy.step_time_s:.3g} s, which no real job can do"
-    if late := sum(each.at >= settings.seconds for each in settings.failures.replay or ()):
-        yield f"failures.replay: {late:,} left out, for coming after the {settings.days:g} days"
+    yield from caveats.of_replay(settings, setup.pool)
 
 
 def _seconds(time: float) -> str:

@@ -13,7 +13,9 @@ import simpy
 
 from clustersim.spec.campaign import CampaignSettings
 from clustersim.studies.campaign.checkpoints import Checkpoints, Span, State, WorkLog
-from clustersim.studies.campaign.failures import Failure, FailureModel, NodePool
+from clustersim.studies.campaign.failures import Failure, FailureModel, Kind
+from clustersim.studies.campaign.nodes import Loss, NodePool, Repairs
+from clustersim.studies.campaign.timeline import Phase, Repair, RunLog
 
 Process = Generator[simpy.Event, Any, None]
 
@@ -33,6 +35,8 @@ class RunPlan(NamedTuple):
     number: int
     every: float  # the checkpoint interval
     with_history: bool = False
+    with_log: bool = False
+    raised: dict[Kind, float] | None = None  # factors on the rates of failure
 
 
 class RunRecord(NamedTuple):
@@ -41,6 +45,9 @@ class RunRecord(NamedTuple):
     failures: Counter[str]
     evictions: int
     history: list[Span]
+    drawn: Counter[Kind]  # faults, with those that fell on idle GPUs
+    standing_by: int  # the most healthy GPUs that an elastic job left unused
+    log: RunLog | None
 
 
 def simulate_runs(setup: Setup, plans: list[RunPlan]) -> list[RunRecord]:
@@ -56,16 +63,21 @@ class _Simulation:
         self.failures: Counter[str] = Counter()
         self.activity, self.since = "training", 0.0
         self.gpus = self.pool.gpus  # 0 while the job waits
-        self.away = self.slow = self.found_slow = self.evictions = 0  # counts of nodes
+        self.repairs = Repairs(self.pool, self.settings.recovery.spares)
+        self.slow = self.evictions = 0  # counts of hosts
+        self.found_slow: list[Failure] = []
+        self.standing_by, self.resumed = 0, 0.0
+        self.log = RunLog() if plan.with_log else None
         self.lost_nodes: set[int] = set()  # since the job last trained
         self.must_reschedule = False
         self.nodes_changed = self.env.event()  # a node was repaired, or found slow
 
     def run(self) -> RunRecord:
         horizon, work = self.setup.horizon, self.work
-        failures = self.setup.failure_model.failures(self.plan.number, horizon)
+        failures = self.setup.failure_model.failures(self.plan.number, horizon, self.plan.raised)
+        slowdowns = self.setup.failure_model.slowdowns(self.plan.number, horizon, self.plan.raised)
         self.env.process(self._fail(self.env.process(self._job()), failures))
-        self.env.process(self._slow_down())
+        self.env.process(self._slow_down(slowdowns))
         self.env.run(horizon)
 
         self._switch_to(self.activity)
@@ -76,7 +88,11 @@ class _Simulation:
         kept: dict[State, float] = defaultdict(float)
         for span in work.spans:
             kept[span.state] += span.end - span.start
-        return RunRecord(kept, self.spent, self.failures, self.evictions, work.spans * self.plan.with_history)
+        drawn = Counter(each.kind for each in failures + slowdowns if each.at < horizon)
+        history = work.spans * self.plan.with_history
+        return RunRecord(
+            kept, self.spent, self.failures, self.evictions, history, drawn, self.standing_by, self.log
+        )
 
     # The job
 
@@ -97,9 +113,12 @@ class _Simulation:
     def _train(self) -> Process:
         """Until there is a slow node to evict, or there are nodes enough to grow."""
         self._switch_to("training")
-        self.work.resume(self.env.now)
+        self.resumed = self.env.now
+        self.work.resume(self.resumed)
         self.lost_nodes.clear()
-        while not self.found_slow and self.pool.gpus_to_run_on(self.away) == self.gpus:
+        while not self.found_slow and self.repairs.gpus_to_run_on() == self.gpus:
+            if self.gpus < self.pool.gpus:
+                self.standing_by = max(self.standing_by, self.repairs.available() - self.gpus)
             yield self._next_change()
 
     def _save_and_stop(self) -> Process:
@@ -123,10 +142,11 @@ class _Simulation:
     def _restart(self, from_memory: bool) -> Process:
         self._switch_to("waiting_for_repair")
         self._evict()
-        while not (gpus := self.pool.gpus_to_run_on(self.away)):
+        while not (gpus := self.repairs.gpus_to_run_on()):
             self.gpus = 0
             yield self._next_change()
         self.must_reschedule |= gpus != self.gpus
+        self._switch_to("restart")  # so that the wait ends at the old size
         self.gpus, restart = gpus, self.settings.restart
         if restart.total is not None:
             yield from self._spend("restart", restart.total)
@@ -139,10 +159,10 @@ class _Simulation:
         yield from self._spend("reload", reload)
 
     def _evict(self) -> None:
-        for _ in range(self.found_slow):
-            self._send_for_repair()
-        self.evictions += self.found_slow
-        self.slow, self.found_slow = self.slow - self.found_slow, 0
+        for slowdown in self.found_slow:
+            self._send_for_repair(slowdown)
+        self.evictions += len(self.found_slow)
+        self.slow, self.found_slow = self.slow - len(self.found_slow), []
 
     def _spend(self, cause: str, seconds: float) -> Process:
         self._switch_to(cause)
@@ -150,9 +170,11 @@ class _Simulation:
 
     def _switch_to(self, activity: str) -> None:
         """Charge the time since the last call to the activity that ends now."""
-        now = self.env.now
+        now, state = self.env.now, State(self.gpus, self.slow > 0)
+        if self.log and now > self.since:
+            self.log.phases.append(Phase(self.activity, self.since, now, state, self.resumed))
         if self.activity == "training":
-            self.work.train_until(now, State(self.gpus, self.slow > 0))
+            self.work.train_until(now, state)
         else:
             self.spent[self.activity] += now - self.since
         self.activity, self.since = activity, now
@@ -164,37 +186,45 @@ class _Simulation:
             yield self.env.timeout(max(failure.at - self.env.now, 0))
             if self.setup.failure_model.replayed or self._in_use(failure.where):
                 self.failures[failure.component] += 1
-                if failure.loses_node:
-                    self.lost_nodes.add(int(failure.where * self.pool.nodes))
-                    self._send_for_repair()
-                job.interrupt()
+                if self.log:
+                    self.log.faults.append(failure)
+                if failure.stops_job:
+                    if failure.kind != "restart":
+                        self.lost_nodes.update(self.pool.places(failure.kind, failure.where))
+                        self._send_for_repair(failure)
+                    job.interrupt()
 
-    def _slow_down(self) -> Process:
-        for at, where in self.setup.failure_model.slowdowns(self.plan.number, self.setup.horizon):
-            yield self.env.timeout(max(at - self.env.now, 0))
-            if self._in_use(where):
+    def _slow_down(self, slowdowns: list[Failure]) -> Process:
+        for slowdown in slowdowns:
+            yield self.env.timeout(max(slowdown.at - self.env.now, 0))
+            if self._in_use(slowdown.where):
                 self._switch_to(self.activity)
                 self.slow += 1
-                self.env.process(self._find_slow_node())
+                if self.log:
+                    self.log.faults.append(slowdown)
+                self.env.process(self._find_slow_node(slowdown))
 
     def _in_use(self, where: float) -> bool:
         """Idle GPUs do not break."""
         return where * self.pool.gpus < self.gpus
 
-    def _find_slow_node(self) -> Process:
+    def _find_slow_node(self, slowdown: Failure) -> Process:
         yield self.env.timeout(self.settings.slow_nodes.detection)
-        self.found_slow += 1
+        self.found_slow.append(slowdown)
         self._signal_change()
 
-    def _send_for_repair(self) -> None:
+    def _send_for_repair(self, failure: Failure) -> None:
         self.must_reschedule = True
+        if self.log:
+            nodes = len(self.pool.places(failure.kind, failure.where))
+            hosts = nodes * self.pool.hosts_per_node if failure.kind in self.pool.nodes_in else 1
+            self.log.repairs.append(Repair(self.env.now, failure, hosts))
         if self.settings.recovery.policy != "replace":
-            self.away += 1
-            self.env.process(self._repair())
+            self.env.process(self._repair(self.repairs.begin(failure.kind, failure.where), failure.repair))
 
-    def _repair(self) -> Process:
-        yield self.env.timeout(self.settings.recovery.repair)
-        self.away -= 1
+    def _repair(self, loss: Loss, seconds: float) -> Process:
+        yield self.env.timeout(seconds)
+        self.repairs.finish(loss)
         self._signal_change()
 
     def _next_change(self) -> simpy.Event:

@@ -1,7 +1,5 @@
 """A campaign's answer, and the accounting that turns the runs' records into goodput, losses and tokens."""
 
-import math
-import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, NamedTuple
@@ -10,6 +8,7 @@ from clustersim.result.result import SCHEMA_VERSION, Result
 from clustersim.spec.campaign import CampaignSettings
 from clustersim.studies.campaign.checkpoints import CheckpointCycle, State
 from clustersim.studies.campaign.recovery import RunRecord
+from clustersim.studies.campaign.timeline import RunTimeline
 
 # Where time goes, other than to goodput: each JSON key, in words.
 CAUSES = {
@@ -26,8 +25,6 @@ CAUSES = {
     "fewer_replicas": "fewer replicas",
 }
 
-_CONFIDENCE = 0.95
-
 
 @dataclass(frozen=True)
 class Step:
@@ -35,9 +32,10 @@ class Step:
 
     gpus: int
     slow_node: bool
-    microbatches: int
+    microbatches: int  # of the busiest replica
     step_time_s: float
     fits: bool
+    group_size: int | None = None  # of interleaved microbatches
 
 
 @dataclass(frozen=True)
@@ -58,7 +56,8 @@ class Curve(NamedTuple):
 class CampaignResult:
     """Means over the runs. `to_dict` gives what `clustersim campaign --json` prints.
 
-    A margin is half the width of a 95% confidence interval. One run has none.
+    A margin is half the width of a 95% confidence interval of the mean, and a range holds four single runs in
+    five. One run has neither.
     """
 
     gpus: int
@@ -69,9 +68,12 @@ class CampaignResult:
     goodput: float  # the healthy time of the steps that were kept, over the duration
     goodput_standard_error: float | None
     goodput_margin: float | None
+    goodput_standard_deviation: float | None  # of single runs
+    goodput_range: tuple[float, float] | None
     tokens: float
     time_to_tokens_s: float | None
     time_to_tokens_margin_s: float | None
+    time_to_tokens_range_s: tuple[float, float] | None  # from the step's range and the runs' luck together
     lost_s: dict[str, float]  # by cause; with goodput, they make up the duration
     failures: float
     failures_by_component: dict[str, float]
@@ -86,6 +88,8 @@ class CampaignResult:
     states: tuple[Step, ...]  # the healthy one first
     warnings: tuple[str, ...]
     curves: tuple[Curve, ...] = field(repr=False)  # of the first few runs
+    first_run: RunTimeline = field(repr=False)
+    idle_hosts_per_node: int = field(repr=False)
     settings: CampaignSettings = field(repr=False)
     healthy: Result = field(repr=False)
 
@@ -95,27 +99,11 @@ class CampaignResult:
             "schema_version": SCHEMA_VERSION,
             "workload": self.healthy.workload.name,
             "topology": self.healthy.topology.name,
-            **figures,
+            **{name: list(value) if isinstance(value, tuple) else value for name, value in figures.items()},
             "intervals": [asdict(each) for each in self.intervals],
             "states": [asdict(each) for each in self.states],
             "warnings": list(self.warnings),
         }
-
-
-class Estimate(NamedTuple):
-    mean: float
-    standard_error: float | None
-    margin: float | None
-
-
-def _estimate(samples: Sequence[float]) -> Estimate:
-    from scipy.special import stdtrit  # type: ignore[import-untyped]
-
-    if (count := len(samples)) == 1:
-        return Estimate(samples[0], None, None)
-    error = statistics.stdev(samples) / math.sqrt(count)
-    student_t = float(stdtrit(count - 1, (1 + _CONFIDENCE) / 2))
-    return Estimate(statistics.fmean(samples), error, error * student_t)
 
 
 @dataclass(frozen=True)
@@ -125,9 +113,8 @@ class Accounting:
     cycle: CheckpointCycle
     horizon: float
 
-    def goodput(self, records: Sequence[RunRecord]) -> Estimate:
-        useful = (sum(spent * self.speed[state] for state, spent in each.kept.items()) for each in records)
-        return _estimate([seconds / self.horizon for seconds in useful])
+    def goodput(self, record: RunRecord) -> float:
+        return sum(spent * self.speed[state] for state, spent in record.kept.items()) / self.horizon
 
     def lost(self, records: Sequence[RunRecord], scale: float) -> dict[str, float]:
         total = dict.fromkeys(CAUSES, 0.0)
@@ -148,12 +135,8 @@ class Accounting:
             curve.tokens.extend((before, before + gained))
         return Curve([*curve.seconds, self.horizon], [*curve.tokens, curve.tokens[-1]])
 
-    def time_to(self, tokens: float, records: Sequence[RunRecord]) -> Estimate:
-        """Seconds until `tokens` are trained on. Past its end, a run continues at the mean goodput."""
-        goodput = self.goodput(records).mean
-        return _estimate([self._time_to(tokens, record, goodput) for record in records])
-
-    def _time_to(self, tokens: float, record: RunRecord, goodput: float) -> float:
+    def time_to(self, tokens: float, record: RunRecord, goodput: float) -> float:
+        """Seconds until `tokens` are trained on. Past its end, a run continues at `goodput`."""
         left = tokens / self.tokens_per_s
         for state, resumed, start, end in record.history:
             if (finish := start + left / self.speed[state]) <= end:
