@@ -4,8 +4,8 @@ Published: 419 unplanned stops in 54 days, and over 90% effective training time 
 47 planned stops are left out here; at five minutes each they would cost another 0.3 points.
 The failure rates come from that count, so only the goodput is a test.
 
-Elastic recovery does badly, because the interleaved schedule takes microbatches in groups of 16: losing one
-replica raises them from 32 to 48.
+Elastic recovery lets replicas take unequal numbers of microbatches: without one of its 64 replicas, the
+busiest take 33 instead of 32.
 """
 
 import matplotlib.pyplot as plt

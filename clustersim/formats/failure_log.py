@@ -87,7 +87,7 @@ def with_log_read(settings: Settings) -> Settings:
         except InputError as error:
             raise InputError(_KEY, f"{path} {error.problem}") from None
         with blaming(str(path)):
-            faults = parse_log(text, warnings)
+            faults = _parse_log(text, path.suffix.lower() == ".json", warnings)
             incidents = _incidents(faults, start, warnings)
         label = path.name
     elif _needs_a_start(given, start):
@@ -116,8 +116,8 @@ def _listed(items: Sequence[Mapping[str, Any]]) -> list[_Fault]:
     ]
 
 
-def parse_log(text: str, warnings: list[str]) -> list[_Fault]:
-    is_json = re.match(r"\s*(\{|\[\s*([]{]|$))", text)
+def _parse_log(text: str, is_json: bool, warnings: list[str]) -> list[_Fault]:
+    is_json |= bool(re.match(r"\s*\[\s*\{", text))
     rows = _json_rows(text) if is_json else _csv_rows(text, warnings)
     require(rows, "", "has no failures; write a row for each, such as 2026-03-02 04:10,node03")
     times = _Times(rows)
@@ -261,7 +261,7 @@ class _Times:
         ):
             return datetime.fromtimestamp(number, UTC)
         if not (unit := match[2] or unit):
-            raise ValueError(f"{text} has no unit; write it like {text} h, or end its column's title in _h")
+            raise ValueError(f"{text} has no unit; save dates as dates, and title hours like repair_h")
         return TIME.parse(f"{number!r} {unit}")
 
 
@@ -330,20 +330,26 @@ def _origin(faults: Sequence[_Fault], start: object, warnings: list[str]) -> Mom
         return 0.0
     earliest = first + timedelta(seconds=min(_offsets(faults, first)))
     midnight = earliest.replace(hour=0, minute=0, second=0, microsecond=0)
-    warnings.append(
-        f"the campaign begins as {midnight:%Y-%m-%d} does, the first failure's day; start changes it"
-    )
+    warnings.append(f"the campaign begins on {midnight:%Y-%m-%d} at 00:00; set start to choose another time")
     return midnight
 
 
 def _incidents(faults: Sequence[_Fault], start: object, warnings: list[str]) -> list[Incident]:
-    incidents = []
+    incidents, unused = [], 0
     for each, at in zip(faults, _offsets(faults, _origin(faults, start, warnings)), strict=True):
-        if at >= 0:
-            try:
-                incidents.append(Incident.from_dict({"at": at, "repair": each.repair, **each.others}))
-            except InputError as error:
-                raise InputError(f"{each.place}, {error.key}", error.problem) from None
+        if at < 0:
+            continue
+        try:
+            incident = Incident.from_dict({"at": at, **each.others})
+            if each.repair is not None and incident.loses_node:
+                incident = Incident.from_dict({"at": at, "repair": each.repair, **each.others})
+        except InputError as error:
+            joint = "." if each.place.startswith(_KEY) else ", "
+            raise InputError(f"{each.place}{joint}{error.key}", error.problem) from None
+        incidents.append(incident)
+        unused += each.repair is not None and not incident.loses_node
     if early := len(faults) - len(incidents):
         warnings.append(f"{early:,} left out, for coming before the start")
+    if unused:
+        warnings.append(f"repair times of failures that lose no node were not used: {unused:,}")
     return incidents

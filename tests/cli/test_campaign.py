@@ -33,6 +33,16 @@ def test_a_files_settings_can_be_overridden(cli, override):
     assert answer["goodput"] == pytest.approx(1 - (30 + 6) / (24 * 60))
 
 
+def test_a_log_is_replayed_and_traced(cli):
+    Path("log.csv").write_text("time,node,repaired\n2026-03-02 04:10,n1,2026-03-02 10:10\n")
+    options = "--set campaign.failures.replay=log.csv --set campaign.recovery.policy=wait --restart 1min"
+    answer = json.loads(cli(f"{CAMPAIGN} --days 1 {options} --trace run.json --json").stdout)
+    assert answer["lost_s"]["waiting_for_repair"] == pytest.approx(6 * 3600)
+    assert json.loads(Path("run.json").read_text())["otherData"]["goodput"] == pytest.approx(
+        answer["goodput"]
+    )
+
+
 def test_the_report_and_the_plot_keep_users_text_as_text(cli):
     Path("plan.yaml").write_text(SETTINGS)
     done = cli(f"{CAMPAIGN} --settings plan.yaml --set 'name=$\\x$' --tokens 1B --plot c.svg")
@@ -58,6 +68,7 @@ def test_bad_news_comes_first(cli, options, verdict):
         ("--days 1 --restart soon", "(--restart)"),
         ("--days 1 --set campaign.days=2", "given twice"),
         ("--days 1 --set campaign.checkpoint.mod=async", "did you mean mode"),
+        ("--days 1 --trace ranks/", "--trace: ranks/: must end in .json"),
         ("--settings new.yaml", "new.yaml: version"),
     ],
 )

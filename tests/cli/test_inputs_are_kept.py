@@ -16,6 +16,7 @@ FILES = {
     "steps.jsonl": '{"workload": "small.yaml", "gpus": 8, "step_time_s": 1}',
     "faults.json": '{"jitter": 0.01}',
     "campaign.html": "days: 1",
+    "failures.json": '[{"time": "2 h"}]',
     "job": "#!/bin/sh\n",
 }
 
@@ -37,6 +38,7 @@ FILES = {
         "calibrate steps.jsonl --topology dgx-h100 -o small.yaml",
         "calibrate steps.jsonl --topology hall.yaml -o site.yaml",
         "campaign small.yaml --settings campaign.html --report campaign.html",
+        "campaign small.yaml --days 1 --set campaign.failures.replay=failures.json --trace failures.json",
         "search job.yaml --resume small.yaml",
         "measure moe.yaml -o counts.csv",
     ],

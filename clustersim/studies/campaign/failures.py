@@ -39,6 +39,7 @@ _CURED_BY_RESTART = ("software bug", "NCCL watchdog time-out", "dependency")  # 
 
 SPARES_COVER = 0.99  # the advised pool has a spare ready for this share of lost nodes
 _RUNS_FOR_SPARES = 200
+_LOSSES_FOR_SPARES = 100
 
 # What a fault costs depends on this, and not on its component.
 Kind = Scope | Literal["restart", "slow"]
@@ -203,8 +204,12 @@ class FailureModel:
 
     def spares_needed(self, horizon: float) -> int:
         """The smallest pool that has a node ready for nearly every loss, if the job never waits."""
-        runs = range(min(self.settings.runs, _RUNS_FOR_SPARES))
-        away = [count for run in runs for count in self._away_at_each_loss(run, horizon)]
+        away: list[int] = []
+        for run in range(_RUNS_FOR_SPARES):
+            # A few runs may lose no node at all, so more are drawn. Listed failures would only repeat.
+            if run >= self.settings.runs and (self.replayed or len(away) >= _LOSSES_FOR_SPARES):
+                break
+            away += self._away_at_each_loss(run, horizon)
         return int(np.quantile(away, SPARES_COVER, method="inverted_cdf")) if away else 0
 
     def _away_at_each_loss(self, run: int, horizon: float) -> Iterable[int]:

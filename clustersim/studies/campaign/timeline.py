@@ -52,6 +52,8 @@ class RunTimeline:
         """End to end, with training cut into what was kept, what was lost, and stalls for checkpoints."""
         # A failure undoes the latest work, so what is kept of each stretch is its beginning.
         kept_until = {span.resumed: span.resumed + self.cycle.elapsed(span.end) for span in self.kept}
+        if not self.shows_checkpoints:  # then the stall that saved it belongs to it
+            kept_until = {resumed: end + self.cycle.stall for resumed, end in kept_until.items()}
         for phase in self.log.phases:
             if phase.activity != "training":
                 yield phase

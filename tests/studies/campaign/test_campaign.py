@@ -86,6 +86,17 @@ def test_a_write_that_outlasts_the_time_between_failures_is_shown_as_the_cause()
         ),
         ({"failures__gpu_mtbf": "1h", "failures__replay": []}, "failures.gpu_mtbf"),
         ({"failures__replay": [{"at": "1h"}, {"at": "noon"}]}, "failures.replay.1.at"),
+        ({"failures__replay": "no-such-log.csv"}, "failures.replay"),
+        (
+            {"failures__replay": [{"at": "1h", "loses_node": False, "repair": "1h"}]},
+            "failures.replay.0.repair",
+        ),
+        ({"failures__replay": [{"at": "2026-03-02", "nod": "a"}]}, "failures.replay.0.nod"),
+        ({"failures__replay": [{"at": "1h"}], "start": "2026-03-02"}, "start"),
+        ({"start": "2026-03-02"}, "start"),
+        ({"failures__replay": [], "failures__racks__mtbf": "1d"}, "failures.racks.mtbf"),
+        ({"failures__switches__repair": "1h"}, "failures.switches.repair"),
+        ({"recovery__repair_median": "2d"}, "recovery.repair_median"),
         ({"failures__replay": [{"when": "1h"}]}, "failures.replay.0.when"),
     ],
 )
