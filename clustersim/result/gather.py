@@ -35,7 +35,7 @@ def gather_result(plan: Plan, timeline: Timeline, warnings: Sequence[str]) -> Re
     parameters, active_parameters = plan.transformer.count_parameters()
     drops = [routing.dropped for routing in plan.transformer.routing.values()]
     dropped = sum(drops) / max(len(drops), 1)
-    spread = uncertainty(workload, topology, step, [timeline.rank(stage.rank) for stage in stages])
+    spread = uncertainty(workload, timeline, step, [timeline.rank(stage.rank) for stage in stages])
     fits = tightest.required_gib <= tightest.capacity_gib
     return Result(
         gpus=job.gpus,
@@ -173,7 +173,8 @@ def overhead_gib(
     workload: Workload, topology: Topology, device: Device, collectives: Iterable[Collective], peak: int
 ) -> dict[str, float]:
     """What a GPU needs beyond the peak that PyTorch's allocator counts."""
-    communicators = {each.group for each in collectives if each.kind not in HOST_KINDS}
+    # One that takes no time, as between the steps of colocated jobs, is ours and not NCCL's.
+    communicators = {each.group for each in collectives if each.kind not in HOST_KINDS and each.seconds != 0}
     communication = len(communicators) * topology.collectives.memory_per_communicator
     return {
         "allocator_slack": peak * device.allocator_slack / GIB,
