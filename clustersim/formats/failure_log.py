@@ -88,10 +88,13 @@ def with_log_read(settings: Settings) -> Settings:
             raise InputError(_KEY, f"{path} {error.problem}") from None
         with blaming(str(path)):
             faults = _parse_log(text, path.suffix.lower() == ".json", warnings)
-            incidents = _incidents(faults, start, warnings)
+        origin = _origin(faults, start, warnings, str(path))
+        with blaming(str(path)):
+            incidents = _incidents(faults, origin, warnings)
         label = path.name
     elif _needs_a_start(given, start):
-        incidents, label = _incidents(_listed(given), start, warnings), _KEY
+        faults, label = _listed(given), _KEY
+        incidents = _incidents(faults, _origin(faults, start, warnings), warnings)
     else:
         return settings
     read = with_keys(without_key(settings, "start"), {_KEY: incidents})
@@ -313,13 +316,14 @@ def _paired(rows: Sequence[_Row], events: Sequence[_Fault], warnings: list[str])
     return list(faults.values())
 
 
-def _origin(faults: Sequence[_Fault], start: object, warnings: list[str]) -> Moment:
+def _origin(faults: Sequence[_Fault], start: object, warnings: list[str], file: str = "") -> Moment:
     """When the campaign begins, on the log's clock."""
     first = faults[0].at if faults else 0.0
     if start is not None:
         try:
             text = str(start)
-            origin = parse_date(text, is_day_first([text])) if is_date(text) else TIME.parse(text)
+            is_dated = is_date(text) or isinstance(first, datetime)
+            origin = parse_date(text, is_day_first([text])) if is_dated else TIME.parse(text)
             if isinstance(origin, datetime) and isinstance(first, datetime) and not origin.tzinfo:
                 origin = origin.replace(tzinfo=first.tzinfo)
             _between(origin, first)
@@ -328,15 +332,16 @@ def _origin(faults: Sequence[_Fault], start: object, warnings: list[str]) -> Mom
         return origin
     if not isinstance(first, datetime):
         return 0.0
-    earliest = first + timedelta(seconds=min(_offsets(faults, first)))
+    with blaming(file):
+        earliest = first + timedelta(seconds=min(_offsets(faults, first)))
     midnight = earliest.replace(hour=0, minute=0, second=0, microsecond=0)
     warnings.append(f"the campaign begins on {midnight:%Y-%m-%d} at 00:00; set start to choose another time")
     return midnight
 
 
-def _incidents(faults: Sequence[_Fault], start: object, warnings: list[str]) -> list[Incident]:
+def _incidents(faults: Sequence[_Fault], origin: Moment, warnings: list[str]) -> list[Incident]:
     incidents, unused = [], 0
-    for each, at in zip(faults, _offsets(faults, _origin(faults, start, warnings)), strict=True):
+    for each, at in zip(faults, _offsets(faults, origin), strict=True):
         if at < 0:
             continue
         try:

@@ -6,7 +6,6 @@ import pytest
 from pytest import approx
 
 import clustersim
-from clustersim.report.html.page import page_for
 from tests.studies.campaign.campaigns import DAY, HOUR, campaign, lost, replay
 
 
@@ -72,8 +71,9 @@ def test_checkpoints_too_many_to_view_stay_inside_the_training(trace):
 
 
 @pytest.mark.parametrize(("stall_minutes", "tone"), [(1, "good"), (10, "plain"), (20, "bad")])
-def test_the_banner_follows_the_goodput(stall_minutes, tone):
+def test_the_banner_follows_the_goodput(stall_minutes, tone, tmp_path):
     """Hourly stalls leave 98%, 86% and 75%."""
-    page = page_for(replay(checkpoint__stall=60 * stall_minutes))
-    assert page.tone == tone
-    assert ("largest loss is checkpoint stalls" in "".join(page.reasons)) == (tone != "good")
+    clustersim.write_report(replay(checkpoint__stall=60 * stall_minutes), tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert f'class="verdict {tone}"' in page
+    assert ("largest loss is checkpoint stalls" in page) == (tone != "good")
