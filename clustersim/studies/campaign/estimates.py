@@ -17,7 +17,7 @@ from clustersim.studies.campaign.failures import Kind
 CONFIDENCE = 0.95
 RANGE = 0.8  # of single runs, as a step's range is of real ones
 STRESS_RUNS = 48  # for each kind of fault
-_COMMON = 100  # faults of a kind in a run, past which no one of them matters
+_COMMON = 50  # faults of a kind in a run, past which no one of them matters
 _BEYOND_CHANCE = 1.25  # times the runs' own deviation, from which the stress runs' is believed
 _NEGLIGIBLE = 2.5e-5  # a standard error over its mean, whose margin would print as 0.00%
 

@@ -145,8 +145,9 @@ class _Simulation:
         while not (gpus := self.repairs.gpus_to_run_on()):
             self.gpus = 0
             yield self._next_change()
-        self.must_reschedule |= gpus != self.gpus
-        self._switch_to("restart")  # so that the wait ends at the old size
+        if gpus != self.gpus:
+            self.must_reschedule = True
+            self._switch_to("restart")  # so that the wait ends at the old size
         self.gpus, restart = gpus, self.settings.restart
         if restart.total is not None:
             yield from self._spend("restart", restart.total)
@@ -170,14 +171,17 @@ class _Simulation:
 
     def _switch_to(self, activity: str) -> None:
         """Charge the time since the last call to the activity that ends now."""
-        now, state = self.env.now, State(self.gpus, self.slow > 0)
+        now = self.env.now
         if self.log and now > self.since:
-            self.log.phases.append(Phase(self.activity, self.since, now, state, self.resumed))
+            self.log.phases.append(Phase(self.activity, self.since, now, self._state(), self.resumed))
         if self.activity == "training":
-            self.work.train_until(now, state)
+            self.work.train_until(now, self._state())
         else:
             self.spent[self.activity] += now - self.since
         self.activity, self.since = activity, now
+
+    def _state(self) -> State:
+        return State(self.gpus, self.slow > 0)
 
     # The cluster
 
