@@ -54,8 +54,8 @@ FACTORS = {
     "Blackwell: FP8 and FP4": (DGX + GRACE, {FP8: 1, FP4: 1}),
     "Blackwell: FP4": (DGX + GRACE, {FP4: 1}),
     "Blackwell: memory": (DGX + GRACE, {MEMORY: 1}),
-    "B200, B300: 16 bits": (DGX, _SIXTEEN_BIT),
-    "GB200, GB300: 16 bits": (GRACE, _SIXTEEN_BIT),
+    "B200: 16 bits": (DGX[:1], _SIXTEEN_BIT),  # its timed kernels ran far slower than a B300's
+    "B300, GB200, GB300: 16 bits": (DGX[1:] + GRACE, _SIXTEEN_BIT),
     "GB300: clock": (GRACE[1:], {SUSTAINED: 1, MEMORY: 1, ATTENTION: -1}),  # its attention was timed
     "a slice": (tuple(START), {SLICE: 1}),
     "a launch": (tuple(START), {LAUNCH: 1}),

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from clustersim.spec.topology import Topology
     from clustersim.spec.workload import Workload
     from clustersim.studies.advice import advise
+    from clustersim.studies.against import against
     from clustersim.studies.calibration.calibrate import calibrate
     from clustersim.studies.campaign.campaign import campaign
     from clustersim.studies.collective import time_collective
@@ -50,6 +51,7 @@ _MODULE_OF = {
     "Topology": "spec.topology",
     "Workload": "spec.workload",
     "advise": "studies.advice",
+    "against": "studies.against",
     "calibrate": "studies.calibration.calibrate",
     "campaign": "studies.campaign.campaign",
     "colocate": "studies.colocate",
@@ -89,6 +91,7 @@ __all__ = [
     "Topology",
     "Workload",
     "advise",
+    "against",
     "calibrate",
     "campaign",
     "colocate",

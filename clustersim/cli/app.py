@@ -24,7 +24,7 @@ COMMANDS = {
     "collective": "collective",
     "colocate": "colocate",
     **dict.fromkeys(("compare", "search", "sensitivity"), "studies"),
-    "diagnose": "traces",
+    **dict.fromkeys(("diagnose", "replay"), "traces"),
     "campaign": "campaign",
     **dict.fromkeys(("measure", "calibrate"), "calibration"),
     **dict.fromkeys(("convert", "list", "show"), "files"),

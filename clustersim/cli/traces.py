@@ -2,35 +2,114 @@
 
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from clustersim.cli import options
-from clustersim.cli.options import (
-    print_json,
-)
-from clustersim.report.progress import progress_bar
+from clustersim.cli.options import check_output, parse_pairs, parse_settings, print_json
+from clustersim.formats import load_topology
+from clustersim.formats.loading import split_overrides
+from clustersim.report.html import check_report_path, write_report
+from clustersim.report.plot import check_plot_path, plot_result
+from clustersim.report.progress import busy, progress_bar
+from clustersim.report.trace import check_trace_path, write_trace
+from clustersim.spec.errors import InputError, blaming, require
 
-Folder = Annotated[
+Traces = Annotated[
     str,
-    Argument(metavar="TRACE_FOLDER", help="A trace from PyTorch's profiler for each rank, plain or gzipped."),
+    Argument(
+        metavar="TRACES",
+        help="A folder of traces from PyTorch's profiler, one of them, or a table of operations.",
+    ),
 ]
+Fabric = Annotated[
+    str | None,
+    Option("--topology", metavar="T", help="Price the transfers on it. Default: they take what they took."),
+]
+FabricSettings = Annotated[
+    list[str] | None,
+    Option("--set", metavar="topology.KEY=VALUE", help="Override a key of the topology. Repeatable."),
+]
+Scale = Annotated[
+    list[str] | None,
+    Option(
+        "--scale",
+        metavar="WHAT=X",
+        help="Multiply the times of compute, communication or the host. Repeatable.",
+    ),
+]
+Heal = Annotated[bool, Option("--heal", help="Give slow GPUs, NICs and hosts their peers' speed.")]
+Trace = Annotated[str | None, Option("--trace", metavar="PATH", help="Write a Chrome trace, as run does.")]
 
 
-def diagnose(folder: Folder, as_json: options.Json = False) -> None:
-    """Find the slow GPUs and NICs of a job from its traces, and how slow they are.
+def diagnose(folder: Traces, as_json: options.Json = False, report: options.Report = None) -> None:
+    """Find what slows a job from its traces, and what mending each cause would gain.
 
     \b
     Examples:
       clustersim run llama3-8b --slow-gpu 5=0.8 --trace traces/
-      clustersim diagnose traces/
+      clustersim diagnose traces/ --report ranks.html
     """
+    from clustersim.report.diagnosis import print_diagnosis
     from clustersim.studies.diagnosis import diagnose as study
 
-    with progress_bar("Reading traces") as progress:
+    check_output("--report", report, check_report_path)
+    with progress_bar("Reading and replaying traces") as progress:
         diagnosis = study.diagnose(folder, progress=progress)
+    if report is not None:
+        with busy("Writing the report"):
+            write_report(diagnosis, report)
     if as_json:
         print_json(diagnosis.to_dict())
     else:
-        from clustersim.report.diagnosis import print_diagnosis
-
         print_diagnosis(diagnosis)
+
+
+def replay(
+    traces: Traces,
+    topology_source: Fabric = None,
+    settings: FabricSettings = None,
+    scale: Scale = None,
+    heal: Heal = False,
+    as_json: options.Json = False,
+    plot: options.Plot = None,
+    trace: Trace = None,
+    report: options.Report = None,
+) -> None:
+    """Run a traced job again from its dependencies, as it was or with something changed.
+
+    \b
+    Examples:
+      clustersim replay traces/ --plot replay.png
+      clustersim replay traces/ --heal --scale compute=0.5
+      clustersim replay traces/ --topology dgx-h100 --set topology.node.nic.bandwidth=800Gb/s
+    """
+    from clustersim.report.replay import print_replay
+    from clustersim.studies import replay as study
+
+    factors = parse_pairs(scale, "--scale", "WHAT=X, as in compute=0.5")
+    others, overrides = split_overrides(parse_settings(settings))
+    for key in others:
+        raise InputError("--set", f"a replay has no workload, and so no {key}; write topology.KEY=VALUE")
+    require(topology_source is not None or not overrides, "--set", "changes a topology; add --topology")
+    check_output("--plot", plot, check_plot_path)
+    check_output("--trace", trace, check_trace_path)
+    check_output("--report", report, check_report_path)
+    topology = None if topology_source is None else load_topology(topology_source, overrides)
+    try:
+        with progress_bar("Reading and replaying traces") as progress:
+            found = study.replay(traces, topology, scale=factors, heal=heal, progress=progress)
+    except InputError as error:
+        error.key = f"--{error.key}" if error.key in ("scale", "topology") else error.key
+        raise
+    if trace is not None:
+        with blaming("--trace"), busy("Writing the trace"):
+            write_trace(found, trace)
+    with busy("Drawing"):
+        if plot is not None:
+            plot_result(found, plot)
+        if report is not None:
+            write_report(found, report)
+    if as_json:
+        print_json(found.to_dict())
+    else:
+        print_replay(found)

@@ -59,7 +59,8 @@ def find_traces(traces: str | Path) -> TraceFiles:
 
 
 def is_trace(path: Path) -> bool:
-    return os.path.isdir(path) or _kind(path) != ""  # noqa: PTH112
+    """Whether it is a folder, or a file that begins as a trace does. A pipe is not looked into."""
+    return os.path.isdir(path) or (os.path.isfile(path) and _kind(path) != "")  # noqa: PTH112, PTH113
 
 
 def read_trace(file: Path) -> bytes:

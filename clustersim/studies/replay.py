@@ -13,8 +13,8 @@ from clustersim.result.network_use import LinkUse, TierUse
 from clustersim.result.timeline import plain
 from clustersim.spec.errors import InputError, did_you_mean, require
 from clustersim.spec.topology import Topology
-from clustersim.studies.diagnosis.causes import FAULTS, Mend, mended
-from clustersim.studies.diagnosis.diagnose import compare_ranks, find_mends
+from clustersim.studies.diagnosis.causes import mended
+from clustersim.studies.diagnosis.diagnose import faults_in
 from clustersim.studies.recording.programs import Rerun, can_price, poor_replay, rerun
 from clustersim.studies.recording.reading import read_traces
 from clustersim.studies.recording.recording import KERNELS, Recording, Work
@@ -51,7 +51,7 @@ def replay(
     traces: str | Path,
     topology: Topology | None = None,
     *,
-    scale: Mapping[str, float] | None = None,
+    scale: Mapping[str, float | str] | None = None,
     heal: bool = False,
     progress: Progress | None = None,
 ) -> Replay:
@@ -66,15 +66,9 @@ def replay(
     changes, warnings = list[str](), [*read.warnings, *recording.warnings]
     assumptions = list(recording.assumptions)
 
-    mends: list[Mend] = []
-    if heal:
-        mends = [
-            each
-            for each in find_mends(recording, compare_ranks(read))
-            if each.cause in FAULTS and each.suspects
-        ]
-        changes += (f"healed {each.cause}: {each.evidence}" for each in mends)
-        warnings += ["nothing was healed: no GPU, NIC or host is slower than its peers"] * (not mends)
+    mends = faults_in(read) if heal else []
+    changes += (f"healed {each.cause}: {each.evidence}" for each in mends)
+    warnings += ["nothing was healed: no GPU, NIC or host is slower than its peers"] * (heal and not mends)
     seconds: Rows = mended(recording, mends)
     for what, factor in factors.items():
         rows = recording.doing(*_SCALED[what])
@@ -116,7 +110,7 @@ def replay(
     )
 
 
-def _checked(scale: Mapping[str, float]) -> dict[str, float]:
+def _checked(scale: Mapping[str, float | str]) -> dict[str, float]:
     factors = {}
     for what, given in scale.items():
         require(what in _SCALED, "scale", f"cannot scale {what!r}; {did_you_mean(str(what), _SCALED)}")

@@ -47,7 +47,7 @@ class Origin(NamedTuple):
     device: str = ""
 
     def __str__(self) -> str:
-        return f"{self.file}: line {self.line}"
+        return f"{self.file}: line {self.line}" if self.line else self.file
 
 
 class KernelTiming(NamedTuple):

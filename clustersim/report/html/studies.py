@@ -1,12 +1,11 @@
 """The pages of studies whose answer is a table or two."""
 
-from clustersim.report import calibration, collective, diagnosis, sensitivity
+from clustersim.report import calibration, collective, sensitivity
 from clustersim.report.comparison import title
 from clustersim.report.html.page import Page, Section, Table, page_for
 from clustersim.report.wording import counted
 from clustersim.studies.calibration.calibrate import CalibrationResult
 from clustersim.studies.collective import CollectiveResult
-from clustersim.studies.diagnosis.diagnose import Diagnosis
 from clustersim.studies.sensitivity import Sensitivity
 
 
@@ -36,18 +35,6 @@ def _sensitivity_page(study: Sensitivity) -> Page:
         ],
         overview=[Section("Gains", [Table(rows, [aspect, bottleneck])])],
         warnings=baseline.run["warnings"],
-    )
-
-
-@page_for.register
-def _diagnosis_page(found: Diagnosis) -> Page:
-    table = Table(diagnosis.rows(found), ["Part", "Rank", "Evidence"])
-    return Page(
-        title=diagnosis.scope(found),
-        verdict=diagnosis.verdict(found),
-        tone="bad" if found.suspects else "plain",
-        overview=[Section("Suspects", [table])] * bool(found.suspects),
-        warnings=found.warnings,
     )
 
 

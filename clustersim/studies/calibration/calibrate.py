@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from clustersim.formats.conversion import spelled
+from clustersim.formats.text import user_path
 from clustersim.formats.timings import KernelTiming, StepTiming, Timings, read_timings
 from clustersim.formats.timings.kernels import kind_of
 from clustersim.formats.timings.records import Origin
 from clustersim.formats.timings.steps import Only
+from clustersim.formats.trace_files import is_trace
 from clustersim.hardware.kernels import library_of
 from clustersim.hardware.network import Floats
 from clustersim.ops.kernels import Attention, Gemm, Kernel, shape_fields, shape_of, single_call
@@ -22,9 +24,11 @@ from clustersim.result.uncertainty import basis_of, traits
 from clustersim.spec.errors import blaming, require
 from clustersim.spec.measured import Evidence, Measured, Part, Spread
 from clustersim.spec.topology import Topology
+from clustersim.spec.workload import Workload
 from clustersim.studies.calibration.fitting import Fit, value_of, with_values
 from clustersim.studies.calibration.parts import fit_stage, stages
 from clustersim.studies.calibration.steps import Progress, choose_parameters, fit_steps, too_slow
+from clustersim.studies.calibration.traces import add_traces
 
 _FOUR_IN_FIVE = 1.28  # standard deviations
 _LEAST_SPREAD = 0.02  # half of the median gap between releases of one job, in the published runs
@@ -91,17 +95,24 @@ def calibrate(
     shapes: bool = True,
     jobs: int = 1,
     progress: Progress = lambda message: None,
+    workload: Workload | None = None,
 ) -> CalibrationResult:
-    """Fit a topology to kernel timings, nccl-tests logs, collective timings and measured steps.
+    """Fit a topology to kernel timings, nccl-tests logs, collective timings, measured steps and traces.
 
     `device` picks among a CSV file's devices, and `only` among the steps, as in `{"set": "b200"}`. `fit`
     narrows the parameters that steps may move; without it, steps too slow for healthy hardware are left out.
     With `shapes`, timed kernels keep their measured time.
-    Steps are simulated in `jobs` processes.
+    Steps are simulated in `jobs` processes. `workload` is the job that the traces are of, to fit its step too.
     """
     require(1 <= jobs <= _MOST_JOBS, "jobs", f"must be from 1 to {_MOST_JOBS}, not {jobs}")
     choose_parameters(fit)
-    timings = read_timings([files] if isinstance(files, str | Path) else files, device, only)
+    names = list(dict.fromkeys(map(str, [files] if isinstance(files, str | Path) else files)))
+    traces = [name for name in names if is_trace(user_path(name))]
+    require(traces or not workload, "workload", "names the job of some traces, and none were given")
+    timings = read_timings([name for name in names if name not in traces], device, only)
+    for name in traces:
+        progress(f"reading {name}")
+        add_traces(timings, name, workload)
     _check(topology, timings, fit)
     warnings, results = timings.warnings, []
     runs = _runs_for(topology, timings.steps, bool(only), warnings)

@@ -93,10 +93,11 @@ def late_hosts(recording: Recording) -> Iterator[Mend]:
     delay = np.minimum(begins - begins.min(), lead_in)
 
     names = np.where(is_early, NONE, ops["name"][rows])
-    usual = np.where(
-        is_early, seconds, medians_in(numbered(names, turns_in(numbered(worker, names))), seconds)
-    )
+    own = numbered(worker, names)
+    alike = numbered(stages_of(recording)[worker], names, np.bincount(own)[own], turns_in(own))
+    usual = np.where(is_early, seconds, medians_in(alike, seconds))
     slowness = np.bincount(worker, seconds - usual, workers)
+    slowness -= np.sort(slowness)[(workers - 1) // 2]  # every host is the slower at times
     least = _LATE * recording.measured_step_time_s * recording.steps
     delay, slowness = delay * (delay > least), slowness * (slowness > least)
     factors[rows] = np.where(
@@ -134,7 +135,7 @@ def uneven_sequences(recording: Recording, seconds: Rows) -> Iterator[Mend]:
 def uneven_routing(recording: Recording, seconds: Rows) -> Iterator[Mend]:
     """Between two all-to-alls of a group, each member computes for their mean, and each gets as many bytes."""
     ops, factors = recording.ops, np.ones(len(seconds))
-    exchanges = np.array([each.kind in ("all_to_all", None) for each in recording.transfers] + [False])
+    exchanges = np.array([each.kind == "all_to_all" for each in recording.transfers] + [False])
     exchanges[:-1] &= np.bincount(ops["transfer"] + 1, minlength=len(exchanges))[1:] > 1
     rows, after = np.flatnonzero(recording.doing(Work.GEMM, Work.OTHER_KERNEL)), np.full(len(ops), NONE)
     for worker in range(len(recording.workers)):

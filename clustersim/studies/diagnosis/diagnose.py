@@ -12,7 +12,7 @@ from clustersim.result.timeline import plain
 from clustersim.spec.errors import InputError
 from clustersim.studies.diagnosis import suspects as find
 from clustersim.studies.diagnosis import table_causes
-from clustersim.studies.diagnosis.causes import CauseName, Mend, mended, mends_in_profiles, stages_of
+from clustersim.studies.diagnosis.causes import FAULTS, CauseName, Mend, mended, mends_in_profiles, stages_of
 from clustersim.studies.diagnosis.suspects import CommOp, Suspect, Transfer
 from clustersim.studies.recording.from_profiles import USUAL_GPUS_PER_HOST, places_of
 from clustersim.studies.recording.programs import poor_replay, rerun
@@ -150,6 +150,12 @@ def find_mends(recording: Recording, found: Findings) -> list[Mend]:
         if recording.is_table
         else mends_in_profiles(recording, found.suspects)
     )
+
+
+def faults_in(traces: Traces) -> list[Mend]:
+    """The mends of slow GPUs, NICs and hosts."""
+    mends = find_mends(traces.recording, compare_ranks(traces))
+    return [each for each in mends if each.cause in FAULTS and each.suspects]
 
 
 def _likeliest_first(suspects: Sequence[Suspect]) -> tuple[Suspect, ...]:

@@ -29,7 +29,7 @@ class Links(NamedTuple):
     piece_seconds: Rows  # without the time spent waiting for the GPU. The first is the caller's to fill in
     launched_by: Rows  # the piece of each GPU operation
     syncs: Rows  # pairs of a GPU operation and a piece that waits for it
-    marks: Rows  # the pieces that end at the times asked for
+    marks: Rows  # the pieces that end as each step starts, and as it ends
 
 
 def has_host_clock(profile: Profile) -> bool:
@@ -88,7 +88,7 @@ class _Streams:
 
 
 def link(profile: Profile, main: int, marks: Sequence[float]) -> Links:
-    """`main` is the stream that computes most."""
+    """`main` is the stream that computes most, and `marks` has the start and the end of each step."""
     ops, calls, call = profile.ops, profile.calls, _calls_of(profile)
     if not has_host_clock(profile):
         calls, call = calls[:0], np.full(len(ops), NONE)
@@ -108,7 +108,9 @@ def link(profile: Profile, main: int, marks: Sequence[float]) -> Links:
     kept = np.flatnonzero(
         np.r_[np.ones(1 + len(marks), bool), np.column_stack([is_piece, is_waiting]).ravel()]
     )
-    kept = kept[np.argsort(times[kept], kind="stable")]
+    # A step that ends with a sync ends after it.
+    is_step_end = (kept > 0) & (kept <= len(marks)) & (kept % 2 == 0)
+    kept = kept[np.argsort(times[kept] + _ROUNDING * is_step_end, kind="stable")]
     piece = np.zeros(len(times), np.int64)
     piece[kept] = np.arange(len(kept))
 
@@ -199,7 +201,9 @@ def _syncs(streams: _Streams, calls: Rows, call: Rows, recorded: Rows) -> Rows:
 
     pairs = np.concatenate([np.column_stack(each) for each in found()])
     # Threads are taken as one host, so a thread that waits while another launches holds nothing up.
-    others = np.searchsorted(launches, calls["end"]) - np.searchsorted(launches, calls["start"], "right")
+    others = np.searchsorted(launches, calls["end"] - _HOST_SKEW) - np.searchsorted(
+        launches, calls["start"], "right"
+    )
     return pairs[(pairs[:, 0] != NONE) & (others[pairs[:, 1]] <= 0)]
 
 

@@ -20,9 +20,9 @@ _KINDS: dict[str, Kind] = {
     "reducescatter": "reduce_scatter",
     "allgather": "all_gather",
     "allreduce|barrier": "all_reduce",
-    "alltoall": "all_to_all",
+    "alltoall|dispatch|combine": "all_to_all",
     "broadcast": "broadcast",
-    "^(send|recv)": "send_recv",
+    "^(send|recv)|kernelsendrecv": "send_recv",
     "^coalesced$": "shift",
 }
 _TOGETHER = 100e-6  # a collective's members end about this close, and clocks that are this close agree

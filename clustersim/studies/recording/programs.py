@@ -75,9 +75,14 @@ def rerun(
         raise InputError("", problem, recording.name) from None
     ticks = (np.array([0, *record.task_ends], float) for record in timeline.internals.outcome.records)
     times = np.concatenate(list(ticks)) / TICKS_PER_SECOND
-    launched, starts, ends = times[places + np.array([0, 0, 1])].T
+    launched, ends = times[places + np.array([0, 1])].T
+    transfer, began = recording.ops["transfer"], np.zeros(len(recording.transfers) + 1)
+    np.maximum.at(began, transfer, launched)
+    starts = np.where(transfer == NONE, launched, began[transfer])
     gaps = recording.gap_s * (recording.ops["lane"] != HOST)
-    return Rerun(launched, np.minimum(starts + gaps, ends), ends, recording.step_time_s(ends), timeline)
+    return Rerun(
+        launched + gaps, np.minimum(starts + gaps, ends), ends, recording.step_time_s(ends), timeline
+    )
 
 
 def poor_replay(recording: Recording, replayed_s: float) -> Iterator[str]:
@@ -106,8 +111,8 @@ class _Lowering:
         self._hold(sms)
 
     def programs(self) -> tuple[Programs, Rows, Rows]:
-        """With the job's rank for each, and for each row the places of its first task and twice of its own,
-        in a list of all ranks' tasks that has one more place before each rank's."""
+        """With the job's rank for each; and for each row, where its first and last tasks are in a list of all
+        ranks' tasks, which has one more place before each rank's."""
         everyone = np.arange(len(self.ranks))
         self._add(everyone, len(self.ops), _RUN, self._task(Sync(device=True)))
         rank, row, order, task = np.concatenate(self._placed, axis=1)
@@ -119,7 +124,7 @@ class _Lowering:
         programs = [RankProgram(tuple(own), self.communicators) for own in listed]
 
         row, order, place = row[ordered], order[ordered], np.arange(len(ordered)) + rank[ordered]
-        places, is_op = np.zeros((len(self.ops), 3), np.int64), (row >= 0) & (row < len(self.ops))
+        places, is_op = np.zeros((len(self.ops), 2), np.int64), (row >= 0) & (row < len(self.ops))
         runs, meets = (is_op & (order == each) for each in (_RUN, _MEET))
         places[row[runs]] = place[runs, np.newaxis]
         places[row[meets], 0] = place[meets]

@@ -24,6 +24,14 @@ class Traces:
     table: Recording | None
     warnings: list[str]
 
+    def require_gpus(self, gpus: int) -> None:
+        """That a job of this size can be the traced one. A table has only some ranks, and no size."""
+        size = self.recording.world_size
+        is_stated = any(each.world_size for each in self.profiles.values())
+        if size > gpus or (is_stated and size < gpus):
+            problem = f"is of a job on {'' if is_stated else 'at least '}{size:,} GPUs, but the workload has {gpus:,}"
+            raise InputError("", f"{problem}; give the traced job, with --gpus if it needs that", self.name)
+
     @cached_property
     def recording(self) -> Recording:
         if self.table:

@@ -103,10 +103,11 @@ class Recording:
         """Whether each row is one of these."""
         return np.isin(self.ops["work"], works)
 
-    def transfer_seconds(self) -> Rows:
-        """For each transfer, its cost on the member that it cost least."""
-        least, members = np.full(len(self.transfers), np.inf), self.ops[self.ops["transfer"] != NONE]
-        np.minimum.at(least, members["transfer"], members["seconds"])
+    def transfer_seconds(self, seconds: Rows | None = None) -> Rows:
+        """For each transfer, its cost on the member that it cost least: as recorded, or of these by row."""
+        least, is_member = np.full(len(self.transfers), np.inf), self.ops["transfer"] != NONE
+        costs = self.ops["seconds"] if seconds is None else seconds
+        np.minimum.at(least, self.ops["transfer"][is_member], costs[is_member])
         return least
 
 
