@@ -8,7 +8,7 @@ from typer import Option
 from clustersim.cli.options import parse_settings
 from clustersim.engine.run import Engine
 from clustersim.report.progress import progress_bar
-from clustersim.report.trace import check_trace_path
+from clustersim.report.trace import check_trace_file
 from clustersim.result.failure import Failure
 from clustersim.result.result import Result
 from clustersim.spec.errors import InputError, blaming, require
@@ -68,5 +68,5 @@ def parse_death(
         raise InputError("--fail", f"cannot read {texts[0]!r}; write RANK=TIME, as in 17=3s")
     if trace:
         with blaming("--trace"):
-            check_trace_path(trace, one_file=True)
+            check_trace_file(trace)
     return Death(int(match[1]), match[2].strip(), own), others

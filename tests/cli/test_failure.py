@@ -21,7 +21,7 @@ def test_a_failure_is_in_every_output(cli):
         ("--fail 8=1ms", "--fail: there is no rank 8"),
         ("--fail 1=1h", "--fail: the step is over"),
         ("--fail 1=1ms --fail 2=1ms", "given twice"),
-        ("--fail 1=1ms --trace traces/", "one file"),
+        ("--fail 1=1ms --trace traces/", "must end in .json"),
         ("--fail 1=1ms --set campaign.restart.detect=1s", "did you mean detection"),
         ("--set campaign.restart.setup=1s", "add --fail"),
     ],

@@ -10,6 +10,7 @@ from functools import cache
 from itertools import chain, islice
 from operator import index
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from clustersim.report.files import check_file, check_folder, whole_file, whole_folder
 from clustersim.report.subject import Drawable, choose_rows, find_culprits, timeline_of
@@ -23,6 +24,9 @@ from clustersim.result.timeline import Timeline
 from clustersim.spec.errors import require
 from clustersim.spec.training import Precision
 
+if TYPE_CHECKING:
+    from clustersim.studies.campaign.result import CampaignResult
+
 # Every trace opens with this, which is how an earlier one of ours is told from someone else's file.
 _OPENING = b'{"generator": "clustersim", '
 _RANK_FILE = re.compile(r"rank-[0-9]+\.json")
@@ -33,17 +37,29 @@ _EVERY_RANK_UP_TO = 128
 _CULPRITS_TRACED = 4
 
 
-def write_trace(result: Drawable | Failure, path: str | Path, ranks: Iterable[int] | None = None) -> None:
-    """Write a step, a program, colocated jobs or a failure as a Chrome trace, for https://ui.perfetto.dev.
+def write_trace(
+    result: "Drawable | Failure | CampaignResult", path: str | Path, ranks: Iterable[int] | None = None
+) -> None:
+    """Write a step, a program or colocated jobs as a Chrome trace, which https://ui.perfetto.dev opens.
 
     "x.json" or "x.json.gz" is one file, by default with one rank per pipeline stage, and any faulty ranks and
     their peers. "folder/" is a file per rank, as PyTorch's profiler writes, by default for every rank of a
-    small job and one per stage of a large.
+    small job and one per stage of a large. A campaign's trace is one file, of its first run. So is
+    a failure's, with the dead rank and its peers.
     """
-    check_trace_path(path, one_file=isinstance(result, Failure))
+    from clustersim.report.trace.campaign import about_run, run_events  # `run` starts sooner without them
+    from clustersim.studies.campaign.result import CampaignResult
+
+    if isinstance(result, CampaignResult):
+        require(ranks is None, "ranks", "a campaign's trace is of the whole job; leave them out")
+        check_trace_file(path)
+        _write_events(path, about_run(result), run_events(result.first_run))
+        return
     if isinstance(result, Failure):
+        check_trace_file(path)
         _write_failure(result, path, ranks)
         return
+    check_trace_path(path)
     per_rank = _names_folder(path)
     chosen = select_ranks(result, ranks, per_rank)
     timeline_of(result).internals.keep_spans(chosen)
@@ -98,12 +114,14 @@ def _write_events(path: str | Path, job: Mapping[str, object], events: Iterator[
         stream.writelines(_document({"otherData": job}, events))
 
 
-def check_trace_path(path: str | Path, one_file: bool = False) -> None:
-    require(
-        not (one_file and _names_folder(path)),
-        str(path),
-        "a failure's trace is one file, as a killed job leaves no profiles; try failure.json",
-    )
+def check_trace_file(path: str | Path) -> None:
+    """For a trace that cannot be a folder of profiles."""
+    is_json = str(path).lower().endswith((".json", ".json.gz"))
+    require(is_json, str(path), "must end in .json or .json.gz, as in run.json")
+    check_file(path)
+
+
+def check_trace_path(path: str | Path) -> None:
     if not _names_folder(path):
         require(
             str(path).lower().endswith((".json", ".json.gz")),
