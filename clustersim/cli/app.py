@@ -15,6 +15,7 @@ from clustersim.cli import CLOSED, FAILED, say
 from clustersim.cli.options import record_once
 from clustersim.engine.record import DeadlockError
 from clustersim.formats.text import OverwriteError, protecting_inputs
+from clustersim.report.html import made_by
 from clustersim.report.wording import printable
 from clustersim.spec.errors import InputError, did_you_mean, reason_for, require
 
@@ -81,10 +82,11 @@ class _Program(TyperGroup):
         with _exiting_cleanly():
             if args and args[0] not in (*COMMANDS, "--", "-h", "--help", "--version"):
                 raise InputError(args[0], f"is not a command; {did_you_mean(args[0], COMMANDS)}")
+            ctx.meta["typed"] = ("clustersim", *args)
             return super().parse_args(ctx, args)
 
     def invoke(self, ctx: Any) -> Any:
-        with _exiting_cleanly(), protecting_inputs():
+        with _exiting_cleanly(), protecting_inputs(), made_by(ctx.meta["typed"]):
             return super().invoke(ctx)
 
 

@@ -4,6 +4,7 @@ from rich.console import Group
 from rich.table import Column, Table
 from rich.text import Text
 
+from clustersim.report.faults import mending_lines
 from clustersim.report.terminal import print_report
 from clustersim.report.trust import step_range, table_key
 from clustersim.report.wording import counted, duration
@@ -15,6 +16,11 @@ def advice_title(advice: Advice) -> str:
 
 
 def advice_scope(advice: Advice) -> str:
+    mending = [f"{line} The changes here leave the cluster as it is." for line in mending_lines(advice.result)]
+    return " ".join([*mending, _scope(advice)])
+
+
+def _scope(advice: Advice) -> str:
     tried = f"{counted(advice.simulated, 'change')} simulated"
     if advice.suggestions and advice.result.fits:
         return f"The best of {tried}. Each was made alone, so gains do not add up."

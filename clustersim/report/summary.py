@@ -7,6 +7,7 @@ from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderR
 from rich.table import Column, Table
 from rich.text import Text
 
+from clustersim.report.faults import fault_verdict
 from clustersim.report.measured import (
     MEASURED_HEADINGS,
     MEASURED_TITLE,
@@ -16,7 +17,7 @@ from clustersim.report.measured import (
 )
 from clustersim.report.subject import rank_name
 from clustersim.report.terminal import notes, print_report
-from clustersim.report.trust import caveats, fit_word, listed, range_line, tightness
+from clustersim.report.trust import OTHER_JOBS, bases, caveats, fit_word, range_line, tightness
 from clustersim.report.wording import (
     NEGLIGIBLE,
     counted,
@@ -43,13 +44,12 @@ _MOST_ROWS = 10
 _KINDS = {"weights": "weights", "gradients": "grads", "optimizer": "optim", "activations": "activ"}
 _SIZE_UNITS = (("PB", 1e15), ("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3))
 _PATH_SHARES_NAMED = 3
-_PARTS = {"gemm": "GEMMs", "elementwise": "memory-bound kernels", "steps": "whole steps"}
-_OTHER_JOBS = "not calibrated for"
 
 
 def print_summary(result: Result, *, assumptions: bool = False, measured: Measured | None = None) -> None:
     blocks = [
         None if result.fits else _does_not_fit(result),
+        Text(verdict, "bold yellow") if (verdict := fault_verdict(result)) else None,
         _tight(result) if result.tight else None,
         Group(Text(job_title(result), "bold"), *job_lines(result)),
         _headline(result),
@@ -57,7 +57,7 @@ def print_summary(result: Result, *, assumptions: bool = False, measured: Measur
         time_spent(result),
         stage_table(result),
         network_section(result),
-        notes("Faults", fault_lines(result) + fault_cost_lines(result)),
+        notes("Faults", fault_lines(result) + critical_path_lines(result)),
         notes("Stragglers", straggler_lines(result.internals.timeline)),
         notes("Packed sequences", packing_lines(result)),
         notes("Dropped tokens", dropped_token_lines(result)),
@@ -325,18 +325,12 @@ def fault_lines(result: Result | Timeline) -> list[str]:
     return list(name_faults(result.faults))
 
 
-def fault_cost_lines(result: Result) -> list[str]:
-    if not result.critical_path:
-        return []
-    healthy = duration(result.healthy_step_time_s, digits=4)
+def critical_path_lines(result: Result) -> list[str]:
     shares = result.critical_path[:_PATH_SHARES_NAMED]
     path = ", ".join(
         f"{each.time_s / result.step_time_s:.0%} rank {each.rank}'s {each.activity}" for each in shares
     )
-    return [
-        f"the step takes {result.slowdown - 1:+.1%} against a healthy {healthy}",
-        f"critical path: {path}",
-    ]
+    return [f"critical path: {path}"] * bool(shares)
 
 
 def factor_lines(result: Result | Timeline) -> list[str]:
@@ -345,19 +339,16 @@ def factor_lines(result: Result | Timeline) -> list[str]:
 
 
 def trust_by_part(result: Result | Timeline) -> dict[str, str]:
-    trust = dict(result.trust)
-    if isinstance(result, Result) and result.uncovered and not trust["steps"].startswith(ESTIMATE):
-        trust["steps"] = f"{_OTHER_JOBS} {listed(result.uncovered, 'or')}; otherwise {trust['steps']}"
-    return {_PARTS.get(part, part): basis for part, basis in trust.items()}
+    return bases(result.trust, result.uncovered if isinstance(result, Result) else ())
 
 
 def basis_lines(result: Result, in_full: bool) -> list[str]:
     trust = trust_by_part(result)
     if in_full:
         return [*(f"{part}: {basis}" for part, basis in trust.items()), *factor_lines(result)]
-    estimated = [part for part, basis in trust.items() if basis.startswith((ESTIMATE, _OTHER_JOBS))]
+    estimated = [part for part, basis in trust.items() if basis.startswith((ESTIMATE, OTHER_JOBS))]
     calibrated = [part for part in trust if part not in estimated]
-    estimated = [part + " like this one" * trust[part].startswith(_OTHER_JOBS) for part in estimated]
+    estimated = [part + " like this one" * trust[part].startswith(OTHER_JOBS) for part in estimated]
     kinds = {"calibrated on measurements": calibrated, "not calibrated": estimated}
     return [
         *(f"{kind}: {', '.join(parts)}" for kind, parts in kinds.items() if parts),

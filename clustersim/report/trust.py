@@ -1,9 +1,10 @@
 """How far to trust an answer, in words: its range, what it does not rest on, and what it cannot resolve."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from clustersim.report.wording import figure, printable, time_unit
+from clustersim.result.assumptions import ESTIMATE
 from clustersim.result.result import Result
 from clustersim.result.uncertainty import EVEN_ROUTING, MEMORY_ERROR, TYPICAL_IMBALANCE, is_tight
 
@@ -16,6 +17,8 @@ _ROUTING = (
     f"Routing is assumed even. A real router is typically like --set routing.imbalance={TYPICAL_IMBALANCE}, "
     "which the range allows for."
 )
+OTHER_JOBS = "not calibrated for"
+_PARTS = {"gemm": "GEMMs", "elementwise": "memory-bound kernels", "steps": "whole steps"}
 _MOST_NAMED = 5
 
 _Item = TypeVar("_Item")
@@ -51,6 +54,14 @@ def tightness(result: Result) -> str:
     return f"stage {number} fits by {figure(spare, 2)} GiB, less than our error of {figure(error, 2)} GiB"
 
 
+def bases(trust: Mapping[str, str], uncovered: Sequence[str]) -> dict[str, str]:
+    """What each part's times rest on, by the part's name in words."""
+    trust = dict(trust)
+    if uncovered and not trust["steps"].startswith(ESTIMATE):
+        trust["steps"] = f"{OTHER_JOBS} {listed(uncovered, 'or')}; otherwise {trust['steps']}"
+    return {_PARTS.get(part, part): basis for part, basis in trust.items()}
+
+
 def caveats(uncovered: Sequence[str], assumptions: Sequence[str]) -> list[str]:
     """What a job has that no measured step had, and whether its real router was taken to be even."""
     lines = [f"No measured step covers {listed(uncovered, 'or')}."] if uncovered else []
@@ -64,14 +75,14 @@ def caveats_by_name(of_each: Sequence[tuple[str, Sequence[str]]]) -> list[str]:
         for line in lines:
             names.setdefault(line, []).append(name)
     return [
-        line if len(own) == len(of_each) else f"{_some_of(own)}: {line[0].lower()}{line[1:]}"
+        line if len(own) == len(of_each) else f"{some_of(own)}: {line[0].lower()}{line[1:]}"
         for line, own in names.items()
     ]
 
 
 def cannot_tell(names: Sequence[str], reference: str) -> str:
     gaps = "the gap is" if len(names) == 1 else "the gaps are"
-    return f"We cannot tell {_some_of(names)} apart from {reference}: {gaps} within our error."
+    return f"We cannot tell {some_of(names)} apart from {reference}: {gaps} within our error."
 
 
 def ties(ranking: Sequence[tuple[str, _Item]], is_near: Callable[[_Item, _Item], bool]) -> Iterator[str]:
@@ -90,7 +101,7 @@ def listed(names: Sequence[str], conjunction: str) -> str:
     return f" {conjunction} ".join(filter(None, (", ".join(names[:-1]), names[-1])))
 
 
-def _some_of(names: Sequence[str]) -> str:
+def some_of(names: Sequence[str]) -> str:
     if len(names) > _MOST_NAMED:
         names = [*names[: _MOST_NAMED - 1], f"{len(names) - _MOST_NAMED + 1:,} more"]
     return printable(listed(names, "and"))

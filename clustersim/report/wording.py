@@ -1,6 +1,9 @@
 """Words and figures that the terminal, the plot and the trace share."""
 
 import math
+import os
+import shlex
+from collections.abc import Sequence
 
 from clustersim.result.result import Result, StageResult
 from clustersim.spec.job import Job
@@ -28,6 +31,20 @@ _SCHEDULES = {
 def printable(text: str) -> str:
     """A user's text on one line, with nothing in it that a terminal would obey."""
     return "".join(c if c.isprintable() else " " if c.isspace() else ascii(c)[1:-1] for c in text)
+
+
+def command_line(words: Sequence[str]) -> str:
+    """One printable line, from which a shell gets these words back."""
+
+    def escaped(word: str) -> str:  # as bash and zsh read it
+        plain = (c if c.isprintable() and c not in "'\\" else _hex_escapes(c) for c in word)
+        return f"$'{''.join(plain)}'"
+
+    return " ".join(shlex.quote(word) if word.isprintable() else escaped(word) for word in words)
+
+
+def _hex_escapes(character: str) -> str:
+    return "".join(f"\\x{byte:02x}" for byte in os.fsencode(character))
 
 
 def figure(value: float, digits: int = 3) -> str:

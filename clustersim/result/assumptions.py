@@ -16,6 +16,16 @@ from clustersim.spec.topology_rules import REPLACED_BY_GRAPH, REPLACED_BY_TREE
 ESTIMATE = "data-sheet estimate"
 ACROSS_NODES = "collectives across nodes"
 _SLOW_PARTS_NAMED = 8
+# The heading of a list of them, what goes before each in that list, and one alone.
+_FAULTS = {
+    "slow_gpus": ("slow GPUs", "rank ", "rank {}'s GPU"),
+    "slow_nodes": ("slow nodes", "node ", "node {}"),
+    "slow_nics": ("slow NICs", "rank ", "rank {}'s NIC"),
+    "slow_links": ("slow links", "", "link {}"),
+    "slow_switches": ("slow switches", "", "switch {}"),
+    "dead_links": ("dead links", "", "dead link {}"),
+    "paused_hosts": ("paused hosts", "rank ", "rank {}'s host pausing"),
+}
 _OF_TRAINING = ("device.kernels.", "device.bf16", "device.fp", "device.context", "device.allocator", "other_")
 
 
@@ -93,25 +103,37 @@ def name_faults(faults: Faults) -> Iterator[str]:
     if faults.jitter:
         least = f"and is at least {SLOWEST_DRAW:g} (assumed)"
         yield f"slow GPUs: each one's speed is drawn with a standard deviation of {faults.jitter:g}, {least}"
+    for (what, prefix, _), parts, when in _faulty_parts(faults):
+        named = [
+            f"{prefix}{part}" + (f" at {parts[part]:g}" if isinstance(parts, dict) else "") for part in parts
+        ]
+        more = ", ..." * (len(named) > _SLOW_PARTS_NAMED)
+        yield f"{what}{when}: {', '.join(named[:_SLOW_PARTS_NAMED])}{more}"
+
+
+def fault_phrases(faults: Faults) -> list[str]:
+    """One for each part, as in "rank 17's GPU at 80% speed"."""
+    phrases = [
+        phrase.format(part) + (f" at {100 * parts[part]:g}% speed" if isinstance(parts, dict) else "") + when
+        for (_, _, phrase), parts, when in _faulty_parts(faults)
+        for part in parts
+    ]
+    return phrases + [f"jitter of {100 * faults.jitter:g}% in GPU speeds"] * bool(faults.jitter)
+
+
+def summarise_faults(faults: Faults) -> str:
+    """Of one fault or more, a phrase short enough for a headline."""
+    first, *rest = fault_phrases(faults)
+    return " and ".join([first, *rest] if len(rest) < 2 else [first, f"{len(rest):,} other faults"])
+
+
+def _faulty_parts(faults: Faults) -> Iterator[tuple[tuple[str, str, str], Collection[Any], str]]:
+    """For each kind of fault that is there: its words, its parts, and when it holds unless that is always."""
     for condition in (faults, *faults.windows):
         when = f" from {condition.start:g} to {condition.end:g} s" if isinstance(condition, Window) else ""
-        listed: tuple[tuple[str, str, Collection[Any]], ...] = (
-            ("slow GPUs", "rank ", condition.slow_gpus),
-            ("slow nodes", "node ", condition.slow_nodes),
-            ("slow NICs", "rank ", condition.slow_nics),
-            ("slow links", "", condition.slow_links),
-            ("slow switches", "", condition.slow_switches),
-            ("dead links", "", condition.dead_links),
-            ("paused hosts", "rank ", getattr(condition, "paused_hosts", ())),
-        )
-        for what, prefix, parts in listed:
-            named = [
-                f"{prefix}{part}" + (f" at {parts[part]:g}" if isinstance(parts, dict) else "")
-                for part in parts
-            ]
-            if named:
-                more = ", ..." * (len(named) > _SLOW_PARTS_NAMED)
-                yield f"{what}{when}: {', '.join(named[:_SLOW_PARTS_NAMED])}{more}"
+        for key, words in _FAULTS.items():
+            if parts := getattr(condition, key, ()):
+                yield words, parts, when
 
 
 def describe_trust(topology: Topology, crosses_nodes: bool = False) -> dict[str, str]:

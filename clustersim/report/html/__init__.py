@@ -1,16 +1,30 @@
 """Answers as HTML: a page that stands alone, or a notebook's output. Its libraries load only when used."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Protocol
 
 from clustersim.report.files import check_file, check_suffix, whole_file
+
+_command: ContextVar[Sequence[str]] = ContextVar("command", default=())
 
 
 class Answer(Protocol):
     """What a command's function returns."""
 
     def to_dict(self) -> dict[str, Any]: ...
+
+
+@contextmanager
+def made_by(command: Sequence[str]) -> Iterator[None]:
+    """Pages written within name this command line, given as its words. Others say that Python made them."""
+    token = _command.set(command)
+    try:
+        yield
+    finally:
+        _command.reset(token)
 
 
 def check_report_path(path: str | Path) -> None:
@@ -23,7 +37,7 @@ def write_report(answer: Answer, path: str | Path) -> None:
     from clustersim.report.html.render import render_document
 
     check_report_path(path)
-    text = render_document(answer)
+    text = render_document(answer, _command.get())
     with whole_file(path) as file:
         file.write(text.encode())
 

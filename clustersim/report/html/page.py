@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 _TICKS = 10**8  # in a step: whole numbers are short to write
 _WHOLE, _UPPER, _LOWER = range(3)
+_PHONE, _PADDING, _SHORTEST_BAR = 56, 2, 6  # in characters; a few more than fit, since words wrap
 
 
 Tone = Literal["plain", "good", "tight", "bad"]
@@ -50,6 +51,22 @@ class Table:
     tones: Sequence[Tone] = ()
     caption: str = ""
     legend: Mapping[str, str] = field(default_factory=dict)  # colours by name
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether it is too wide to read across a phone, where each row then becomes a card."""
+        columns = ([row[heading] for row in self.rows] for heading in self.rows[0])
+        widths = (
+            max([*map(len, heading.split()), *map(_characters, cells)]) + _PADDING
+            for heading, cells in zip(self.rows[0], columns, strict=True)
+        )
+        return sum(widths) > _PHONE
+
+
+def _characters(cell: str | Bar | Detailed) -> int:
+    if isinstance(cell, Detailed):
+        return max(map(len, (cell.text, cell.code, cell.remark)))
+    return _SHORTEST_BAR if isinstance(cell, Bar) else len(cell)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from clustersim.report import colocation
+from clustersim.report.faults import fault_verdict
 from clustersim.report.html import run_sections as sections
 from clustersim.report.html.page import (
     Bar,
@@ -36,10 +37,12 @@ def _program_page(timeline: Timeline) -> Page:
             yield sections.network(timeline)
         yield sections.trust(timeline)
 
-    title, figures = heading(timeline)
+    fault, end = fault_verdict(timeline), f"It finishes in {duration(timeline.end_s, digits=4)}"
     return Page(
-        title,
-        f"It {figures}",
+        title=heading(timeline)[0],
+        verdict=fault or end,
+        tone=sections.fault_tone(timeline, "plain"),
+        reasons=[f"{end}."] * bool(fault),
         overview=[_time_spent(timeline)],
         in_full=in_full(),
         warnings=timeline.warnings,

@@ -1,27 +1,45 @@
 """Fills the templates. Every string is escaped, so a user's names stay text."""
 
 from base64 import b64encode
+from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import version
+from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
 # Importing these registers their pages.
-from clustersim.report.html import campaign, comparison, failure, programs, run, search, studies  # noqa: F401
-from clustersim.report.html.page import page_for
-from clustersim.report.wording import printable
+from clustersim.report.html import campaign, comparison, failure, programs, run, search, studies, traces  # noqa: F401
+from clustersim.report.html.page import Timeline, page_for
+from clustersim.report.wording import command_line, printable
 
 
-def render_document(answer: object) -> str:
+def render_document(answer: object, command: Sequence[str] = ()) -> str:
+    """`command` has the words of the command line that gave the answer, if one did."""
     page = page_for(answer)
     sections = list(page.in_full or page.overview)
-    template = _environment().get_template("document.html")
-    return template.render(page=page, sections=sections, version=version("clustersim"))
+    has_timeline = any(isinstance(block, Timeline) for section in sections for block in section.blocks)
+    return (
+        _environment()
+        .get_template("document.html")
+        .render(
+            page=page,
+            sections=sections,
+            command=command_line(command),
+            script=Markup(asset("timeline.js") if has_timeline else ""),
+        )
+    )
 
 
 def render_fragment(answer: object) -> str:
     page = page_for(answer)
     return _environment().get_template("fragment.html").render(page=page, sections=page.overview)
+
+
+def asset(name: str) -> str:
+    """A style sheet or script, as a page holds it and a server can serve it."""
+    return files("clustersim.report.html").joinpath("assets", name).read_text(encoding="utf-8")
 
 
 def render_line(answer: object) -> str:
@@ -39,6 +57,7 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    environment.globals["version"] = version("clustersim")
     environment.tests["a"] = lambda value, kind: type(value).__name__ == kind
     environment.filters["base64"] = lambda data: b64encode(data).decode()
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from clustersim.report import operators as operator_words
+from clustersim.report.faults import is_slowed
 from clustersim.report.html.page import Bar, Cells, Notes, Section, Segment, Table, Tone, interactive
 from clustersim.report.plot.boxes import BLUE, GREY, ORANGE, PALE, lay_out
 from clustersim.report.subject import rank_name
@@ -17,10 +18,12 @@ from clustersim.report.summary import (
     trust_by_part,
 )
 from clustersim.report.wording import duration, figure, fullest_stage
+from clustersim.result.bottleneck import NOTABLE_LOSS
 from clustersim.result.result import Result, StageResult
 from clustersim.result.timeline import PathShare, Timeline
 
 _MOST_ROWS = 8
+_FAULTS_WITHIN = "What faults cost is within these: a wait for a slow part is exposed communication or idle time."
 _TIME_COLOURS = {"compute": BLUE, "exposed comm": ORANGE, "idle": GREY}
 _MEMORY_COLOURS = {
     "weights": BLUE,
@@ -47,8 +50,14 @@ def time_spent(result: Result) -> Section:
         for number, (cause, seconds) in enumerate(causes.items()):
             heading = "" if number else f"{title}, {total / step:.1%}"
             rows.append({"Part": heading, "Cause": cause, **timed(seconds, step, _TIME_COLOURS[title])})
-    remark = "The mean over stages." * (len(result.stages) > 1)
-    return Section("Where the time went", [Table(rows, ["Part", "Cause"])], remark)
+    remarks = ["The mean over stages."] * (len(result.stages) > 1) + [_FAULTS_WITHIN] * is_slowed(result)
+    return Section("Where the time went", [Table(rows, ["Part", "Cause"])], " ".join(remarks))
+
+
+def fault_tone(result: Result | Timeline, otherwise: Tone) -> Tone:
+    if not is_slowed(result):
+        return otherwise
+    return "bad" if 1 - 1 / result.slowdown >= NOTABLE_LOSS else "tight"
 
 
 def faults(result: Timeline, path_shares: Sequence[PathShare]) -> Section:
