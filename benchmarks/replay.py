@@ -91,7 +91,8 @@ def main() -> int:
             passed &= within == len(own)
             if own:
                 print(
-                    f"{what:11} mean {mean(own):.2%}, worst {max(own):.2%}; {within} of {len(own)} within {TARGETS[what]:.0%}"
+                    f"{what:11} mean {mean(own):.2%}, worst {max(own):.2%}; {within} of {len(own)} "
+                    f"within {TARGETS[what]:.0%}"
                 )
     return int(not passed)
 

@@ -15,7 +15,7 @@ from clustersim.cli.options import (
     parse_settings,
     print_json,
 )
-from clustersim.formats import load_topology
+from clustersim.formats import load_topology, load_workload
 from clustersim.formats.loading import topology_overrides
 from clustersim.report.files import check_file, whole_file
 from clustersim.spec.errors import InputError
@@ -80,7 +80,7 @@ Files = Annotated[
     list[str],
     Argument(
         metavar="FILE...",
-        help="Kernel or collective timings (CSV), nccl-tests logs, or measured steps (JSON lines).",
+        help="Kernel or collective timings (CSV), nccl-tests logs, measured steps (JSON lines), or traces.",
     ),
 ]
 Start = Annotated[str, Option("--topology", metavar="T", help="The preset or YAML file to start from.")]
@@ -100,6 +100,10 @@ Fit = Annotated[
     list[str] | None,
     Option("--fit", metavar="KEY", help="Let steps move only this, as in sustained_share. Repeatable."),
 ]
+Traced = Annotated[
+    str | None,
+    Option("--workload", metavar="WORKLOAD", help="The job that the traces are of, to fit its step too."),
+]
 NoShapes = Annotated[
     bool, Option("--no-shapes", help="Fit the curves only, and keep no table of the timed kernels.")
 ]
@@ -117,6 +121,7 @@ def calibrate(
     device: Named = None,
     only: Only = None,
     fit: Fit = None,
+    traced: Traced = None,
     no_shapes: NoShapes = False,
     jobs: Jobs = None,
     as_json: options.Json = False,
@@ -127,6 +132,7 @@ def calibrate(
     Examples:
       clustersim calibrate all_reduce.log --topology dgx-h100 -o mine.yaml
       clustersim calibrate kernels.csv steps.jsonl --topology dgx-h100 -o mine.yaml
+      clustersim calibrate traces/ --workload job.args --topology dgx-h100 -o mine.yaml
     """
     from clustersim.report.calibration import check_topology_path, print_calibration, write_topology
     from clustersim.studies.calibration.calibrate import calibrate as study
@@ -144,9 +150,10 @@ def calibrate(
             shapes=not no_shapes,
             jobs=min(os.cpu_count() or 1, _DEFAULT_JOBS) if jobs is None else jobs,
             progress=_show_progress,
+            workload=None if traced is None else load_workload(traced),
         )
     except InputError as error:
-        if error.key in ("device", "only", "fit", "jobs") and error.source in ("", *files):
+        if error.key in ("device", "only", "fit", "jobs", "workload") and error.source in ("", *files):
             error.key = f"--{error.key}"
         raise
     if output is not None:

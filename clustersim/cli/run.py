@@ -22,6 +22,7 @@ from clustersim.formats import load_faults
 from clustersim.formats.loading import preset_files
 from clustersim.formats.megatron.files import is_log
 from clustersim.formats.text import user_path
+from clustersim.report.against import TracedRun, print_against
 from clustersim.report.failure import FailedRun, print_failure
 from clustersim.report.html import Answer, check_report_path, write_report
 from clustersim.report.measured import Measured, MeasuredRun, measured_beside
@@ -38,6 +39,7 @@ from clustersim.spec.job import job_for
 
 if TYPE_CHECKING:
     from clustersim.studies.advice import Advice
+    from clustersim.studies.against import Against
 
 _Key = TypeVar("_Key")
 
@@ -100,6 +102,10 @@ Plot = Annotated[
 PlotTopology = Annotated[
     str | None, Option("--plot-topology", metavar="FILE", help="Draw the cluster, coloured by link use.")
 ]
+Traces = Annotated[
+    str | None,
+    Option("--against", metavar="TRACES", help="Compare the prediction with the real job's traces."),
+]
 SaveSchedule = Annotated[
     str | None,
     Option("--save-schedule", metavar="FILE.csv", help="Save the pipeline schedule in PyTorch's CSV form."),
@@ -119,6 +125,7 @@ def run(
     jitter: Jitter = None,
     faults_file: FaultsFile = None,
     fail: Fail = None,
+    traces: Traces = None,
     expert_imbalance: ExpertImbalance = None,
     seed: options.Seed = 0,
     no_fold: NoFold = False,
@@ -178,6 +185,7 @@ def run(
                 progress=progress,
             )
         result, measured = _with_measured(result, source)
+        gaps = None if traces is None else _against(result, traces)
         failure = death.simulate(result, not no_fold, cast(Engine, engine)) if death else None
         result = failure.result if failure else result
         advice = _advise(result, jobs) if with_advice else None
@@ -187,6 +195,7 @@ def run(
                 write_trace(failure or result, trace, ranks)
     answer: Answer = MeasuredRun(advice or result, measured) if measured else advice or result
     answer = FailedRun(answer, failure) if failure else answer
+    answer = TracedRun(answer, gaps) if gaps else answer
     if report is not None:
         with busy("Writing the report"):
             write_report(answer, report)
@@ -207,6 +216,9 @@ def run(
         from clustersim.report.summary import print_summary
 
         print_summary(result, assumptions=assumptions, measured=measured)
+        if gaps:
+            print()
+            print_against(gaps)
         if failure:
             print()
             print_failure(failure)
@@ -216,6 +228,13 @@ def run(
         if advice:
             print()
             print_advice(advice)
+
+
+def _against(result: Result, traces: str) -> "Against":
+    from clustersim.studies.against import against
+
+    with blaming("--against"), progress_bar("Reading and replaying traces") as progress:
+        return against(result, traces, progress=progress)
 
 
 def _advise(result: Result, jobs: int | None) -> "Advice":

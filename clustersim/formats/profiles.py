@@ -261,7 +261,7 @@ def _calls(events: list[_Event], origin: int, ops: Rows, collectives: Rows) -> R
     # Within a collective's label, NCCL orders streams of its own.
     is_internal = (calls["kind"] == Call.WAIT_EVENT) & (_within(collectives, calls["start"]) >= 0)
     calls = calls[(calls["kind"] != Call.OTHER) & ~is_internal]
-    return calls[np.lexsort((calls["correlation"], calls["start"]))]
+    return np.asarray(calls[np.lexsort((calls["correlation"], calls["start"]))])
 
 
 def _within(spans: Rows, times: Rows) -> Rows:

@@ -18,6 +18,7 @@ from clustersim.spec.constants import constant
 from clustersim.spec.errors import require
 from clustersim.spec.fabric import SCALE_UP, Fabric, Graph, Link
 from clustersim.spec.topology import Topology
+from clustersim.spec.tree import hosts_of
 
 NIC = "nic"  # the tier of a GPU's way to its NIC, which is no cable
 POOL = "pool"  # the kind of vertex that stands for a large dragonfly's global cables, and is no switch
@@ -111,6 +112,8 @@ def _add_scale_up(graph: "nx.Graph[str]", topology: Topology, gpus: int) -> None
 
 def leaves_per_row(topology: Topology) -> int:
     """The leaf switches that serve the same nodes: one for each rail."""
+    if topology.fabric.tree:
+        return len(next(iter(hosts_of(topology.fabric.tree).values())))
     return topology.node.nics if topology.fabric.wiring == "rail" else 1
 
 

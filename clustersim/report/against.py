@@ -1,7 +1,7 @@
 """A prediction beside the traces of the real job, in words and for the terminal."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Group
 from rich.text import Text
@@ -9,7 +9,9 @@ from rich.text import Text
 from clustersim.report.html import Answer
 from clustersim.report.terminal import notes, print_report, table_of
 from clustersim.report.wording import duration, printable
-from clustersim.studies.against import Against
+
+if TYPE_CHECKING:  # every `run` imports this module, and few need the study
+    from clustersim.studies.against import Against
 
 TITLE = "Against the traces"
 KEY = "Means over the traced ranks. Transfers run beside the rest, and leave out the wait for their members."
@@ -24,18 +26,18 @@ _VERDICTS = {
 @dataclass(frozen=True)
 class TracedRun:
     answer: Answer
-    against: Against
+    against: "Against"
 
     def to_dict(self) -> dict[str, Any]:
         run, traced = self.answer.to_dict(), self.against.to_dict()
         return run | traced | {"warnings": [*run["warnings"], *traced["warnings"]]}
 
 
-def verdict(found: Against) -> str:
+def verdict(found: "Against") -> str:
     return _VERDICTS[found.verdict] + f" ({found.cause})" * bool(found.cause)
 
 
-def rows(found: Against) -> list[dict[str, str]]:
+def rows(found: "Against") -> list[dict[str, str]]:
     step = ("the step", found.measured_step_time_s, found.predicted_step_time_s)
     return [
         {
@@ -51,7 +53,7 @@ def rows(found: Against) -> list[dict[str, str]]:
     ]
 
 
-def print_against(found: Against) -> None:
+def print_against(found: "Against") -> None:
     blocks = [
         Group(Text(TITLE, "bold"), printable(f"{verdict(found)}: {found.explanation}.")),
         Group(table_of(rows(found), ["Part"]), Text(KEY, "dim")),

@@ -39,7 +39,10 @@ def title(found: Replay) -> str:
 def verdict(found: Replay) -> str:
     step, error = duration(found.step_time_s, 4), found.replayed_step_time_s / found.measured_step_time_s - 1
     if not found.changes:
-        return f"Replays in {step} a step, {error:+.1%} against the measured {duration(found.measured_step_time_s, 4)}"
+        return (
+            f"Replays in {step} a step, {error:+.1%} against the measured "
+            f"{duration(found.measured_step_time_s, 4)}"
+        )
     return f"With the changes it takes {step} a step, {found.speedup:.2f} times as fast as it was"
 
 

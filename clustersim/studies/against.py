@@ -59,7 +59,8 @@ class Against:
 
 
 def against(result: Result, traces: str | Path, *, progress: Progress | None = None) -> Against:
-    """Compare a simulated step with traces of the same job, and say whether a gap is the job's or the model's.
+    """Compare a simulated step with traces of the same job, and say whether a gap is the job's or the
+    model's.
 
     `traces` and `progress` are as in `replay`.
     """
@@ -165,7 +166,10 @@ def _judge(
         if not described[each.cause] and each.gain_s > gap / 3:
             left = measured - each.gain_s
             after = "within" if low <= left <= high else "still outside"
-            explanation = f"{each.evidence}. Mending that would gain {each.gain_s / measured:.0%}, which is {after} the predicted range"
+            explanation = (
+                f"{each.evidence}. Mending that would gain {each.gain_s / measured:.0%}, which is {after} "
+                "the predicted range"
+            )
             return "sick", each.cause, explanation
     if low <= measured <= high:
         return (
@@ -179,5 +183,6 @@ def _judge(
     return (
         "model-wrong",
         None,
-        f"no rank is slower than its peers, and {largest}. Check the workload and the topology, or calibrate on these traces",
+        f"no rank is slower than its peers, and {largest}. Check the workload and the topology, or "
+        "calibrate on these traces",
     )

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import chain
 
 from clustersim.report import against, diagnosis, replay
-from clustersim.report.html.page import Notes, Page, Section, Table, interactive, page_for, picture_of
+from clustersim.report.html.page import Notes, Page, Section, Table, Tone, interactive, page_for, picture_of
 from clustersim.studies.against import Against
 from clustersim.studies.diagnosis.diagnose import Diagnosis
 from clustersim.studies.replay import Replay
@@ -74,7 +74,7 @@ def _parts(found: Against) -> Section:
 
 @page_for.register
 def _against_page(found: Against) -> Page:
-    tone = "good" if found.verdict == "agrees" else "bad"
+    tone: Tone = "good" if found.verdict == "agrees" else "bad"
     reasons = [f"{found.explanation[0].upper()}{found.explanation[1:]}."]
     return Page(
         against.TITLE,
@@ -83,7 +83,7 @@ def _against_page(found: Against) -> Page:
         reasons,
         overview=[_parts(found)],
         warnings=found.warnings,
-    )  # type: ignore[arg-type]
+    )
 
 
 @page_for.register

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.gridspec import GridSpec
 
-from clustersim.report.plot.boxes import Box, Stretch, lay_out
+from clustersim.report.plot.boxes import Box, Chart, Stretch, lay_out
 from clustersim.report.plot.style import ALARM, CAUTION, INK, RULE, add_legend, style_axes, write_heading
 from clustersim.report.plot.timeline import draw_boxes, explain_boxes
 from clustersim.report.subject import Drawable, heading
@@ -32,28 +32,41 @@ _WINDOWS = 1500  # about one per pixel
 _LIGHTEST = 0.85  # of the colour map, whose far end is too pale to read
 
 
-def draw_page(result: Drawable) -> Figure:
-    chart = lay_out(result)
-    boxes, shown = chart.boxes, chart.rows
-    timeline_height = min(max(_ROW * len(shown), _SHORTEST_TIMELINE), _TALLEST_TIMELINE)
-    close_ups = _close_ups(result, boxes) if isinstance(result, Result) else {}
-    if isinstance(result, Result):
-        page, rows = blank_page([timeline_height, _MEMORY, *[timeline_height] * bool(close_ups)])
-    else:
-        page, rows = blank_page([max(timeline_height, _MEMORY, _NAMED_ROW * min(len(shown), 32))])
-    if shown[0].label:
-        rows.update(left=(_LEFT + _LETTER * min(max(len(row.label) for row in shown), 60)) / _WIDTH)
-    write_heading(page, *heading(result), _LEFT)
+def draw_chart_page(chart: Chart, title: str, figures: str, caption: str) -> Figure:
+    """A timeline alone."""
+    height = max(
+        min(_ROW * len(chart.rows), _TALLEST_TIMELINE), _MEMORY, _NAMED_ROW * min(len(chart.rows), 32)
+    )
+    return _with_timeline(chart, [height], (title, figures), caption)[0]
 
+
+def _with_timeline(
+    chart: Chart, heights: Sequence[float], words: tuple[str, str], caption: str
+) -> tuple[Figure, GridSpec, Axes]:
+    page, rows = blank_page(heights)
+    if chart.rows[0].label:
+        rows.update(left=(_LEFT + _LETTER * min(max(len(row.label) for row in chart.rows), 60)) / _WIDTH)
+    write_heading(page, *words, _LEFT)
     timeline = page.add_subplot(rows[0, :])
     draw_boxes(chart, timeline)
     explain_boxes(chart, timeline)
-    _caption(
-        timeline,
-        "Kernels and transfers" if isinstance(result, Timeline) else "Passes, by stage and microbatch",
-    )
+    _caption(timeline, caption)
+    return page, rows, timeline
+
+
+def draw_page(result: Drawable) -> Figure:
+    chart = lay_out(result)
+    caption = "Kernels and transfers" if isinstance(result, Timeline) else "Passes, by stage and microbatch"
     if not isinstance(result, Result):
-        return page
+        return draw_chart_page(chart, *heading(result), caption)
+    boxes, shown = chart.boxes, chart.rows
+    height, close_ups = (
+        min(max(_ROW * len(shown), _SHORTEST_TIMELINE), _TALLEST_TIMELINE),
+        _close_ups(result, boxes),
+    )
+    page, rows, timeline = _with_timeline(
+        chart, [height, _MEMORY, *[height] * bool(close_ups)], heading(result), caption
+    )
 
     memory = page.add_subplot(rows[1, :], sharex=timeline)
     draw_memory(result, memory)

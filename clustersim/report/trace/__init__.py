@@ -26,6 +26,7 @@ from clustersim.spec.training import Precision
 
 if TYPE_CHECKING:
     from clustersim.studies.campaign.result import CampaignResult
+    from clustersim.studies.replay import Replay
 
 # Every trace opens with this, which is how an earlier one of ours is told from someone else's file.
 _OPENING = b'{"generator": "clustersim", '
@@ -38,17 +39,20 @@ _CULPRITS_TRACED = 4
 
 
 def write_trace(
-    result: "Drawable | Failure | CampaignResult", path: str | Path, ranks: Iterable[int] | None = None
+    result: "Drawable | Failure | CampaignResult | Replay",
+    path: str | Path,
+    ranks: Iterable[int] | None = None,
 ) -> None:
     """Write a step, a program or colocated jobs as a Chrome trace, which https://ui.perfetto.dev opens.
 
     "x.json" or "x.json.gz" is one file, by default with one rank per pipeline stage, and any faulty ranks and
     their peers. "folder/" is a file per rank, as PyTorch's profiler writes, by default for every rank of a
     small job and one per stage of a large. A campaign's trace is one file, of its first run. So is
-    a failure's, with the dead rank and its peers.
+    a failure's, with the dead rank and its peers. A replay's has every traced rank.
     """
     from clustersim.report.trace.campaign import about_run, run_events  # `run` starts sooner without them
     from clustersim.studies.campaign.result import CampaignResult
+    from clustersim.studies.replay import Replay
 
     if isinstance(result, CampaignResult):
         require(ranks is None, "ranks", "a campaign's trace is of the whole job; leave them out")
@@ -60,6 +64,9 @@ def write_trace(
         _write_failure(result, path, ranks)
         return
     check_trace_path(path)
+    if isinstance(result, Replay):
+        _write_replay(result, path, ranks)
+        return
     per_rank = _names_folder(path)
     chosen = select_ranks(result, ranks, per_rank)
     timeline_of(result).internals.keep_spans(chosen)
@@ -72,14 +79,46 @@ def _write_folder(answer: Drawable, path: str | Path, ranks: list[int]) -> None:
         answer.workload.precision if isinstance(answer, Result) else Precision(),
     )
     groups = ProcessGroups(result)
-    with whole_folder(path, is_superseded=_is_our_rank_file) as folder:
-        for rank in ranks:
-            header, events = (
-                profiler_header(result, groups, rank),
-                profiler_events(result, groups, rank, precision),
+    _write_ranks(
+        path,
+        {
+            rank: _document(
+                profiler_header(result, groups, rank), profiler_events(result, groups, rank, precision)
             )
+            for rank in ranks
+        },
+    )
+
+
+def _write_ranks(path: str | Path, documents: Mapping[int, Iterator[bytes]]) -> None:
+    with whole_folder(path, is_superseded=_is_our_rank_file) as folder:
+        for rank, document in documents.items():
             with (folder / f"rank-{rank}.json").open("wb") as file:
-                file.writelines(_document(header, events))
+                file.writelines(document)
+
+
+def _write_replay(found: "Replay", path: str | Path, asked: Iterable[int] | None) -> None:
+    from clustersim.report.trace.replay import replay_events
+
+    traced = {worker.rank: number for number, worker in enumerate(found.recording.workers)}
+    ranks = list(traced) if asked is None else sorted(set(map(index, asked)))
+    require(
+        ranks and traced.keys() >= set(ranks),
+        "ranks",
+        f"must be among the traced ones, such as {min(traced)}",
+    )
+    events = {rank: replay_events(found, traced[rank]) for rank in ranks}
+    if _names_folder(path):
+        size = {"world_size": found.recording.world_size}
+        _write_ranks(
+            path,
+            {
+                rank: _document({"distributedInfo": {"rank": rank, **size}}, own)
+                for rank, own in events.items()
+            },
+        )
+    else:
+        _write_events(path, {"replay": found.name, "step_time_s": found.step_time_s}, chain(*events.values()))
 
 
 def _write_file(answer: Drawable, path: str | Path, ranks: list[int]) -> None:

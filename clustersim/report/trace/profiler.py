@@ -11,7 +11,7 @@ import numpy as np
 from clustersim.engine.inputs import Processor
 from clustersim.hardware.kernels import issue_seconds
 from clustersim.ops.collectives import HOST_KINDS, Collective, Communicator, Kind
-from clustersim.ops.kernels import Attention, Gemm, Kernel, Opaque
+from clustersim.ops.kernels import Attention, Elementwise, Gemm, Kernel, Opaque
 from clustersim.ops.steps import Op, RankProgram
 from clustersim.report.trace.events import (
     COMPUTE_TRACK,
@@ -205,7 +205,8 @@ def profiler_events(
 
 
 class _Calls:
-    """The host's calls to CUDA, each with a correlation, and what `enable_cuda_sync_events` records of them."""
+    """The host's calls to CUDA, each with a correlation, and what `enable_cuda_sync_events` records of
+    them."""
 
     def __init__(self, host: int, device: int) -> None:
         self._opening = cache(lambda name: opening((name, "cuda_runtime", {}), host, host)[:-1])
@@ -249,7 +250,8 @@ def profile_kernel(kernel: Kernel | Opaque) -> Description:
         name = "flash_bwd_kernel" if kernel.backward else "flash_fwd_kernel"
         grid = [math.ceil(kernel.queries / _TILE), kernel.batch, kernel.heads]
     else:
-        name = "_".join([*kernel.name.removesuffix(" (recompute)").split(), "kernel"])
+        family = ["elementwise"] * isinstance(kernel, Elementwise)
+        name = "_".join([*family, *kernel.name.removesuffix(" (recompute)").split(), "kernel"])
         grid = [math.ceil(kernel.bytes / _BYTES_PER_BLOCK), 1, 1]
     return name, "kernel", {"grid": grid, "block": _BLOCK}
 

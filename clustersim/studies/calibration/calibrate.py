@@ -101,8 +101,8 @@ def calibrate(
 
     `device` picks among a CSV file's devices, and `only` among the steps, as in `{"set": "b200"}`. `fit`
     narrows the parameters that steps may move; without it, steps too slow for healthy hardware are left out.
-    With `shapes`, timed kernels keep their measured time.
-    Steps are simulated in `jobs` processes. `workload` is the job that the traces are of, to fit its step too.
+    With `shapes`, timed kernels keep their measured time. Steps are simulated in `jobs` processes. `workload`
+    is the job that the traces are of, to fit its step too.
     """
     require(1 <= jobs <= _MOST_JOBS, "jobs", f"must be from 1 to {_MOST_JOBS}, not {jobs}")
     choose_parameters(fit)

@@ -37,7 +37,10 @@ def add_traces(timings: Timings, path: str, workload: Workload | None) -> None:
             )
         timings.steps.append(StepTiming(workload, gpus, step_s, origin=origin))
     elif not found:
-        problem = "has no collective of known size whose members are all traced; name the traced job to fit its step"
+        problem = (
+            "has no collective of known size whose members are all traced; name the traced job to fit "
+            "its step"
+        )
         raise InputError("workload", problem, path)
 
 

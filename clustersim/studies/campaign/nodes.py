@@ -6,6 +6,7 @@ A node is a scale-up domain. It is one host in most clusters, and 18 in an NVL72
 import math
 from collections import Counter
 from itertools import count
+from statistics import median_low
 from typing import NamedTuple
 
 from clustersim.hardware.graph import installed_gpus, leaves_per_row
@@ -33,7 +34,7 @@ class NodePool:
         self.idle_hosts_per_node = (self._installed - self.gpus_per_node) // self.gpus_per_host
         self.nodes_in = {
             "rack": settings.failures.racks.nodes or max(_RACK_GPUS // node.gpus, 1),
-            "switch": topology.fabric.nodes_per_leaf,
+            "switch": _nodes_per_leaf(topology, self.hosts_per_node),
         }
         self.racks = math.ceil(self.nodes / self.nodes_in["rack"])
         # With rail wiring, several leaves serve the same nodes, which need every one.
@@ -124,3 +125,9 @@ class Repairs:
                 self._hosts_away[node] = away
                 if shortfall := self._pool.shortfall(away):
                     self._shortfalls[node] = shortfall
+
+
+def _nodes_per_leaf(topology: Topology, hosts_per_node: int) -> int:
+    """A Slurm tree's leaves may differ, and each counts as their median."""
+    hosts = [len(switch.hosts) for switch in topology.fabric.tree or () if switch.hosts]
+    return max(median_low(hosts) // hosts_per_node, 1) if hosts else topology.fabric.nodes_per_leaf

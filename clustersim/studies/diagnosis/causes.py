@@ -4,6 +4,7 @@ A mend is a factor on each operation's cost. What it gains is for a replay to fi
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from typing import Literal, NamedTuple
 
 import networkx as nx
@@ -60,7 +61,8 @@ def slow_gpus(recording: Recording, suspects: Sequence[Suspect]) -> Iterator[Men
 
 
 def slow_nics(recording: Recording, suspects: Sequence[Suspect]) -> Iterator[Mend]:
-    """A transfer from a suspect's host takes what like ones of other ranks do, or else gains the NIC's speed."""
+    """A transfer from a suspect's host takes what like ones of other ranks do, or else gains the NIC's
+    speed."""
     if not suspects:
         return iter(())
     speeds = {rank: each.speed for each in suspects for rank in each.ranks}
@@ -106,7 +108,7 @@ def late_hosts(recording: Recording) -> Iterator[Mend]:
         np.where(slowness[worker] > 0, ratio(usual, seconds), 1),
     )
     work, suspects = np.bincount(worker, seconds * ~is_early, workers), []
-    for number in np.flatnonzero(delay + slowness):
+    for number in np.flatnonzero(delay + slowness).tolist():
         reasons = [f"begins {1e3 * delay[number]:,.1f} ms after the first rank"] * bool(delay[number])
         extra = 1e3 * slowness[number] / recording.steps
         reasons += [f"works {extra:,.1f} ms a step longer than others do before the same launches"] * bool(
@@ -133,7 +135,8 @@ def uneven_sequences(recording: Recording, seconds: Rows) -> Iterator[Mend]:
 
 
 def uneven_routing(recording: Recording, seconds: Rows) -> Iterator[Mend]:
-    """Between two all-to-alls of a group, each member computes for their mean, and each gets as many bytes."""
+    """Between two all-to-alls of a group, each member computes for their mean, and each gets as many
+    bytes."""
     ops, factors = recording.ops, np.ones(len(seconds))
     exchanges = np.array([each.kind == "all_to_all" for each in recording.transfers] + [False])
     exchanges[:-1] &= np.bincount(ops["transfer"] + 1, minlength=len(exchanges))[1:] > 1
@@ -178,7 +181,7 @@ def heaviest_stage(recording: Recording, factors: Rows, work: Rows) -> Iterator[
     """`work` is by stage."""
     stage = int(work.argmax())
     if (excess := work[stage] / work.mean() - 1) > _UNEVEN:
-        ranks = tuple(recording.workers[each].rank for each in np.flatnonzero(stages_of(recording) == stage))
+        ranks = tuple(each.rank for each in compress(recording.workers, stages_of(recording) == stage))
         evidence = f"stage {stage} has {excess:.0%} more work than the mean"
         yield Mend("uneven-stages", factors, evidence, ranks, stage)
 

@@ -56,7 +56,8 @@ class RankTimes(NamedTuple):
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """`to_dict` gives what `clustersim diagnose --json` prints. Times are None if it could not be replayed."""
+    """`to_dict` gives what `clustersim diagnose --json` prints. Times are None if it could not be
+    replayed."""
 
     suspects: tuple[Suspect, ...]  # most likely first
     traced_ranks: int
@@ -91,8 +92,8 @@ class Findings(NamedTuple):
 def diagnose(folder: str | Path, *, progress: Progress | None = None) -> Diagnosis:
     """Find what slows a job, and what mending each cause would gain.
 
-    `folder` holds traces from PyTorch's profiler, or is one, or is a table of operations. `progress` is called
-    with the number of files read, and the number in all.
+    `folder` holds traces from PyTorch's profiler, or is one, or is a table of operations. `progress` is
+    called with the number of files read, and the number in all.
     """
     return diagnose_traces(read_traces(folder, progress))
 

@@ -22,7 +22,8 @@ _LONG_SILENCE, _PROMPT = 1e-3, 100e-6
 
 
 class Links(NamedTuple):
-    """The host's work is cut into pieces, each of which ends with a launch, a sync or a step's start or end."""
+    """The host's work is cut into pieces, each of which ends with a launch, a sync or a step's start or
+    end."""
 
     between_streams: Rows  # pairs of GPU operations: the second waits for the first
     piece_ends: Rows
@@ -101,13 +102,11 @@ def link(profile: Profile, main: int, marks: Sequence[float]) -> Links:
     is_waiting = np.isin(np.arange(len(calls)), syncs[:, 1])
     # A call that waits is two pieces: up to its start, and from the end of its wait to its return.
     issued = np.where(is_waiting, calls["start"], np.minimum(calls["end"], first_start))
-    issued = np.maximum.accumulate(np.maximum(issued, calls["start"]))
-    is_piece = is_waiting | np.isfinite(first_start)
-    opening = min(ops["start"][0], *issued[:1], *marks)
-    times = np.r_[opening, marks, np.column_stack([issued, np.maximum(issued, calls["end"])]).ravel()]
-    kept = np.flatnonzero(
-        np.r_[np.ones(1 + len(marks), bool), np.column_stack([is_piece, is_waiting]).ravel()]
-    )
+    is_piece = np.column_stack([is_waiting | np.isfinite(first_start), is_waiting]).ravel()
+    of_calls = np.column_stack([np.maximum(issued, calls["start"]), calls["end"]]).ravel()
+    of_calls[is_piece] = np.maximum.accumulate(of_calls[is_piece])
+    opening = min(ops["start"][0], *of_calls[:1], *marks)
+    times, kept = np.r_[opening, marks, of_calls], np.flatnonzero(np.r_[[True] * (1 + len(marks)), is_piece])
     # A step that ends with a sync ends after it.
     is_step_end = (kept > 0) & (kept <= len(marks)) & (kept % 2 == 0)
     kept = kept[np.argsort(times[kept] + _ROUNDING * is_step_end, kind="stable")]
@@ -204,7 +203,7 @@ def _syncs(streams: _Streams, calls: Rows, call: Rows, recorded: Rows) -> Rows:
     others = np.searchsorted(launches, calls["end"] - _HOST_SKEW) - np.searchsorted(
         launches, calls["start"], "right"
     )
-    return pairs[(pairs[:, 0] != NONE) & (others[pairs[:, 1]] <= 0)]
+    return np.asarray(pairs[(pairs[:, 0] != NONE) & (others[pairs[:, 1]] <= 0)])
 
 
 def _polls(streams: _Streams, calls: Rows, call: Rows) -> Rows:
@@ -219,7 +218,7 @@ def _polls(streams: _Streams, calls: Rows, call: Rows) -> Rows:
         & (ended <= resumed)
         & (resumed < ended + _PROMPT)
     )
-    return np.column_stack([before, after])[is_poll & (call[after] == call[before] + 1)]
+    return np.compress(is_poll & (call[after] == call[before] + 1), np.column_stack([before, after]), axis=0)
 
 
 def _guessed_waits(
@@ -250,4 +249,4 @@ def _guessed_waits(
             np.column_stack([streams.last(main, call, times), everything])[follows_main],
         ]
     )
-    return pairs[(pairs[:, 0] != NONE) & (pairs[:, 0] < pairs[:, 1])]
+    return np.asarray(pairs[(pairs[:, 0] != NONE) & (pairs[:, 0] < pairs[:, 1])])

@@ -31,6 +31,7 @@ USUAL_GPUS_PER_HOST = 8
 # The first that a kernel's name matches. cuBLAS calls its newer GEMMs nvjet, and hipBLASLt Cijk.
 _WORK = {
     Work.HOST_COPY: re.compile(r"^Memcpy (HtoD|DtoH)"),
+    Work.OTHER_KERNEL: re.compile("elementwise"),
     Work.ATTENTION: re.compile(r"flash|fmha|attn|attention|sdpa", re.IGNORECASE),
     Work.GEMM: re.compile(
         r"gemm|nvjet|cutlass|xmma|matmul|cijk_|cudnn.*conv|wgrad|dgrad|scudnn", re.IGNORECASE
@@ -87,7 +88,7 @@ def record_profiles(name: str, profiles: Mapping[int, Profile]) -> Recording:
         {rank: own[0, 0] for rank, own in spans.items()},
     )
     names: dict[str, int] = defaultdict(lambda: len(names))
-    parts, pairs, firsts = [], [], {}
+    parts, pairs, firsts = list[Rows](), [], {}
     for worker, (rank, profile) in enumerate(profiles.items()):
         own, follows = _operations(profile, spans[rank], steps[rank], names)
         own["worker"], firsts[rank] = worker, sum(map(len, parts))
@@ -221,7 +222,10 @@ def _warnings(profiles: Mapping[int, Profile], matches: Matches, length_s: float
         yield f"no real times of launches in {files(clockless)}, so the host's work is left out"
     if off := [rank for rank, offset in matches.corrected.items() if abs(offset) > _NOTABLE_OFFSET]:
         most = max(abs(matches.corrected[rank]) for rank in off)
-        yield f"clocks disagree by up to {most:.3g} s, in {files(off)}; they were aligned on the ends of collectives"
+        yield (
+            f"clocks disagree by up to {most:.3g} s, in {files(off)}; they were aligned on the ends of "
+            "collectives"
+        )
     alone: dict[int, float] = defaultdict(float)
     for transfer, members in matches.transfers:
         if len(members) < max(
@@ -243,7 +247,10 @@ def _assumptions(profiles: Mapping[int, Profile], matches: Matches, gap_s: float
     yield f"each operation starts {gap_s * 1e6:.1f} us after it could, which is the trace's mean"
     yield "a rank's threads are one host, whose time between CUDA calls is work and not waiting"
     if any(each.sms for each in profiles.values()):
-        yield f"a transfer holds an SM for each of its blocks, up to {MOST_HELD:.0%}, and GEMMs and attention lose those"
+        yield (
+            f"a transfer holds an SM for each of its blocks, up to {MOST_HELD:.0%}, and GEMMs and "
+            "attention lose those"
+        )
     if not all(each.awaited for each in profiles.values()):
         yield (
             "waits between streams are guessed from their times, so one that cost nothing may be missed; "

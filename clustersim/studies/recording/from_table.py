@@ -73,7 +73,8 @@ def record_table(name: str, table: OperationTable) -> Recording:
         warnings.append(f"unknown kinds of operation take what they took, waiting included: {some(unknown)}")
     if len(first) < (expected := (first["stage"].max() + 1) * (first["dp_rank"].max() + 1)):
         warnings.append(
-            f"only {len(first):,} of {expected:,} workers have rows, so waiting for the others counts as transfer"
+            f"only {len(first):,} of {expected:,} workers have rows, so waiting for the others counts "
+            "as transfer"
         )
     return Recording(
         name,
@@ -90,7 +91,8 @@ def record_table(name: str, table: OperationTable) -> Recording:
         is_table=True,
         warnings=tuple(warnings),
         assumptions=(
-            "an operation starts as soon as those before it end: a table has no launches, so their delays are left out",
+            "an operation starts as soon as those before it end: a table has no launches, so their "
+            "delays are left out",
         ),
     )
 

@@ -1,8 +1,9 @@
 """Runs a recording on the engine.
 
-An engine's rank has one stream that computes, and a trace may have many, and a host that waits for any of them.
-So each lane of a worker becomes a rank of its own on the worker's GPU, and a dependency between lanes an empty
-send. The main lane also holds the SMs of the others' transfers, so that its kernels contend as in any program.
+An engine's rank has one stream that computes, and a trace may have many, and a host that waits for any of
+them. So each lane of a worker becomes a rank of its own on the worker's GPU, and a dependency between lanes
+an empty send. The main lane also holds the SMs of the others' transfers, so that its kernels contend as in
+any program.
 """
 
 from collections import defaultdict
@@ -71,7 +72,10 @@ def rerun(
             Options(fold=False, host=False),
         )
     except DeadlockError:
-        problem = "its ranks' transfers cannot be put in one order; are these traces of one job, and of the same steps?"
+        problem = (
+            "its ranks' transfers cannot be put in one order; are these traces of one job, and of the "
+            "same steps?"
+        )
         raise InputError("", problem, recording.name) from None
     ticks = (np.array([0, *record.task_ends], float) for record in timeline.internals.outcome.records)
     times = np.concatenate(list(ticks)) / TICKS_PER_SECOND
@@ -88,7 +92,8 @@ def rerun(
 def poor_replay(recording: Recording, replayed_s: float) -> Iterator[str]:
     if abs(error := replayed_s / recording.measured_step_time_s - 1) > _FAITHFUL:
         yield (
-            f"unchanged, the replay is {error:+.1%} off the measured step, so the traces hide some work or some "
+            f"unchanged, the replay is {error:+.1%} off the measured step, so the traces hide some "
+            "work or some "
             "waiting; other figures may be as far off"
         )
 
@@ -226,7 +231,8 @@ class _Lowering:
             self._add(self.rank_of_op[awaited], awaited, _AWAIT, self._task(*blocking(signal)))
 
     def _hold(self, sms: int) -> None:
-        """A stream of the main lane waits for each transfer to be launched, and then holds SMs until it ends."""
+        """A stream of the main lane waits for each transfer to be launched, and then holds SMs until it
+        ends."""
         rows = np.flatnonzero((self.ops["lane"] != MAIN) & (self.ops["sms"] > 0))
         kinds = numbered(self.ops["lane"][rows], self.ops["sms"][rows])
         tasks = []

@@ -29,7 +29,10 @@ class Traces:
         size = self.recording.world_size
         is_stated = any(each.world_size for each in self.profiles.values())
         if size > gpus or (is_stated and size < gpus):
-            problem = f"is of a job on {'' if is_stated else 'at least '}{size:,} GPUs, but the workload has {gpus:,}"
+            problem = (
+                f"is of a job on {'' if is_stated else 'at least '}{size:,} GPUs, but the workload has "
+                f"{gpus:,}"
+            )
             raise InputError("", f"{problem}; give the traced job, with --gpus if it needs that", self.name)
 
     @cached_property
