@@ -16,7 +16,9 @@ def advice_title(advice: Advice) -> str:
 
 
 def advice_scope(advice: Advice) -> str:
-    mending = [f"{line} The changes here leave the cluster as it is." for line in mending_lines(advice.result)]
+    mending = [
+        f"{line} The changes here leave the cluster as it is." for line in mending_lines(advice.result)
+    ]
     return " ".join([*mending, _scope(advice)])
 
 

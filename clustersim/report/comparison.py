@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from clustersim.formats.loading import TOPOLOGY_PREFIX
+from clustersim.report import differences
 from clustersim.report.files import check_file, check_suffix, whole_file
 from clustersim.report.plot import write_figure
 from clustersim.report.plot.style import ALARM, INK, MUTED, style_axes
@@ -151,10 +152,12 @@ def print_comparison(comparison: Comparison) -> None:
 
 
 def _tables(rows: Sequence[Row]) -> Iterator[RenderableType]:
-    """One workload's figures, where its time went, its bottlenecks, and any layouts that were retuned."""
+    """One workload's figures, why they differ, where its time went, and what the figures rest on."""
     from rich.console import Group
     from rich.table import Column, Table
     from rich.text import Text
+
+    from clustersim.report.terminal import notes
 
     names, styles = labels(rows), ([row.fits for row in rows], [row.over_best == 1 for row in rows])
     columns, parts = {"": names, **figures(rows)}, seconds_by_part(rows)
@@ -163,6 +166,8 @@ def _tables(rows: Sequence[Row]) -> Iterator[RenderableType]:
     bills = [{name: cell for name, cell in row.items() if name in ("", *_BILL_HEADINGS)} for row in cells]
     key = (Text(line, "dim") for line in key_lines(rows))
     yield Group(Text(title(rows), "bold"), ranking_table(steps, *styles), *tie_lines(rows), *key)
+    if gaps := differences.gaps(names, rows):
+        yield Group(Text(differences.WHY_TITLE, "bold"), differences.gap_key(names, rows), _gap_grid(gaps))
     yield Group(Text("What it takes", "bold"), ranking_table(bills, *styles))
     shares = [{part: parts[part][at] / row.step_time_s for part in parts} for at, row in enumerate(rows)]
     yield share_table(names, shares, *styles)
@@ -174,6 +179,20 @@ def _tables(rows: Sequence[Row]) -> Iterator[RenderableType]:
             for name, line in zip(names, lines, strict=True):
                 table.add_row(name, line)
             yield Group(Text(heading, "bold"), table)
+    yield notes(differences.BASIS_TITLE, differences.basis_lines(names, rows), "dim") or ""
+
+
+def _gap_grid(gaps: Sequence[differences.Gap]) -> RenderableType:
+    from rich.console import Group
+    from rich.table import Column, Table
+
+    lines: list[RenderableType] = []
+    for gap in gaps:
+        causes = Table.grid(Column(no_wrap=True), Column(overflow="fold", style="dim"), padding=(0, 2))
+        for change, detail in gap.causes:
+            causes.add_row(f"   {change}", detail)
+        lines += [f" {gap.label}: {gap.size}", *[causes] * bool(gap.causes)]
+    return Group(*lines)
 
 
 def check_csv_path(path: str | Path) -> None:

@@ -17,7 +17,9 @@ def fault_verdict(answer: Result | Timeline) -> str:
     timeline, each = (answer.internals.timeline, " a step") if isinstance(answer, Result) else (answer, "")
     subject, verb = printable(summarise_faults(answer.faults)), "costs" if len(phrases) == 1 else "cost"
     healthy, lost_s = duration(timeline.healthy_end_s, digits=4), timeline.end_s - timeline.healthy_end_s
-    cost = f"{duration(lost_s)}{each}" if is_slowed(answer) else "nothing" if lost_s <= 0 else "next to nothing"
+    cost = (
+        f"{duration(lost_s)}{each}" if is_slowed(answer) else "nothing" if lost_s <= 0 else "next to nothing"
+    )
     return (
         f"{subject[0].upper()}{subject[1:]} {verb} {cost}: "
         f"{answer.slowdown - 1:+z.1%} against a healthy {healthy}"

@@ -5,7 +5,7 @@ Files are read before any work is sent out, and rows are small, so workers need 
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache, partial
 from itertools import count, product
 from pathlib import Path
@@ -19,7 +19,8 @@ from clustersim.formats.loading import (
     split_overrides,
 )
 from clustersim.result.bill import Bill, draw_up_bill
-from clustersim.result.bottleneck import Bottleneck, find_bottleneck, mean_split
+from clustersim.result.bottleneck import Bottleneck, Limit, find_bottleneck, limit_on, mean_split
+from clustersim.result.design import describe_design
 from clustersim.result.result import SCHEMA_VERSION, Result
 from clustersim.simulation.simulate import DEFAULT_TOPOLOGY, simulate
 from clustersim.spec.errors import InputError, require
@@ -31,6 +32,7 @@ from clustersim.studies.search.findings import Found
 from clustersim.studies.workers import Progress, Workers
 
 _REASONS_LISTED = 8
+_WORTH_EXPLAINING = 0.002  # of the step
 
 _Spec = TypeVar("_Spec", Workload, Topology)
 
@@ -71,10 +73,13 @@ class Row:
     retuned: Found | None = None  # the layout that a search chose for it
     within_error: bool = False  # it fits, and cannot be told apart from that fastest row
     devices: tuple[str, ...] = ()  # by their nominal rates. Rows with the same share much of their error
+    design: dict[str, str] = field(default_factory=dict, repr=False)  # its main figures, in words
+    limits: dict[str, Limit] = field(default_factory=dict, repr=False)  # of each axis's exposed communication
 
     @classmethod
     def of(cls, combination: Combination, result: Result) -> Self:
         stages, topology = result.stages, result.topology
+        exposed = mean_split([stage.exposed_by_axis_s for stage in stages])
         return cls(
             combination=combination,
             gpus=result.gpus,
@@ -83,7 +88,7 @@ class Row:
             mfu=result.mfu,
             fits=result.fits,
             compute_s=sum(stage.compute_s for stage in stages) / len(stages),
-            exposed_by_axis_s=mean_split([stage.exposed_by_axis_s for stage in stages]),
+            exposed_by_axis_s=exposed,
             idle_by_cause_s=mean_split([stage.idle_by_cause_s for stage in stages]),
             bottleneck=find_bottleneck(result),
             bill=draw_up_bill(result),
@@ -93,6 +98,12 @@ class Row:
                 f"{topology.device.fp4} FP4",  # the one rate in which GB200 and GB300 differ
                 *(each.device.name for each in topology.other_devices),
             ),
+            design=describe_design(result),
+            limits={
+                axis: limit_on(result, axis)[1]
+                for axis, seconds in exposed.items()
+                if seconds >= _WORTH_EXPLAINING * result.step_time_s
+            },
         )
 
     @property
@@ -115,7 +126,13 @@ class Row:
 
     def to_dict(self) -> dict[str, Any]:
         figures = asdict(replace(self, retuned=None))
-        del figures["combination"], figures["retuned"], figures["devices"]
+        del (
+            figures["combination"],
+            figures["retuned"],
+            figures["devices"],
+            figures["design"],
+            figures["limits"],
+        )
         figures |= self.retuned.as_text() if self.retuned else {}
         run, bill = figures.pop("run"), figures.pop("bill")
         return {**run, **self.combination._asdict(), **figures, **bill, "warnings": self.warnings}

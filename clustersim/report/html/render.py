@@ -7,7 +7,6 @@ from importlib.metadata import version
 from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
 
 # Importing these registers their pages.
 from clustersim.report.html import campaign, comparison, failure, programs, run, search, studies, traces  # noqa: F401
@@ -27,7 +26,7 @@ def render_document(answer: object, command: Sequence[str] = ()) -> str:
             page=page,
             sections=sections,
             command=command_line(command),
-            script=Markup(asset("timeline.js") if has_timeline else ""),
+            script=asset("timeline.js") if has_timeline else "",
         )
     )
 

@@ -23,7 +23,9 @@ from clustersim.result.result import Result, StageResult
 from clustersim.result.timeline import PathShare, Timeline
 
 _MOST_ROWS = 8
-_FAULTS_WITHIN = "What faults cost is within these: a wait for a slow part is exposed communication or idle time."
+_FAULTS_WITHIN = (
+    "What faults cost is within these: a wait for a slow part is exposed communication or idle time."
+)
 _TIME_COLOURS = {"compute": BLUE, "exposed comm": ORANGE, "idle": GREY}
 _MEMORY_COLOURS = {
     "weights": BLUE,
