@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LOWEST_TESTS ?= -n 2 --dist loadfile
 
-.PHONY: demo test lint scenarios gallery examples lowest
+.PHONY: demo test browser lint scenarios gallery examples lowest
 
 demo: .venv/installed
 	mkdir -p out
@@ -10,6 +10,11 @@ demo: .venv/installed
 
 test: .venv/installed
 	$(BIN)/pytest -q -n 2 --dist loadfile
+
+# Playwright drives the Chromium on PATH, so no browser is downloaded.
+browser: .venv/installed
+	$(BIN)/python -c "import playwright" 2>/dev/null || $(BIN)/pip install --quiet --editable ".[browser]"
+	$(BIN)/pytest -q tests/browser
 
 scenarios: .venv/installed
 	set -e; for script in $(filter-out %/page.py,$(wildcard scenarios/*.py)); do $(BIN)/python $$script; done

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from clustersim.report.search import describe
 from clustersim.report.trust import OTHER_JOBS, bases, some_of
 from clustersim.report.wording import EXPOSED, NEGLIGIBLE, duration, printable
 from clustersim.result.assumptions import ESTIMATE
@@ -20,7 +21,7 @@ _COMPUTE, _BUBBLE, _HOST = "compute", "pipeline bubble", "waiting for the host"
 _BEARS_ON = {
     _COMPUTE: ("GPUs", "device", "peak", "memory bandwidth"),
     _BUBBLE: ("stages", "microbatches"),
-    _HOST: ("host",),
+    _HOST: ("launch", "library call"),
 }
 _AXES = {f"exposed {name}": axis for name, axis in EXPOSED.items()}
 
@@ -102,20 +103,29 @@ def _detail(part: str, row: Row, best: Row) -> str:
         found = ", ".join(f"{kernels_named(kind)} {_signed(by)}" for kind, by in kinds)
     elif part == _BUBBLE:
         shares = [f"{_parts(each)[part] / each.step_time_s:.1%}" for each in (row, best)]
-        found = f"{shares[0]} of the step against {shares[1]}"
+        found = f"{shares[0]} against {shares[1]} of the step"
     elif part in _AXES:
         slower = row if _parts(row)[part] * _scale(row, best) > _parts(best)[part] else best
         if limit := slower.limits.get(_AXES[part]):
             by = f"{limit.tier} links" if limit.tier else limit.text
             found = f"limited by {by}" if slower is row else f"the other is limited by {by}"
             if limit.tier:  # a larger scale-up domain also takes traffic off the fabric
-                figures = ("scale-up",) if limit.tier == SCALE_UP else ("NICs", "fabric", "scale-up", "GPUs")
+                figures = (
+                    ("scale-up", "domain") if limit.tier == SCALE_UP else ("NICs", "fabric", "domain", "GPUs")
+                )
     differing = [
-        f"{name}: {row.design[name]} against {best.design[name]}"
+        f"{name} {_against(row.design[name], best.design[name])}"
         for name in figures
         if name in row.design and row.design[name] != best.design.get(name, row.design[name])
     ]
     return printable("; ".join(filter(None, [found, *differing])))
+
+
+def _against(own: str, other: str) -> str:
+    """A unit that both have is said once."""
+    number, _, unit = own.partition(" ")
+    is_shared = number[:1].isdigit() and unit == other.partition(" ")[2]
+    return f"{number if is_shared else own} against {other}"
 
 
 def _signed(seconds: float) -> str:
@@ -126,6 +136,7 @@ def design_columns(rows: Sequence[Row]) -> dict[str, list[str]]:
     """The figures in which the designs differ, by heading."""
     names = dict.fromkeys(name for row in rows for name in row.design)
     columns = {name: [printable(row.design.get(name, "-")) for row in rows] for name in names}
+    columns["best layout"] = [describe(row.retuned) for row in rows if row.retuned]
     return {name: cells for name, cells in columns.items() if len(set(cells)) > 1}
 
 

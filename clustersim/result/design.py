@@ -12,17 +12,18 @@ def describe_design(result: Result) -> dict[str, str]:
     narrow = precision.quantised
     devices = dict.fromkeys([device.name, *(each.device.name for each in topology.other_devices)])
     # In a mix of devices, the topology's own may lack the format.
-    peak, dtype = (device.bf16, "16-bit")
+    peak, dtype = device.bf16, "BF16"
     if narrow and getattr(device, narrow.dtype):
         peak, dtype = getattr(device, narrow.dtype), narrow.dtype.upper()
     return {
         "GPUs": f"{result.gpus:,}",
         "device": " and ".join(devices),
-        "peak": f"{peak / 1e12:,g} {dtype} TFLOP/s",
+        "peak": f"{peak / 1e12:,g} TFLOP/s in {dtype}",
         "memory bandwidth": f"{device.memory_bandwidth / 1e12:g} TB/s",
         "memory": f"{device.memory / GIB:,.1f} GiB",
         **_links(topology, crosses_nodes="fabric" in result.trust),
-        "host": f"{host.launch * 1e6:,.3g} us a launch and {host.library_call * 1e6:,.4g} us a library call",
+        "launch": f"{host.launch * 1e6:,g} us",
+        "library call": f"{host.library_call * 1e6:,g} us",
         "microbatches": f"{result.microbatches:,}",
         "stages": f"{len(result.stages):,}",
     }
@@ -33,7 +34,10 @@ def _links(topology: Topology, crosses_nodes: bool) -> dict[str, str]:
         return {"fabric": topology.hardware("collectives")}
     node, fabric = topology.node, topology.fabric
     scale_up = node.scale_up
-    links = {"scale-up": f"{scale_up.bandwidth / 1e9:,g} GB/s in a {_words(scale_up.kind)} of {node.gpus:,}"}
+    links = {
+        "scale-up": f"{scale_up.bandwidth / 1e9:,g} GB/s a link",
+        "domain": f"{_words(scale_up.kind)} of {node.gpus:,}",
+    }
     if not crosses_nodes:
         return links
     ratios = {"leaves": fabric.leaf_oversubscription, "pods": fabric.pod_oversubscription}

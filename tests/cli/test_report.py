@@ -1,4 +1,7 @@
+import html
 import json
+import re
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -15,6 +18,22 @@ COMMANDS = [
 def test_a_report_is_written_beside_the_usual_output(cli, command):
     assert "schema_version" in json.loads(cli(f"{command} --jobs 1 --json --report page.html").stdout)
     assert "<h1>small on " in Path("page.html").read_text(encoding="utf-8")
+    assert command_on("page.html") == f"clustersim {command} --jobs 1 --json --report page.html"
+
+
+def command_on(page):
+    footer = r"<footer>\s*<p>Made by clustersim \d[^<]*</p>\s*<pre>([^<]*)</pre>"
+    return html.unescape(re.search(footer, Path(page).read_text(encoding="utf-8"))[1])
+
+
+@pytest.mark.parametrize("name", ["it's  <b>$HOME</b> 集群.html", "a\tb\n'c'\\\u00a0.html"])
+def test_a_shell_reads_the_pages_command_as_it_was_typed(cli, name):
+    words = ["compare", "small.yaml", "--jobs=1", "--report", name]
+    cli(words)
+    echoed = subprocess.run(
+        ["bash", "-c", f"printf '%s\\0' {command_on(name)}"], capture_output=True, check=True
+    )
+    assert echoed.stdout.decode().split("\0")[:-1] == ["clustersim", *words]
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -22,11 +22,11 @@ from clustersim.report.measured import (
     measured_rows,
 )
 from clustersim.report.summary import (
+    critical_path_lines,
     dropped_token_lines,
     headline_figures,
     job_lines,
     packing_lines,
-    straggler_lines,
 )
 from clustersim.report.trust import caveats, fit_word, step_range, tightness
 from clustersim.report.wording import duration, job_title, shortfall
@@ -73,8 +73,8 @@ def _verdicts(result: Result) -> list[str]:
         fit = f"Fits with {spare:,.1f} GiB to spare, and {pace}"
     if not fault:
         return [fit]
-    stragglers = straggler_lines(result.internals.timeline)[:1] if is_slowed(result) else []
-    return [fault, *(f"{line[0].upper()}{line[1:]}." for line in stragglers), f"{fit}."]
+    path = critical_path_lines(result) if is_slowed(result) else []
+    return [fault, *(f"The {line}." for line in path), f"{fit}."]
 
 
 def _bottleneck_lines(result: Result) -> list[str]:

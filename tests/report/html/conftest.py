@@ -1,24 +1,14 @@
-import shutil
 from pathlib import Path
 
 import networkx as nx
 import pytest
 
 import clustersim
-from tests.report.html.browser import open_browser
 from tests.report.html.names import hostile
 from tests.report.jobs import SMALL
 
 TIMINGS = Path(__file__).parents[2] / "formats" / "timings" / "samples" / "all_reduce.log"
 FEW_LAYOUTS = {"parallel.pipeline": 1, "parallel.context": 1, "batch.micro": 1, "recompute.mode": "none"}
-
-
-@pytest.fixture(scope="session")
-def browser(tmp_path_factory):
-    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("chromium is not on PATH")
-    with open_browser(program, tmp_path_factory.mktemp("profile")) as opened:
-        yield opened
 
 
 @pytest.fixture(scope="session")
@@ -37,6 +27,9 @@ def answers(tmp_path_factory):
     clustersim.write_trace(result, f"{traces}/")
     failures = [{"at": "2 h", "component": hostile("component")}]
     settings = clustersim.load_campaign(None, {"days": 1, "runs": 2, "failures.replay": failures})
+    program = clustersim.Program(ranks=2)
+    program.compute(range(2), 0.01, name=hostile("kernel"))
+    program.wait(program.collective("all_reduce", range(2), 2**20))
     return {
         "simulate": result,
         "advise": clustersim.advise(result, jobs=1),
@@ -46,6 +39,10 @@ def answers(tmp_path_factory):
         "sensitivity": clustersim.sensitivity(workload, preset, jobs=1),
         "time_collective": clustersim.time_collective("all_reduce", wired, gpus=8),
         "diagnose": clustersim.diagnose(traces),
+        "replay": clustersim.replay(traces),
+        "colocate": clustersim.colocate([workload, workload], preset),
+        "simulate_failure": clustersim.simulate_failure(workload, preset, rank=1, at="1 ms"),
+        "run_program": clustersim.run_program(program, wired),
         "calibrate": clustersim.calibrate(preset, [TIMINGS]),
     }
 
@@ -60,6 +57,10 @@ def answers(tmp_path_factory):
         "sensitivity",
         "time_collective",
         "diagnose",
+        "replay",
+        "colocate",
+        "simulate_failure",
+        "run_program",
         "calibrate",
     ]
 )
