@@ -67,7 +67,7 @@ def find_bottleneck(result: Result) -> Bottleneck:
         for cause, seconds in split.items()
     )
     # Waits for a slow part show as communication or idle time, so all that faults cost may be in that loss.
-    faults_s = max(result.step_time_s - result.healthy_step_time_s, 0)
+    faults_s = result.step_time_s * max(1 - 1 / result.slowdown, 0)
     if faults_s >= max(notable_s, seconds - faults_s):
         return Bottleneck("fault", "faults", faults_s, None, None, summarise_faults(result.faults))
     if seconds - faults_s < notable_s:

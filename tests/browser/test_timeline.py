@@ -8,6 +8,11 @@ from tests.report.jobs import simulate_pipeline
 
 STAGES, MICROBATCHES = 4, 8
 AXIS = 24  # pixels beneath the rows
+# The axis's first tick is where the boxes begin.
+FIRST_TICK = """(canvas, axis) => {
+    const line = canvas.getContext("2d").getImageData(0, canvas.height - axis + 1, canvas.width, 1);
+    return line.data.findIndex(Boolean) >> 2;
+}"""
 
 
 class Timeline:
@@ -22,14 +27,10 @@ class Timeline:
         )
         expect(self.element.locator(".range")).not_to_be_empty()
         self.canvas.scroll_into_view_if_needed()
+        self.left = self.canvas.evaluate(FIRST_TICK, AXIS)
 
     def point(self, share, stage):
         box = self.canvas.bounding_box()
-        # The axis's first tick is where the boxes begin.
-        self.left = getattr(self, "left", None) or self.canvas.evaluate(
-            f"""(canvas) => canvas.getContext("2d").getImageData(0, canvas.height - {AXIS} + 1, canvas.width, 1)
-                .data.findIndex(Boolean) >> 2"""
-        )
         pitch = (box["height"] - AXIS) / STAGES
         return box["x"] + self.left + share * (box["width"] - self.left), box["y"] + (stage + 0.6) * pitch
 
@@ -109,7 +110,6 @@ def test_the_buttons_zoom_and_dragging_pans_as_far_as_the_step_goes(desktop):
         desktop.page.mouse.move(*desktop.point(end, 0))
         desktop.page.mouse.up()
 
-    desktop.point(0, 0)
     desktop.click("Zoom in")
     assert desktop.shown() == [0.25, 0.75]
     drag(0.1, 0.35)

@@ -26,7 +26,7 @@ def command_on(page):
     return html.unescape(re.search(footer, Path(page).read_text(encoding="utf-8"))[1])
 
 
-@pytest.mark.parametrize("name", ["it's  <b>$HOME</b> 集群.html", "a\tb\n'c'\\\u00a0.html"])
+@pytest.mark.parametrize("name", ["it's  <b>&amp;$HOME 集群.html", "a\tb\n'c'\\\u00a0.html"])
 def test_a_shell_reads_the_pages_command_as_it_was_typed(cli, name):
     words = ["compare", "small.yaml", "--jobs=1", "--report", name]
     cli(words)

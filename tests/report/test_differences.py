@@ -30,7 +30,9 @@ def test_slower_nics_show_as_exposed_communication():
 
 
 def test_steps_of_unlike_batches_are_compared_for_the_same_tokens():
-    gap, (small, large) = gap_of(workload(parallel__pipeline=2), 2, "batch.total", [1, 8])
+    gap, (small, large) = gap_of(
+        workload(parallel__pipeline=2, model__layers=16, batch__sequence=8192), 2, "batch.total", [1, 8]
+    )
     assert gap.size.startswith(f"+{duration(8 * small.step_time_s - large.step_time_s)}")
     assert gap.causes[0].change.startswith("pipeline bubble +")
     assert gap.causes[0].detail.endswith("microbatches 1 against 8")

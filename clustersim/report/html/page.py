@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 _TICKS = 10**8  # in a step: whole numbers are short to write
 _WHOLE, _UPPER, _LOWER = range(3)
-_PHONE, _PADDING, _SHORTEST_BAR = 56, 2, 6  # in characters; a few more than fit, since words wrap
+_PHONE, _PADDING, _SHORTEST_BAR = 44, 1, 6  # in characters
 
 
 Tone = Literal["plain", "good", "tight", "bad"]
@@ -55,18 +55,17 @@ class Table:
     @property
     def is_wide(self) -> bool:
         """Whether it is too wide to read across a phone, where each row then becomes a card."""
-        columns = ([row[heading] for row in self.rows] for heading in self.rows[0])
-        widths = (
-            max([*map(len, heading.split()), *map(_characters, cells)]) + _PADDING
-            for heading, cells in zip(self.rows[0], columns, strict=True)
-        )
-        return sum(widths) > _PHONE
+        return sum(self._characters(heading) + _PADDING for heading in self.rows[0]) > _PHONE
 
-
-def _characters(cell: str | Bar | Detailed) -> int:
-    if isinstance(cell, Detailed):
-        return max(map(len, (cell.text, cell.code, cell.remark)))
-    return _SHORTEST_BAR if isinstance(cell, Bar) else len(cell)
+    def _characters(self, heading: str) -> int:
+        """The least width of a column, if words may take two lines."""
+        widths = [len(word) for word in heading.split()]
+        for cell in (row[heading] for row in self.rows):
+            if isinstance(cell, Bar):
+                return _SHORTEST_BAR
+            text = cell if isinstance(cell, str) else f"{cell.text} {cell.code} {cell.remark}"
+            widths += [len(text) // 2, *map(len, text.split())] if heading in self.words else [len(text)]
+        return max(widths, default=0)
 
 
 @dataclass(frozen=True)

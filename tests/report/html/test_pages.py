@@ -97,7 +97,7 @@ def test_the_verdict_follows_the_title(page):
     ],
 )
 def test_a_page_leads_with_the_fault_and_its_cost(page, faults, named):
-    healthy = simulate_small(cluster={"gpus": 16})
+    healthy = simulate_small(cluster={"gpus": 16}, batch={"sequence": 16384})
     slowed = clustersim.simulate(healthy.workload, faults=clustersim.Faults(**faults))
     parsed, lost_s = page(slowed), slowed.step_time_s - healthy.step_time_s
     assert parsed.texts[1].startswith(

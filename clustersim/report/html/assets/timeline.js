@@ -27,7 +27,7 @@
     button { min-width: 28px; padding: 3px 9px; border: 1px solid #c9ced6; border-radius: 4px; color: ${INK}; background: white; font: inherit; cursor: pointer; touch-action: manipulation; }
     button:hover { background: #f5f6f8; }
     p { margin: 4px 0 0; }
-    [role="status"] { color: ${INK}; white-space: pre-line; overflow-wrap: anywhere; }
+    [role="status"] { position: sticky; bottom: 0; color: ${INK}; white-space: pre-line; overflow-wrap: anywhere; }
     [role="status"]:not(:empty) { padding: 6px 10px; border-radius: 5px; background: #f5f6f8; }
     [role="tooltip"] { position: fixed; z-index: 2; padding: 6px 10px; border-radius: 5px; color: white; background: ${INK}; white-space: pre; pointer-events: none; }
     [role]::first-line { font-weight: 650; }
