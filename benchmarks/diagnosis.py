@@ -66,10 +66,10 @@ def indistinguishable(result: Result, culprit: int) -> set[int]:
     return {rank for rank in range(result.gpus) if carried[f"nic{rank}"] == carried[f"nic{culprit}"]}
 
 
-def suspects_of(result: Result) -> tuple:
+def diagnosed(result: Result):
     with tempfile.TemporaryDirectory() as folder:
         clustersim.write_trace(result, f"{folder}/")
-        return clustersim.diagnose(folder).suspects
+        return clustersim.diagnose(folder)
 
 
 def run_case(seed: int) -> Outcome:
@@ -80,9 +80,11 @@ def run_case(seed: int) -> Outcome:
     fault = {f"slow_{kind}s": {culprit: speed}}
     faulty = clustersim.simulate(workload, faults=Faults(jitter=JITTER, **fault), seed=seed)
     healthy = clustersim.simulate(workload, faults=Faults(jitter=JITTER), seed=seed)
-    false_alarm = bool(suspects_of(healthy))
+    sound, sick = diagnosed(healthy), diagnosed(faulty)
+    false_alarm = bool(sound.suspects) or sound.cause in ("late-host", "uneven-sequences")
+    false_alarm |= sound.cause == "uneven-routing" and workload.routing.imbalance == 1
     allowed = {culprit} if kind == "gpu" else indistinguishable(faulty, culprit)
-    for first in suspects_of(faulty)[:1]:
+    for first in sick.suspects[:1]:
         if first.kind == kind and culprit in first.ranks and set(first.ranks) <= allowed:
             return Outcome(kind, True, abs(first.speed - speed), len(first.ranks), false_alarm)
     return Outcome(kind, False, 0, 0, false_alarm)

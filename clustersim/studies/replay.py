@@ -72,7 +72,7 @@ def replay(
     seconds: Rows = mended(recording, mends)
     for what, factor in factors.items():
         rows = recording.doing(*_SCALED[what])
-        require(seconds[rows].any(), "scale", f"the traces have no {what} to scale")
+        warnings += [f"scaling {what} has no effect: the traces have none"] * (not seconds[rows].any())
         seconds = np.where(rows, seconds * factor, seconds)
         changes.append(f"{what} takes {factor:g} times as long")
     if topology:

@@ -47,7 +47,8 @@ def test_nccl_kernels_name_their_collective_size_and_group(trace):
 
 def test_every_kernel_follows_its_launch_within_the_step(trace):
     (step,) = of_category(trace, "user_annotation")
-    launched = {each["args"]["correlation"]: each["ts"] for each in of_category(trace, "cuda_runtime")}
+    launches = (each for each in of_category(trace, "cuda_runtime") if each["name"] == "cudaLaunchKernel")
+    launched = {each["args"]["correlation"]: each["ts"] for each in launches}
     for kernel in of_category(trace, "kernel"):
         assert step["ts"] <= launched.pop(kernel["args"]["correlation"]) < kernel["ts"]
     assert not launched

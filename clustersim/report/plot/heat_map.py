@@ -30,14 +30,16 @@ def draw_heat_maps(found: Diagnosis) -> Figure:
         values = np.full((len(rows), len(columns)), np.nan)
         values[tuple(zip(*cells, strict=True))] = [getattr(each, name) for each in found.by_rank]
         unit, per_second = time_unit(most := float(np.nanmax(values)))
+        usual = float(np.nanmedian(values))  # like ranks share a middle shade, however little they differ
+        low, high = min(float(np.nanmin(values)), 0.85 * usual), max(most, 1.25 * usual) or 1
         image = axes.imshow(
-            values * per_second, cmap=colours, vmin=0, vmax=most * per_second or 1, aspect="auto"
+            values * per_second, colours, vmin=low * per_second, vmax=high * per_second, aspect="auto"
         )
         for each, (row, column) in zip(found.by_rank, cells, strict=True):
             if each.rank in named:
                 axes.bar(column, 0.92, 0.92, row - 0.46, fill=False, edgecolor=ALARM, linewidth=1.8)
             if len(cells) <= _MOST_WRITTEN and len(columns) <= 8:
-                ink = "white" if values[row, column] > 0.6 * most else INK
+                ink = "white" if values[row, column] > low + 0.6 * (high - low) else INK
                 axes.text(
                     column,
                     row,

@@ -120,10 +120,14 @@ def diagnose_traces(traces: Traces) -> Diagnosis:
     if not recording.is_table:  # evening work out can also lengthen a step
         ideal = min(ideal, *steps, replayed)
     priced = sorted(zip(mends, steps, strict=True), key=lambda each: each[1])
-    counted = [mend for mend, step in priced if replayed > (1 + _COUNTS[mend.cause]) * step]
-    # Hosts differ in every job, and so do a table's sends, so those are suspects only if it matters.
-    suspects = [*found.suspects, *(each for mend in mends for each in mend.suspects if each.kind == "gpu")]
-    suspects += (each for mend in counted for each in mend.suspects)
+
+    def counts(mend: Mend, step_s: float, least: float) -> bool:
+        """A part that is plainly slow counts even if the job hides it."""
+        is_plain = mend.cause == "slow-gpu" or not set(mend.suspects).isdisjoint(found.suspects)
+        return is_plain or replayed > (1 + least) * step_s
+
+    counted = [mend for mend, step in priced if counts(mend, step, _COUNTS[mend.cause])]
+    suspects = [each for mend in counted for each in mend.suspects]
     return Diagnosis(
         _likeliest_first(suspects),
         len(recording.workers),
@@ -136,9 +140,9 @@ def diagnose_traces(traces: Traces) -> Diagnosis:
         replayed / ideal,
         counted[0].cause if counted else None,
         tuple(
-            Cause(mend.cause, replayed - step, mend.ranks, mend.stage, mend.evidence)
+            Cause(mend.cause, max(replayed - step, 0.0), mend.ranks, mend.stage, mend.evidence)
             for mend, step in priced
-            if replayed > (1 + _LISTED) * step
+            if counts(mend, step, _LISTED)
         ),
         recording.assumptions,
         tuple(_by_rank(recording)),
@@ -161,11 +165,7 @@ def faults_in(traces: Traces) -> list[Mend]:
 
 def _likeliest_first(suspects: Sequence[Suspect]) -> tuple[Suspect, ...]:
     """A GPU's own kernels are direct evidence, and a NIC is only inferred."""
-    return tuple(
-        sorted(
-            dict.fromkeys(suspects), key=lambda each: (("gpu", "nic", "host").index(each.kind), each.speed)
-        )
-    )
+    return tuple(sorted(suspects, key=lambda each: (("gpu", "nic", "host").index(each.kind), each.speed)))
 
 
 def compare_ranks(traces: Traces) -> Findings:
@@ -236,7 +236,7 @@ def _by_rank(recording: Recording) -> Iterator[RankTimes]:
     columns = (
         per_step(spans, *KERNELS),
         per_step(ops["seconds"], Work.TRANSFER),
-        per_step(spans - ops["seconds"], Work.TRANSFER),
+        per_step((spans - ops["seconds"]).clip(0), Work.TRANSFER),
     )
     hosts = list(dict.fromkeys(each.place.host for each in recording.workers))
     for (rank, (host, device), stage, replica), *times in zip(recording.workers, *columns, strict=True):

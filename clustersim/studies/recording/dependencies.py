@@ -17,6 +17,7 @@ _ROUNDING = 1.1e-6  # older traces are in whole microseconds
 _HOST_SKEW = 20e-6  # between the host's clock and the GPU's
 _UNEXPLAINED = 10e-6  # an operation that starts this much after all that it follows was waiting for more
 _FULL_QUEUE, _LONG_LAUNCH = 256, 4  # this far ahead of its GPU, a launch this many times as long was blocked
+_TAIL = 60e-6  # of a kernel, in which its last blocks leave SMs free
 _DERIVED = 2.1e-6
 _LONG_SILENCE, _PROMPT = 1e-3, 100e-6
 
@@ -230,6 +231,10 @@ def _guessed_waits(
     times, is_main = ops["start"] + _ROUNDING, ops["stream"] == main
     last = streams.last_of_any(call, times, besides=ops["stream"])
     is_kept = streams.end_of(last) > ready + _UNEXPLAINED * has_records
+    # Failing that, it queued for the SMs of some kernel, and got the first of them just before that ended.
+    occupying = streams.last_of_any(np.full(len(ops), len(calls)), times + _TAIL, besides=ops["stream"])
+    explained = np.maximum(ready, streams.end_of(last)) + _TAIL
+    has_queued = np.minimum(streams.end_of(occupying), ops["start"]) > explained
     follows_main = np.zeros(len(ops), bool)
     if not has_records:
         # The waits since the launch before. Of several before a transfer, all but one are the main stream's.
@@ -246,6 +251,7 @@ def _guessed_waits(
     pairs = np.concatenate(
         [
             np.column_stack([last, everything])[is_kept],
+            np.column_stack([occupying, everything])[has_queued],
             np.column_stack([streams.last(main, call, times), everything])[follows_main],
         ]
     )

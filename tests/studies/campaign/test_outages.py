@@ -7,6 +7,10 @@ import pytest
 from pytest import approx
 
 import clustersim
+from clustersim.spec.campaign import CampaignSettings
+from clustersim.spec.job import Job
+from clustersim.studies.campaign.nodes import NodePool
+from tests.jobs import workload
 from tests.studies.campaign.campaigns import DAY, GPUS, HOUR, campaign, healthy, lost, replay
 
 QUICK = {"checkpoint__every": HOUR, "checkpoint__stall": 0, "restart__total": 0}
@@ -104,3 +108,14 @@ def test_a_log_of_a_larger_cluster_is_warned_of():
 def test_runs_that_lose_no_node_still_advise_a_spare():
     assert campaign(days=30, runs=1, failures__gpu_mtbf=600 * DAY * GPUS).spares_needed == 1
     assert replay().spares_needed == 0
+
+
+def test_a_slurm_trees_leaves_are_its_own(tmp_path):
+    (file := tmp_path / "topology.conf").write_text(
+        "SwitchName=a Nodes=n[0-2]\nSwitchName=b Nodes=n[3-5]\nSwitchName=c Switches=a,b"
+    )
+    job = Job(workload(), 48)
+    nodes = NodePool(
+        job, clustersim.load_topology("dgx-h100", {"fabric.tree": str(file)}), CampaignSettings()
+    )
+    assert (nodes.nodes_in["switch"], nodes.switches) == (3, 2)

@@ -29,7 +29,7 @@ def test_the_benchmark_finds_the_culprit_and_clears_the_healthy_job(seed):
 
 def test_neither_a_heavier_stage_nor_waiting_for_it_is_slowness(tmp_path):
     diagnosis = diagnose(write_profiles(tmp_path))
-    assert (diagnosis.suspects, diagnosis.warnings) == ((), ())
+    assert (diagnosis.suspects, diagnosis.gpus_compared, diagnosis.nics_compared) == ((), 4, 4)
 
 
 def test_a_slow_gpu_and_a_slow_nic_are_both_found(tmp_path):
@@ -57,7 +57,9 @@ def test_a_lone_group_is_not_called_healthy_and_its_transfer_is_given(tmp_path):
     """One end of the pipeline sends 2^24 bf16 elements in 700 us / 0.25, with 2% of noise."""
     diagnosis = diagnose(write_profiles(tmp_path, ranks=[1, 3], nic_speeds={3: 0.25}))
     assert verdict(diagnosis) == "No GPU stands out, and no NIC was checked"
-    (time,) = re.findall(r"not ruled out: send of 32 MiB among 2 ranks took (\S+) ms", diagnosis.warnings[-1])
+    (time,) = re.findall(
+        r"not ruled out: send of 32 MiB among 2 ranks took (\S+) ms", str(diagnosis.warnings)
+    )
     assert float(time) == pytest.approx(2.8, rel=0.06)
 
 
@@ -77,10 +79,17 @@ def test_ranks_that_share_a_nic_are_one_suspect(tmp_path):
     assert found(diagnosis) == [("nic", (2, 3, 10, 11), 0.5)]
 
 
-def test_a_second_file_of_a_rank_and_other_files_are_skipped_by_name(tmp_path):
-    shutil.copy(min(write_profiles(tmp_path).iterdir()), tmp_path / "x-later")
-    (tmp_path / "notes.txt").write_text("mine")
-    assert [warning.split(": ")[1] for warning in diagnose(tmp_path).warnings] == ["notes.txt", "x-later"]
+def test_subfolders_are_searched_and_what_is_skipped_is_named(tmp_path):
+    (node := tmp_path / "node1").mkdir()
+    shutil.copy(min(write_profiles(node, [2, 3]).iterdir()), tmp_path / "x-later")
+    (write_profiles(tmp_path, [0, 1]) / "notes.txt").write_text("mine")
+    (node / "config.json").write_text('{"lr": 0.1}')
+    diagnosis = diagnose(tmp_path)
+    assert diagnosis.traced_ranks == 4
+    assert [warning.split(": ")[1] for warning in diagnosis.warnings[:2]] == [
+        "node1/config.json, notes.txt",
+        "x-later",
+    ]
 
 
 def test_traces_of_two_jobs_are_refused(tmp_path):
