@@ -10,12 +10,14 @@ import json
 import random
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import mean
 
 import clustersim
 from clustersim import Faults, load_topology
+from clustersim.studies.recording.reading import read_traces
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from benchmarks.diagnosis import draw_job
@@ -31,6 +33,7 @@ FABRICS = (
 REAL = ("dlrm", "deepseek-v3-rank0.json.gz", "process-groups-rank0.json.gz")
 TABLES = {"slow-worker": "slow-gpu", "heavy-last-stage": "uneven-stages"}
 SLOWDOWN_TARGET = 0.05
+READING_TARGET = 15
 
 
 def traced(result: clustersim.Result, folder: str, sync_events: bool) -> str:
@@ -71,13 +74,32 @@ def check_real(folder: Path) -> bool:
     return passed
 
 
+def check_reading() -> bool:
+    """Our own traces are the slowest to read, as they have no events that can be passed over."""
+    with tempfile.TemporaryDirectory() as folder:
+        traced(clustersim.simulate(clustersim.load_workload("llama3-8b")), folder, sync_events=True)
+        gigabytes, began = (
+            sum(file.stat().st_size for file in Path(folder).iterdir()) / 1e9,
+            time.process_time(),
+        )
+        read_traces(folder)
+        reading, began = (time.process_time() - began) / gigabytes, time.process_time()
+        clustersim.diagnose(folder)
+        in_all = (time.process_time() - began) / gigabytes
+    print(
+        f"reading takes {reading:.1f} s a gigabyte, target {READING_TARGET}; all of diagnose takes "
+        f"{in_all:.0f}"
+    )
+    return reading <= READING_TARGET
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--cases", type=int, default=40)
     parser.add_argument("--first", type=int, default=0, metavar="SEED")
     parser.add_argument("--real", type=Path, metavar="FOLDER")
     options = parser.parse_args()
-    passed = not options.real or check_real(options.real)
+    passed = check_reading() & (not options.real or check_real(options.real))
     for sync_events in True, False:
         errors: dict[str, list[float]] = {what: [] for what in TARGETS}
         print("\nWith" + "out" * (not sync_events), "sync events")

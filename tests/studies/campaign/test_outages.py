@@ -116,6 +116,6 @@ def test_a_slurm_trees_leaves_are_its_own(tmp_path):
     )
     job = Job(workload(), 48)
     nodes = NodePool(
-        job, clustersim.load_topology("dgx-h100", {"fabric.tree": str(file)}), CampaignSettings()
+        job, clustersim.load_topology("dgx-h100", {"fabric.tree": str(file)}), CampaignSettings(days=1)
     )
     assert (nodes.nodes_in["switch"], nodes.switches) == (3, 2)
