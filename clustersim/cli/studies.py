@@ -119,7 +119,11 @@ AllSchedules = Annotated[
 ]
 Margin = Annotated[
     str | None,
-    Option("--memory-margin", metavar="SIZE", help="Memory to leave free on each GPU, as in 4GiB."),
+    Option(
+        "--memory-margin",
+        metavar="SIZE",
+        help="Memory to leave free on each GPU, as in 4GiB. Default: our error.",
+    ),
 ]
 Resume = Annotated[
     str | None, Option("--resume", metavar="FILE", help="Keep finished simulations here, and reuse them.")
@@ -194,6 +198,7 @@ def search(
                 resume=resume and user_path(resume),
                 progress=progress,
                 time_limit_s=time_limit_s,
+                allow_tight=margin is not None,
             )
         is_interrupted = False
     except study.SearchInterrupted as interruption:

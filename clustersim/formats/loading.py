@@ -24,6 +24,7 @@ from clustersim.formats.settings import (
     Settings,
     also_to_set,
     followed_by,
+    gives_no_layout,
     is_only_model,
     merged,
     read_overrides,
@@ -41,7 +42,7 @@ from clustersim.spec.errors import InputError, blaming, did_you_mean, require
 from clustersim.spec.faults import Faults
 from clustersim.spec.fields import Spec, section_of
 from clustersim.spec.topology import Topology
-from clustersim.spec.workload import Workload
+from clustersim.spec.workload import Workload, as_bare
 
 if TYPE_CHECKING:
     from clustersim.spec.campaign import CampaignSettings
@@ -131,7 +132,8 @@ def _one_workload(
             return workload_from_file(path, overrides, variables)
     changes = read_workload_overrides(overrides)
     settings = _read_settings(path, "workloads", (), changes)
-    return _validated(Workload, {"name": path.stem} | settings, str(source), changes)
+    workload = _validated(Workload, {"name": path.stem} | settings, str(source), changes)
+    return as_bare(workload) if gives_no_layout(settings) else workload
 
 
 def _protect_topology(name: str | None) -> None:
@@ -201,7 +203,8 @@ def _combine(
             read[label] = merged(read[label].pop(CHANGES).fill(so_far), read[label])
         with blaming(label):
             settings = followed_by(settings, read[label], label)
-    return _validated(Workload, settings, " with ".join(paths), read_workload_overrides(overrides))
+    workload = _validated(Workload, settings, " with ".join(paths), read_workload_overrides(overrides))
+    return as_bare(workload) if gives_no_layout(settings) and len(plain) == len(paths) else workload
 
 
 def _validated(spec: type[_Spec], settings: Settings, label: str, overrides: Settings) -> _Spec:
@@ -401,7 +404,8 @@ def overridden_workload(
         size = {"cluster.gpus": gpus} if gpus and needs_size else {}
         return load_workload(source, {**size, **overrides}, variables=variables)
     settings = with_keys(source.model_dump(exclude_unset=True), read_workload_overrides(overrides))
-    return Workload.from_dict(with_tables_read(settings, Path())) if overrides else source
+    workload = Workload.from_dict(with_tables_read(settings, Path())) if overrides else source
+    return as_bare(workload) if source.is_bare else workload
 
 
 def _is_deepspeed(path: Path) -> bool:

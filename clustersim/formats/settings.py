@@ -147,6 +147,11 @@ def is_only_model(settings: Settings) -> bool:
     return NO_LAYOUT in settings and not settings.keys() & _OF_LAYOUT
 
 
+def gives_no_layout(settings: Settings) -> bool:
+    """Whether these are a model's own file, with at most changes that leave the layout open."""
+    return NO_LAYOUT in settings and not settings.keys() & {LAYOUT, "parallel", "pipeline", "data_parallel"}
+
+
 def followed_by(earlier: Settings, later: Settings, label: str) -> Settings:
     """Combine two files. Models and layouts are taken whole, and the rest merges by key."""
     is_layout = LAYOUT in later or (_has_model(later) and "batch" in later)

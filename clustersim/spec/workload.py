@@ -1,8 +1,9 @@
 """A training job, complete and checked."""
 
+from dataclasses import dataclass, field
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PrivateAttr, model_validator
 
 from clustersim.spec.fields import OneOrMore, Spec
 from clustersim.spec.frameworks import FRAMEWORKS, Behaviours
@@ -28,6 +29,13 @@ from clustersim.spec.training import (
 class Cluster(Spec):
     topology: str | None = Field(None, description="Default topology: a preset's name or a file")
     gpus: Degree | None = Field(None, description="Default number of GPUs")
+
+
+@dataclass(frozen=True)
+class _Origin:
+    """It is no setting, so workloads that differ only in this are equal."""
+
+    is_bare: bool = field(default=False, compare=False)
 
 
 class Workload(Spec):
@@ -56,6 +64,7 @@ class Workload(Spec):
     overlap: Overlap = Field(default_factory=Overlap)
     offload: Offload = Field(default_factory=Offload)
     framework: Framework = Field(default_factory=Framework)
+    _origin: _Origin = PrivateAttr(default_factory=_Origin)
 
     @model_validator(mode="after")
     def _obeys_rules(self) -> Self:
@@ -63,6 +72,11 @@ class Workload(Spec):
 
         check_workload(self)
         return self
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether its files gave a model and no layout, as a config.json does. A search then tunes it."""
+        return self._origin.is_bare
 
     @property
     def behaviours(self) -> Behaviours:
@@ -122,3 +136,9 @@ class Workload(Spec):
         """Whether it is one of the decoder's first or last layers that are kept in bf16."""
         first, end = self.precision.first_layers_bf16, self.model.layers
         return layer < end and not first <= layer < end - self.precision.last_layers_bf16
+
+
+def as_bare(workload: Workload) -> Workload:
+    bare = workload.model_copy()
+    bare._origin = _Origin(is_bare=True)
+    return bare

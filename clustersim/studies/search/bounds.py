@@ -28,6 +28,7 @@ from clustersim.plan.schedules.entries import Schedule
 from clustersim.plan.schedules.orders import Pass, microbatch_chains
 from clustersim.plan.sharding import Sharding
 from clustersim.result.gather import overhead_gib
+from clustersim.result.uncertainty import MEMORY_ERROR
 from clustersim.spec.actions import Action, Overlapped, PassKind, parts
 from clustersim.spec.job import Job
 from clustersim.spec.stages import Stage
@@ -70,7 +71,7 @@ class Outlines:
     def _with(self, variant: Variant, microbatches: int) -> Outline:
         job, workload = variant.job, variant.job.workload
         sizes = workload.parallel.pipeline, len(job.stages), microbatches
-        if (key := (workload.pipeline.schedule, sizes, variant.dropped)) not in self._known:
+        if (key := (workload.pipeline.schedule, workload.overlap, sizes, variant.dropped)) not in self._known:
             total = job.global_batch // job.microbatches * microbatches
             batch = workload.batch.model_copy(update={"total": total})
             self._known[key] = _outline(Job(workload.model_copy(update={"batch": batch}), job.gpus))
@@ -174,6 +175,17 @@ class _Cost(NamedTuple):
     change: float  # and what it has added by its end
 
 
+class Need(NamedTuple):
+    """A GPU's memory in GiB, and what it must have for the layout not to be tight."""
+
+    gib: float = 0.0
+    safe_gib: float = 0.0
+
+
+def most(*needs: Need) -> Need:
+    return Need(max(each.gib for each in needs), max(each.safe_gib for each in needs))
+
+
 class Family:
     """The layouts of one shape, pipeline size and ZeRO level. They share a grid, units and many passes."""
 
@@ -187,13 +199,13 @@ class Family:
         self._passes: dict[Hashable, _Cost] = {}
         self._units = cache(stage_units)
 
-    def mean_state_gib(self) -> float:
+    def mean_state(self) -> Need:
         """The mean rank's weights, gradients and optimizer state, with the model cut as finely as can be."""
         workload = self._plain.job.workload
         units = _all_units(self._transformer(self._plain), self._plain.job)
         chunks = build_chunks(workload, 0, range(len(units)), [[unit] for unit in units])
         state = model_state(Sharding(workload, self._grid, self._any_layout), list(chunks.values()))
-        return self._required_gib(sum(each.bytes for each in state) // workload.parallel.pipeline)
+        return self._need(sum(each.bytes for each in state) // workload.parallel.pipeline)
 
     def paths_s(self, variant: Variant, outline: Outline) -> Floats:
         """As `Work.paths_s`, but with its recompute, its merged passes as they are, and its hosts."""
@@ -213,7 +225,7 @@ class Family:
 
         return np.array([seconds(rank) for rank in outline.ends])
 
-    def passes_gib(self, variant: Variant, outline: Outline, ranks: int) -> float:
+    def of_passes(self, variant: Variant, outline: Outline, ranks: int) -> Need:
         """On the fullest of the first `ranks`, what is resident and the most that its passes add."""
         chunks, orders = self._chunks_by_rank(variant, outline.held[:ranks]), outline.orders[:ranks]
         _, _, rise, change = self._costs(variant, outline, chunks)
@@ -222,14 +234,14 @@ class Family:
         for rank, own in enumerate(chunks):
             resident = resident_tensors(sharding, list(own.values()), int(self._kernels.workspace))
             added[rank] += sum(each.bytes for each in resident)
-        return self._required_gib(int(added.max()))
+        return self._need(int(added.max()))
 
-    def of_plan(self, job: Job) -> tuple[float, float]:
-        """Seconds and GiB from the whole programs. On GPUs of one kind, the memory is exact."""
+    def of_plan(self, job: Job) -> tuple[float, Need]:
+        """Seconds and memory from the whole programs. On GPUs of one kind, the memory is exact."""
         programs, allocator = make_plan(job, self._kernels, self._prices.seed).programs, Allocator()
-        gib = max(self._required_gib(allocator.peak(each), each.collectives) for each in programs.distinct)
+        need = most(*(self._need(allocator.peak(each), each.collectives) for each in programs.distinct))
         pipeline = [programs.at(rank) for rank in self._grid.groups("pp")[0]]
-        return Timer(self._prices, self._grid).pipeline_seconds(pipeline), gib
+        return Timer(self._prices, self._grid).pipeline_seconds(pipeline), need
 
     def _transformer(self, variant: Variant) -> Transformer:
         if (key := (variant.layout.recompute.modules, variant.dropped)) not in self._transformers:
@@ -272,12 +284,13 @@ class Family:
             costs.append((*self._timer.seconds(_blocks(steps)), arriving + rise, arriving + change - leaving))
         return _Cost(*map(min, zip(*costs, strict=True)))
 
-    def _required_gib(self, peak: int, collectives: Iterable[Collective] = ()) -> float:
+    def _need(self, peak: int, collectives: Iterable[Collective] = ()) -> Need:
         """Where GPUs differ, as much as would leave the largest with the most that any would have spare."""
         workload, topology, devices = self._plain.job.workload, self._prices.topology, self._prices.devices
-        return min(
+        gib = min(
             peak / GIB
             + (self._prices.capacity_gib - device.memory / GIB)
             + sum(overhead_gib(workload, topology, device, collectives, peak).values())
             for device in devices
         )
+        return Need(gib, gib + MEMORY_ERROR * peak / GIB)

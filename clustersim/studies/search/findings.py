@@ -20,6 +20,7 @@ class Found:
 
     workload: Workload
     run: Figures
+    assumed: tuple[str, ...] = ()  # what the search switched on for a bare model, as KEY=VALUE
 
     @property
     def step_time_s(self) -> float:
@@ -71,13 +72,23 @@ class Found:
         return {"workload_yaml": self.workload_yaml, "megatron_args": args, "megatron_obstacle": obstacle}
 
     def to_dict(self) -> dict[str, Any]:
-        return self.run | self.as_text()
+        return self.run | self.as_text() | {"assumed": list(self.assumed)}
 
     def _as_megatron(self) -> tuple[str | None, str | None]:
         try:
             return workload_to_args(self.workload), None
         except InputError as error:
             return None, str(error)
+
+
+class Room(NamedTuple):
+    """What a layout must leave free on each GPU."""
+
+    margin_gib: float = 0.0
+    allows_tight: bool = True
+
+    def holds(self, found: Found) -> bool:
+        return found.fits(self.margin_gib) and (self.allows_tight or not found.tight)
 
 
 class Refusal(NamedTuple):
@@ -114,6 +125,7 @@ class Search:
     closest: Found | None  # if nothing fits, the layout that needs the least memory
     on_more_gpus: Found | None  # and a layout on the fewest GPUs that were found to do
     warnings: tuple[str, ...]
+    allows_tight: bool  # whether layouts that fit by less than our error were ranked with the rest
 
     def speedup(self, found: Found) -> float | None:
         """Over the user's own layout."""
@@ -124,7 +136,16 @@ class Search:
         return found.to_dict() | {"within_error": is_rival and is_within_error(found, self.layouts[0])}
 
     def to_dict(self) -> dict[str, Any]:
-        counts = ("gpus", "capacity_gib", "margin_gib", "complete", "considered", "fitting", "simulated")
+        counts = (
+            "gpus",
+            "capacity_gib",
+            "margin_gib",
+            "allows_tight",
+            "complete",
+            "considered",
+            "fitting",
+            "simulated",
+        )
         others = {"own": self.own, "closest": self.closest, "on_more_gpus": self.on_more_gpus}
         return {
             "schema_version": SCHEMA_VERSION,

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from operator import attrgetter
 from typing import NamedTuple
 
-from clustersim.formats.settings import Settings, without_key
+from clustersim.formats.settings import Settings, with_keys, without_key
 from clustersim.plan.schedules.interleaved import group_size
 from clustersim.spec.errors import InputError
 from clustersim.spec.fields import as_typed
@@ -16,13 +16,14 @@ from clustersim.spec.workload import Workload
 
 
 class Shape(NamedTuple):
-    """What decides the sizes of a layer's tensors."""
+    """What decides a layer's operations and the sizes of their tensors."""
 
     tensor: int
     context: int
     expert: int
     expert_tensor: int
     micro: int
+    options: tuple[tuple[str, object], ...] = ()  # what is switched on for a bare model, by key
 
     @classmethod
     def of(cls, workload: Workload) -> "Shape":
@@ -150,7 +151,7 @@ class Template:
             "parallel": {
                 "tensor": shape.tensor,
                 # At tensor size 1 the user has not had to choose, and this is the usual choice.
-                "sequence": own.sequence or own.tensor == 1 < shape.tensor,
+                "sequence": own.sequence or (own.tensor == 1 < shape.tensor and not self.own.is_bare),
                 "context": shape.context,
                 "expert": shape.expert,
                 "expert_tensor": None if shape.expert_tensor == shape.tensor else shape.expert_tensor,
@@ -160,7 +161,8 @@ class Template:
             "pipeline": {key: value for key, value in split._asdict().items() if key != "ranks"},
             "recompute": {key: value for key, value in recompute._asdict().items() if value},
         }
-        return self._settings | {name: self._settings.get(name, {}) | keys for name, keys in sections.items()}
+        settings = {name: self._settings.get(name, {}) | keys for name, keys in sections.items()}
+        return with_keys(self._settings | settings, dict(shape.options))
 
 
 def departures(own: Workload, workload: Workload, searched: Collection[str]) -> Iterator[str]:

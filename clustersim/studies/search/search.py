@@ -14,17 +14,19 @@ from clustersim.spec.errors import InputError, check_seed, require
 from clustersim.spec.job import Job
 from clustersim.spec.topology import Topology
 from clustersim.spec.workload import Workload
-from clustersim.studies.search.findings import Found, Point, Refusal, Search
+from clustersim.studies.search.findings import Found, Point, Refusal, Room, Search
 from clustersim.studies.search.journal import Journal
 from clustersim.studies.search.layout import Shape, departures
 from clustersim.studies.search.space import KEYS, Space, read_limits
 from clustersim.studies.search.tree import Tree
 from clustersim.studies.search.trials import Trials
+from clustersim.studies.search.tuning import assumed
 from clustersim.studies.search.uncontended import Prices
 from clustersim.studies.search.watch import OutOfTimeError, Watch
 from clustersim.studies.workers import Progress, Workers
 
 _REASONS_LISTED = 4
+_ASSUMED = "as is assumed for a model with no layout; --set overrules each"
 
 
 class SearchInterrupted(KeyboardInterrupt):
@@ -50,9 +52,12 @@ def search(
     resume: str | Path | None = None,
     progress: Progress | None = None,
     time_limit_s: float | None = None,
+    allow_tight: bool = False,
 ) -> Search:
-    """Find the `top` fastest layouts that fit with `memory_margin_gib` to spare, at the workload's batch.
+    """Find the `top` fastest layouts that fit, at the workload's batch.
 
+    They fit by more than our error, unless `allow_tight`, or `memory_margin_gib` says what to leave free.
+    A bare model, such as a config.json, gets the usual overlaps and fusions, which each layout names.
     `only` limits keys to a value or a list of values, as in `{"parallel.tensor": [4, 8]}`. Unless it or
     `all_schedules` says otherwise, the choices are those of stock Megatron-LM. Simulations are run by `jobs`
     processes or by the Dask cluster at `scheduler`, and are kept in the file `resume` for a later call.
@@ -77,19 +82,25 @@ def search(
         f"must be from 0 to less than a GPU's {prices.capacity_gib:g} GiB, not {memory_margin_gib:g} GiB",
     )
     workers = Workers(jobs, scheduler)
-    tree = Tree(space, prices, prices.capacity_gib - memory_margin_gib)
+    room = Room(memory_margin_gib, allow_tight or memory_margin_gib > 0)
+    tree = Tree(space, prices, room)
     journal = Journal(resume, own, topology, gpus, seed)
-    trials = Trials(topology, seed, journal, top, memory_margin_gib, watch)
+    trials = Trials(topology, seed, journal, top, room, watch)
     baseline, closest, on_more_gpus, warnings = None, None, None, list(own.warnings)
+    if own.is_bare and workload.batch.total is None:
+        warnings.append(f"no global batch was given, so batch.total is {own.batch.total}")
+
+    def named(found: Found) -> Found:
+        return replace(found, assumed=tuple(assumed(own, found.workload)))
 
     def findings(complete: bool) -> Search:
         # Workers start a few more layouts before the news reaches them, which must not change the answer.
         up_to_s = trials.to_beat_s if complete else math.inf
         simulated, census = trials.simulated(up_to_s), tree.census(up_to_s)
-        fit = [found for found in simulated if found.fits(memory_margin_gib)]
-        best = sorted(fit, key=lambda found: found.step_time_s)[:top]
-        named = {f"layout {number}": found for number, found in enumerate(best, 1)}
-        unkept = _unkept(own, named | {"the closest layout": closest, "that on more GPUs": on_more_gpus})
+        fit = list(filter(room.holds, simulated))
+        best = list(map(named, sorted(fit, key=lambda found: found.step_time_s)[:top]))
+        by_name = {f"layout {number}": found for number, found in enumerate(best, 1)}
+        unkept = _unkept(own, by_name | {"the closest layout": closest, "that on more GPUs": on_more_gpus})
         return Search(
             workload=own.name,
             topology=topology.name,
@@ -110,6 +121,7 @@ def search(
             warnings=tuple(
                 dict.fromkeys([*warnings, *unkept, *(each for one in best for each in one.warnings)])
             ),
+            allows_tight=room.allows_tight,
         )
 
     try:
@@ -122,8 +134,8 @@ def search(
             if not (found := findings(complete=True)).considered:
                 raise _none_is_legal(found.illegal)
             if not found.layouts:
-                closest = trials.closest(space)
-                on_more_gpus = trials.on_fewest_gpus(space)
+                closest = (least := trials.closest(space)) and named(least)
+                on_more_gpus = (larger := trials.on_fewest_gpus(space)) and named(larger)
         return findings(complete=True)
     except OutOfTimeError:
         warnings.append(
@@ -152,12 +164,28 @@ def retuned(workload: Workload, topology: Topology, gpus: int | None, given: Set
 
 
 def _unkept(own: Workload, layouts: Mapping[str, Found | None]) -> list[str]:
-    """A warning for each of the user's settings that some of these layouts, by name, do not keep."""
-    names = defaultdict(list)
+    """A warning for each of the user's settings that some of these layouts, by name, do not keep.
+
+    Those that name what was switched on for a bare model come first.
+    """
+    having, lacking, sharing = defaultdict(list), defaultdict(list), defaultdict(list)
     for name, found in layouts.items():
-        for phrase in departures(own, found.workload, (*KEYS, "batch.total")) if found else ():
-            names[phrase].append(name)
-    return [f"{', '.join(each)} run{'s' * (len(each) == 1)} {phrase}" for phrase, each in names.items()]
+        if found:
+            for setting in found.assumed:
+                having[setting].append(name)
+            known = (*KEYS, "batch.total", *(setting.partition("=")[0] for setting in found.assumed))
+            for phrase in departures(own, found.workload, known):
+                lacking[phrase].append(name)
+    for setting, names in having.items():
+        sharing[_run(names)].append(setting)
+    return [
+        *(f"{who} with {', '.join(settings)}, {_ASSUMED}" for who, settings in sharing.items()),
+        *(f"{_run(names)} {phrase}" for phrase, names in lacking.items()),
+    ]
+
+
+def _run(names: Sequence[str]) -> str:
+    return f"{', '.join(names)} run{'s' * (len(names) == 1)}"
 
 
 def _pinned_down(workload: Workload, gpus: int | None) -> Workload:

@@ -11,9 +11,11 @@ from clustersim.spec.errors import InputError, did_you_mean, require
 from clustersim.spec.model import Model
 from clustersim.spec.patterns import spell_layout
 from clustersim.spec.stages import INTERLEAVED, V_SHAPED, split_layers
+from clustersim.spec.topology import Topology
 from clustersim.spec.training import ScheduleName
 from clustersim.spec.workload import Workload
 from clustersim.studies.search.layout import Recompute, Shape, Split
+from clustersim.studies.search.tuning import tuned
 
 Limits = Mapping[str, Sequence[Any]]
 
@@ -81,6 +83,11 @@ class Space:
             limits["recompute.method"] = ["uniform"]
             limits |= {"recompute.layers": [1]} if self.own.behaviours.recomputes else {}
         return replace(self, limits=limits)
+
+    def tuned_shapes(self, topology: Topology) -> Iterator[Shape]:
+        """A bare model's shapes, each with its options. Any other workload keeps its own."""
+        for shape in self.shapes():
+            yield from tuned(self.own, topology, self.gpus, shape) if self.own.is_bare else [shape]
 
     def shapes(self) -> Iterator[Shape]:
         model, parallel, sizes = self.own.model, self.own.parallel, divisors(self.gpus)

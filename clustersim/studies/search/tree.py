@@ -22,14 +22,15 @@ from clustersim.plan.packing import packing_for
 from clustersim.simulation.run import collector_paused
 from clustersim.spec.errors import InputError
 from clustersim.spec.workload import Workload
-from clustersim.studies.search.bounds import Family, Outline, Outlines, Work
-from clustersim.studies.search.findings import Point, Refusal
+from clustersim.studies.search.bounds import Family, Need, Outline, Outlines, Work
+from clustersim.studies.search.findings import Point, Refusal, Room
 from clustersim.studies.search.layout import Layout, Recompute, Shape, Split, Template, Variant
 from clustersim.studies.search.space import Space, nearly_even
 from clustersim.studies.search.uncontended import Prices, Timer
 from clustersim.studies.workers import Progress
 
 _ROUNDING = 1 - 1e-9  # the engine counts whole ticks, and sums in another order
+_NOTHING = Need()
 _NONE = np.zeros(1)  # the paths of an illegal split
 _FAMILIES_KEPT, _VARIANTS_KEPT = 128, 512
 # Megatron's refusals that a choice of the search can cause, and the key by which the user overrules each.
@@ -53,10 +54,16 @@ class Node(NamedTuple):
     layout: Layout  # the only one, or else one that is legal if any of them is
     refine: Refinement | None  # None once only a simulation can tell more
     depth: int = 0  # how often its bounds have been refined
+    safe_gib: float = 0.0  # the memory with our error added
 
-    def then(self, refine: Refinement | None, seconds: float = 0, gib: float = 0) -> "Node":
-        seconds, gib = max(self.seconds, float(seconds) * _ROUNDING), max(self.gib, gib * _ROUNDING)
-        return self._replace(seconds=seconds, gib=gib, refine=refine, depth=self.depth + 1)
+    def then(self, refine: Refinement | None, seconds: float = 0, need: Need = _NOTHING) -> "Node":
+        return self._replace(
+            seconds=max(self.seconds, float(seconds) * _ROUNDING),
+            gib=max(self.gib, need.gib * _ROUNDING),
+            safe_gib=max(self.safe_gib, need.safe_gib * _ROUNDING),
+            refine=refine,
+            depth=self.depth + 1,
+        )
 
 
 class Census(NamedTuple):
@@ -67,8 +74,9 @@ class Census(NamedTuple):
 
 
 class Tree:
-    def __init__(self, space: Space, prices: Prices, room_gib: float) -> None:
-        self._space, self._prices, self._room_gib = space, prices, room_gib
+    def __init__(self, space: Space, prices: Prices, room: Room | None) -> None:
+        """With no `room`, memory rules nothing out."""
+        self._space, self._prices, self._room = space, prices, room
         self._template, self._outlines = Template(space.own, space.gpus), Outlines()
         self._splits: dict[int, list[Split]] = {}
         for split in space.splits():
@@ -76,7 +84,7 @@ class Tree:
         self._recomputes = cache(space.recomputes)
         self._family = lru_cache(_FAMILIES_KEPT)(self._new_family)
         self._stages, self._paths_s = cache(self._template.stages), cache(self._find_paths_s)
-        self._state_gib = cache(lambda root: self._family(self._roots[root].layout).mean_state_gib())
+        self._state = cache(lambda root: self._family(self._roots[root].layout).mean_state())
         self._try = lru_cache(_VARIANTS_KEPT)(self._try_once)
         # Each refinement: the bound that led to it, and what it gave or why the layouts are illegal.
         self._log: list[tuple[float, Node, InputError | None]] = []
@@ -86,7 +94,7 @@ class Tree:
             nearly_even(space.own.model, ranks): sum(len(self._recomputes(each)) for each in splits)
             for ranks, splits in self._splits.items()
         }
-        for shape, (plain, count) in product(space.shapes(), counts.items()):
+        for shape, (plain, count) in product(space.tuned_shapes(prices.topology), counts.items()):
             for zero in space.zeros(plain):
                 layout = Layout(shape, plain, Recompute(), zero)
                 self._roots.append(Node(0, 0, (len(self._roots),), count, layout, self._into_splits))
@@ -111,7 +119,7 @@ class Tree:
         def queue(nodes: Iterable[Node]) -> None:
             nonlocal settled
             for node in nodes:
-                if node.gib <= self._room_gib and node.seconds <= limit_s:
+                if self._may_fit(node) and node.seconds <= limit_s:
                     heappush(waiting, (order(node), node.place, node))
                 else:
                     settled += node.layouts
@@ -147,13 +155,19 @@ class Tree:
             if error:
                 illegal[error.key] += node.layouts
                 examples.setdefault(error.key, error.problem.partition(";")[0])
-            elif node.gib > self._room_gib:
+            elif not self._may_fit(node):
                 too_large += node.layouts
             elif node.refine in (self._by_plan, None):
                 bounds[node.place] = Point(node.seconds, node.gib)
         refusals = tuple(Refusal(key, count, examples[key]) for key, count in illegal.most_common())
         considered = self.size - illegal.total()
         return Census(refusals, considered, considered - too_large, tuple(bounds.values()))
+
+    def _may_fit(self, node: Node) -> bool:
+        if (room := self._room) is None:
+            return True
+        needs_gib = max(node.gib + room.margin_gib, 0 if room.allows_tight else node.safe_gib)
+        return needs_gib <= self._prices.capacity_gib
 
     @collector_paused()
     def _refined(self, node: Node) -> Sequence[Node]:
@@ -206,7 +220,7 @@ class Tree:
     def _by_state(self, paths: Floats, node: Node) -> Iterator[Node]:
         if paths is _NONE:  # say why it is illegal, before any work is spent on it
             self._outlines.of(self._fit(node.layout))
-        yield node.then(partial(self._into_layouts, paths), gib=self._state_gib(node.place[0]))
+        yield node.then(partial(self._into_layouts, paths), need=self._state(node.place[0]))
 
     def _into_layouts(self, paths: Floats, node: Node) -> Iterator[Node]:
         variant = self._fit(node.layout)
@@ -221,7 +235,7 @@ class Tree:
     def _by_memory(self, ranks: int, then: Refinement, node: Node) -> Iterator[Node]:
         variant = self._fit(node.layout)
         yield node.then(
-            then, gib=self._family_of(node).passes_gib(variant, self._outlines.of(variant), ranks)
+            then, need=self._family_of(node).of_passes(variant, self._outlines.of(variant), ranks)
         )
 
     def _by_passes(self, finishes: Floats, node: Node) -> Iterator[Node]:
@@ -253,6 +267,7 @@ class Tree:
             check_runs(variant.job)
         except InputError as error:
             is_ours = error.key in _OVERRULED_BY and _OVERRULED_BY[error.key] not in self._space.limits
-            if (is_ours and not self._space.all_schedules) or isinstance(error, LayoutError):
+            is_assumed = error.key in dict(layout.shape.options)
+            if (is_ours and not self._space.all_schedules) or is_assumed or isinstance(error, LayoutError):
                 return error
         return variant

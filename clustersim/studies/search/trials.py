@@ -15,7 +15,7 @@ from clustersim.spec import limits
 from clustersim.spec.errors import InputError
 from clustersim.spec.topology import Topology
 from clustersim.spec.workload import Workload
-from clustersim.studies.search.findings import Figures, Found
+from clustersim.studies.search.findings import Figures, Found, Room
 from clustersim.studies.search.journal import Journal
 from clustersim.studies.search.layout import Shape
 from clustersim.studies.search.space import Space
@@ -33,10 +33,10 @@ _CONFIRMED = 3  # layouts simulated before a GPU count is given up
 
 class Trials:
     def __init__(
-        self, topology: Topology, seed: int, journal: Journal, top: int, margin_gib: float, watch: Watch
+        self, topology: Topology, seed: int, journal: Journal, top: int, room: Room, watch: Watch
     ) -> None:
         self._topology, self._seed, self._journal = topology, seed, journal
-        self._top, self._margin_gib, self._watch = top, margin_gib, watch
+        self._top, self._room, self._watch = top, room, watch
         self._simulate = partial(_simulate, topology=topology, seed=seed)
         self._finished: dict[tuple[int, ...], tuple[Node, Found]] = {}  # by place in the tree
         self.to_beat_s = math.inf  # the step of the last of the `top` layouts, once so many fit
@@ -89,17 +89,21 @@ class Trials:
         return is_cut_short
 
     def simulated(self, up_to_s: float) -> list[Found]:
-        """The candidates whose bounds are within that time."""
-        return [found for _, (node, found) in sorted(self._finished.items()) if node.seconds <= up_to_s]
+        """The candidates whose bounds are within that time.
+
+        Two sets of options give the same job in a layout that can use neither. It is listed once.
+        """
+        within = (found for _, (node, found) in sorted(self._finished.items()) if node.seconds <= up_to_s)
+        return list({found.workload: found for found in within}.values())
 
     def _finish(self, node: Node, found: Found) -> None:
         self._finished[node.place] = node, found
-        steps = sorted(each.step_time_s for _, each in self._finished.values() if each.fits(self._margin_gib))
+        steps = sorted(each.step_time_s for each in self.simulated(math.inf) if self._room.holds(each))
         self.to_beat_s = steps[self._top - 1] if len(steps) >= self._top else math.inf
 
     def closest(self, space: Space) -> Found | None:
         """The layout that needs the least memory."""
-        tree = Tree(space.thriftiest(), Prices(self._topology, space.gpus, self._seed), math.inf)
+        tree = Tree(space.thriftiest(), Prices(self._topology, space.gpus, self._seed), None)
         least_first = filter(None, tree.candidates(self._watch.tick, order=attrgetter("gib")))
         return next((self.simulate(each) for _, each in least_first), None)
 
@@ -118,10 +122,10 @@ class Trials:
             prices = Prices(self._topology, gpus, self._seed)
         except InputError:  # a graph or a placement that has no room for so many
             return None
-        tree = Tree(replace(space, gpus=gpus), prices, prices.capacity_gib - self._margin_gib)
+        tree = Tree(replace(space, gpus=gpus), prices, self._room)
         quickest = islice(filter(None, tree.candidates(self._watch.tick)), _CONFIRMED)
         simulated = (self.simulate(each) for _, each in quickest)
-        return next((found for found in simulated if found.fits(self._margin_gib)), None)
+        return next(filter(self._room.holds, simulated), None)
 
 
 @collector_paused()  # until the result is dropped, so that the collector meets it once, as garbage

@@ -1,6 +1,5 @@
 """Every bound against the engine. One tree serves many layouts, so a part that is wrongly shared shows."""
 
-import math
 import os
 import random
 
@@ -23,7 +22,7 @@ SEEDS = {40, *range(int(os.environ.get("CLUSTERSIM_SEARCH_SEEDS", 8)))}
 
 def descents(workload, topology, gpus, only, rng, seed=0):
     """Random ways from a root down to a legal layout: the nodes on the way, and the simulation's result."""
-    tree = Tree(Space(workload, gpus, read_limits(only), True), Prices(topology, gpus, seed), math.inf)
+    tree = Tree(Space(workload, gpus, read_limits(only), True), Prices(topology, gpus, seed), None)
     roots = rng.sample(tree._roots, len(tree._roots))
     for root in (root for root in roots for _ in range(2)):
         nodes = [root]
@@ -77,6 +76,8 @@ def test_the_bounds_are_close_where_nothing_contends():
     found = descents(workload, topology, 8, only | {"pipeline.schedule": "1f1b"}, random.Random(0))
     for _, ((*_, by_passes, by_plan), result) in zip(range(10), found, strict=False):
         assert by_plan.gib == pytest.approx(result.required_gib), by_plan.layout
+        peak_gib = max(stage.peak_allocated_gib for stage in result.stages)
+        assert by_plan.safe_gib == pytest.approx(result.required_gib + 0.08 * peak_gib, rel=0.01)
         assert by_passes.gib > 0.9 * result.required_gib, by_plan.layout
         assert 0.97 * result.step_time_s < by_plan.seconds <= result.step_time_s, by_plan.layout
         assert by_passes.seconds > 0.75 * result.step_time_s, by_plan.layout
