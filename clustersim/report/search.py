@@ -5,7 +5,6 @@ rich and matplotlib are slow to load, so only the functions that use them import
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
@@ -26,7 +25,6 @@ from clustersim.report.wording import (
     printable,
     time_unit,
 )
-from clustersim.result.uncertainty import MEMORY_ERROR
 from clustersim.spec.stages import split_layers
 from clustersim.spec.training import Recompute
 from clustersim.studies.gaps import is_within_error
@@ -42,6 +40,8 @@ _BLUE, _AMBER = "#2a62c0", "#e0752e"
 _ROOM = 0.03  # above the slowest layout listed, and below the lowest bound
 _MOST_LISTED = 10
 _LINE = 0.2  # inches
+_DISPATCHERS = {"deepep": "DeepEP", "hybridep": "HybridEP"}
+_WITH_TIGHT = "--memory-margin 0 lets tight layouts in."
 
 
 def title(search: Search) -> str:
@@ -56,19 +56,22 @@ def verdict(search: Search) -> list[str]:
         step = "step" if search.complete else "step so far"
         lines = [f"The best {step} takes {duration(best.step_time_s, 4)}{gain}{unfit}."]
         if search.complete and own and not unfit and own.step_time_s < best.step_time_s:
-            lines.append("Yours lies outside the space searched; loosen --only, or try --all-schedules.")
+            lines.append(
+                f"Yours is tight: it fits by less than our error. {_WITH_TIGHT}"
+                if own.tight and not search.allows_tight
+                else "Yours lies outside the space searched; loosen --only, or try --all-schedules."
+            )
         lines += [range_line(best), *_ties(search)]
         if best.tight:
-            margin = f"--memory-margin {math.ceil(MEMORY_ERROR * search.capacity_gib)}GiB"
-            lines.append(f"The best is tight: it fits by less than our error. {margin} rules that out.")
+            lines.append(
+                "The best is tight: it fits by less than our error. Leave out --memory-margin to avoid that."
+            )
         return lines + caveats(best.run["uncovered"], best.run["assumptions"])
     if search.closest is None:
         return ["No layout had been found yet."]
-    spare = f", less a margin of {search.margin_gib:g}" if search.margin_gib else ""
-    needs = f"{search.closest.required_gib:,.1f} GiB of a GPU's {search.capacity_gib:,.1f}{spare}"
-    more = search.on_more_gpus
+    more, is_tight = search.on_more_gpus, search.closest.tight and not search.allows_tight
     return [
-        f"NOTHING FITS: the closest layout needs {needs}.",
+        f"NOTHING FITS{' SAFELY' * is_tight}: {search.shortfall}." + f" {_WITH_TIGHT}" * is_tight,
         f"The fewest GPUs found to do are {more.run['gpus']:,}: {describe(more)}{' (tight)' * more.tight}."
         if more
         else f"No larger number of GPUs was found to do {'either' if search.complete else 'in the time'}.",
@@ -115,7 +118,10 @@ def fates(search: Search) -> list[tuple[int, str]]:
             (count, printable(f"are illegal, as in {key}: {example}"))
             for key, count, example in search.illegal
         ),
-        (search.considered - search.fitting, "need too much memory"),
+        (
+            search.considered - search.fitting,
+            "need too much memory" + ", or are tight" * (not search.allows_tight),
+        ),
         (search.fitting - len(search.times), passed_over),
         (len(search.times), "fit, and were simulated"),
     ]
@@ -135,6 +141,9 @@ def describe(found: Found) -> str:
         f"microbatch {workload.batch.micro}",
         "FSDP2" if workload.uses_fsdp2 else f"ZeRO-{workload.data_parallel.zero}",
         _recompute(workload.recompute),
+        # A search of a bare model tries each layout with and without these.
+        *(name for key, name in _DISPATCHERS.items() if f"experts.dispatcher={key}" in found.assumed),
+        "combined 1F1B" * ("overlap.experts=true" in found.assumed),
         ("layers " + " ".join(f"{size}x{n}" if n > 1 else str(size) for size, n in runs)) * (len(runs) > 1),
     ]
     return ", ".join(filter(None, phrases))
@@ -173,8 +182,18 @@ def print_search(search: Search) -> None:
     total = sum(count for count, _ in fates(search))
     blocks.append(Group(Text(f"Of {counted(total, 'layout')}", "bold"), counts))
     print_report(*filter(None, [*blocks, notes("Warnings", search.warnings, "yellow")]))
-    if best := next(iter(search.layouts), search.on_more_gpus):
-        _print_to_paste(best, "Layout 1" if search.layouts else f"The layout on {best.run['gpus']:,} GPUs")
+    for name, found in reversed(proposed(search).items()):  # the best ends nearest the prompt
+        print_to_paste(found, name)
+
+
+def proposed(search: Search) -> dict[str, Found]:
+    """The layouts to launch, by name."""
+    named = {f"Layout {place}": found for place, found in enumerate(search.layouts, 1)}
+    if more := search.on_more_gpus:
+        named[f"The layout on {more.run['gpus']:,} GPUs"] = more
+    if search.closest and search.closest.fits():
+        named["The closest layout"] = search.closest
+    return named
 
 
 def ranking_table(
@@ -215,7 +234,7 @@ def _split(found: Found) -> dict[str, float]:
     return {part: spent / len(stages) / found.step_time_s for part, spent in seconds.items()}
 
 
-def _print_to_paste(found: Found, name: str) -> None:
+def print_to_paste(found: Found, name: str) -> None:
     """Not through rich, which would break the lines."""
     form, text = found.to_paste
     print(f"\n{name} as {form}\n{text.rstrip()}")

@@ -20,25 +20,28 @@ from clustersim.result.bottleneck import mean_split
 from clustersim.result.result import Result
 from clustersim.result.timeline import figures_of
 from clustersim.simulation.simulate import simulate
-from clustersim.spec.checks import default_of
+from clustersim.spec.checks import default_of, divisors
 from clustersim.spec.errors import InputError, UnusedSettingError
 from clustersim.spec.faults import Faults
 from clustersim.spec.fields import as_typed
-from clustersim.spec.job import Job
+from clustersim.spec.job import Job, fewest_gpus
 from clustersim.spec.patterns import spell_layout
 from clustersim.spec.rules import idle_settings
 from clustersim.spec.stages import even_chunk_counts, split_layers
 from clustersim.spec.topology import Topology
 from clustersim.spec.workload import Workload
 from clustersim.studies.gaps import is_within_error
+from clustersim.studies.search.space import balanced_splits
 from clustersim.studies.workers import Progress, Workers
 
 NOTABLE_GAIN = 0.002
 _MOST_SIMULATED, _MOST_SUGGESTED = 8, 5
+_DEEPER_PIPELINES = 4  # sizes to try for a job that does not fit
 
 # Rough shares of a part of the step that a change can win back. They decide only what is worth simulating.
 _MOST, _SOME, _LITTLE = 0.8, 0.3, 0.03
 _ROUND_ROBIN = ("1f1b", "interleaved", "gpipe", "zb_h1", "zb_interleaved")  # stage s is on rank s % ranks
+_NO_ENDS = dict.fromkeys(("pipeline.embedding_as_layer", "pipeline.loss_as_layer"), False)
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,7 @@ class _Candidate(NamedTuple):
     summary: str
     settings: dict[str, str]
     workload: Workload
+    kind: str = ""
 
 
 class _Outcome(NamedTuple):
@@ -93,7 +97,11 @@ def advise(result: Result, *, jobs: int | None = None, progress: Progress | None
     evaluate = partial(_evaluate, result.topology, result.gpus, result.faults, result.seed)
     with Workers(jobs, calls=len(candidates)) as workers:
         outcomes = workers.map(evaluate, [each.workload for each in candidates], progress)
-    fitting = [_suggest(result, each, ran) for each, ran in zip(candidates, outcomes, strict=True) if ran]
+    pairs = [(each, ran) for each, ran in zip(candidates, outcomes, strict=True) if ran]
+    best_of_kind: dict[str, tuple[_Candidate, _Outcome]] = {}
+    for each, ran in sorted(pairs, key=lambda pair: (pair[1].tight, pair[1].step_time_s)):
+        best_of_kind.setdefault(each.kind or each.summary, (each, ran))
+    fitting = [_suggest(result, *pair) for pair in pairs if pair in best_of_kind.values()]
     helpful = [each for each in fitting if each.speedup >= 1 + NOTABLE_GAIN or not result.fits]
     helpful.sort(key=lambda each: each.step_time_s)
     return Advice(result, tuple(helpful[:_MOST_SUGGESTED]), len(candidates))
@@ -104,9 +112,9 @@ def _candidates(result: Result) -> Iterator[_Candidate]:
     workload, notable_s = result.workload, NOTABLE_GAIN * result.step_time_s
     worthwhile = (change for change in for_speed(result) if change.at_stake_s >= notable_s)
     tried, idle = [workload.model_dump()], set(idle_settings(workload))
-    for summary, settings, _ in worthwhile if result.fits else _for_memory(result):
+    for summary, settings, _, kind in worthwhile if result.fits else _for_memory(result):
         try:
-            candidate = _applied(workload, summary, settings)
+            candidate = _applied(workload, summary, settings)._replace(kind=kind)
             Job(candidate.workload, result.gpus)
         except InputError:
             continue
@@ -144,7 +152,7 @@ def _evaluate(
 
 
 def _suggest(result: Result, candidate: _Candidate, outcome: _Outcome) -> Suggestion:
-    summary, settings, workload = candidate
+    summary, settings, workload, _ = candidate
     set_args = " ".join(f"--set {shlex.quote(f'{key}={value}')}" for key, value in settings.items())
     to_set, to_remove = changed_flags(result.workload, workload) or (None, None)
     return Suggestion(
@@ -167,6 +175,7 @@ class Change(NamedTuple):
     summary: str
     settings: dict[str, object]
     at_stake_s: float = 0.0
+    kind: str = ""  # of changes that differ only in a size, the best alone is suggested
 
 
 def for_speed(result: Result) -> list[Change]:
@@ -211,6 +220,23 @@ def _for_memory(result: Result) -> Iterator[Change]:
         yield Change("Shard the weights too (ZeRO-3)", {"data_parallel.zero": 3})
         everything = full | _microbatch(result, 1) | {"data_parallel.zero": 3}
         yield Change("Recompute every layer, and shard the weights too", everything)
+    thrifty = full | _microbatch(result, 1) | {"data_parallel.zero": max(zero, 1)}
+    for ranks, split in islice(_deeper_pipelines(result), _DEEPER_PIPELINES):
+        deeper = f"Use {ranks} pipeline ranks"
+        yield Change(deeper, split, kind="pipeline")
+        yield Change(f"{deeper}, and recompute every layer", split | thrifty, kind="pipeline and more")
+
+
+def _deeper_pipelines(result: Result) -> Iterator[tuple[int, dict[str, object]]]:
+    """The larger sizes that the GPUs allow, with as many chunks and the layers split evenly again."""
+    workload, now = result.workload, len(result.stages)
+    model, schedule = workload.model, workload.pipeline.schedule
+    for ranks in sorted(divisors(result.gpus * now // fewest_gpus(workload))):
+        if now < ranks <= model.layers and schedule != "custom":
+            chunks = min(len(split_layers(workload)) // now, model.layers // ranks)
+            keys = next(balanced_splits(model, ranks, schedule, chunks))._asdict()
+            settings = {"parallel.pipeline": keys.pop("ranks"), "batch.total": result.global_batch}
+            yield ranks, settings | _NO_ENDS | {f"pipeline.{key}": value for key, value in keys.items()}
 
 
 def _for_compute(result: Result, compute: dict[str, float], host: float) -> Iterator[Change]:
@@ -293,7 +319,7 @@ def _balanced(result: Result) -> Iterator[Change]:
     settings: dict[str, object] = {
         "pipeline.layout": spell_layout(layers, result.workload.model.mtp_layers),
         **dict.fromkeys(("pipeline.first_rank_layers", "pipeline.last_rank_layers")),
-        **dict.fromkeys(("pipeline.embedding_as_layer", "pipeline.loss_as_layer"), False),
+        **_NO_ENDS,
     }
     yield Change("Balance the layers between stages", settings, busiest_s - max(busy))
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from clustersim.report import search as words
 from clustersim.report.html.page import Code, Page, Section, Table, Tone, page_for, picture_of
-from clustersim.studies.search.findings import Search
+from clustersim.studies.search.findings import Found, Search
 
 
 @page_for.register
@@ -23,12 +23,18 @@ def _search_page(search: Search) -> Page:
 
 def _sections(search: Search) -> Iterator[Section]:
     yield from _layouts(search)
-    if best := next(iter(search.layouts), search.on_more_gpus):
-        form, text = best.to_paste
-        yield Section("The best layout", [Code(text)], f"On {best.run['gpus']:,} GPUs, as {form}.")
     picture = picture_of(lambda: words.draw_search(search), "Each layout's step time against its memory")
     yield Section("Time against memory", [picture])
+    for name, found in words.proposed(search).items():
+        yield to_copy(name, found)
+    if search.own and search.own.fits():
+        yield to_copy("Your layout", search.own)
     yield _fates(search)
+
+
+def to_copy(name: str, found: Found) -> Section:
+    form, text = found.to_paste
+    return Section(name, [Code(text)], f"{words.describe(found)}, as {form}.")
 
 
 def _layouts(search: Search) -> Iterator[Section]:

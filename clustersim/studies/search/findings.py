@@ -131,6 +131,16 @@ class Search:
         """Over the user's own layout."""
         return self.own.step_time_s / found.step_time_s if self.own else None
 
+    @property
+    def shortfall(self) -> str | None:
+        """If no layout fits, how near the closest came."""
+        if self.closest is None:
+            return None
+        spare = f", less a margin of {self.margin_gib:g}" if self.margin_gib else ""
+        spare += ", which leaves less than our error" * (self.closest.tight and not self.allows_tight)
+        needs = f"{self.closest.required_gib:,.1f} GiB of a GPU's {self.capacity_gib:,.1f}"
+        return f"the closest layout needs {needs}{spare}"
+
     def _row(self, found: Found) -> dict[str, Any]:
         is_rival = bool(self.layouts) and found is not self.layouts[0] and found.fits(self.margin_gib)
         return found.to_dict() | {"within_error": is_rival and is_within_error(found, self.layouts[0])}

@@ -195,7 +195,7 @@ class Space:
             for values in product(*(self.limits.get(key, [None]) for key in keys)):
                 yield Split(ranks, schedule, chunks if chunks > 1 else None, *values)
             return
-        yield from _balanced_splits(self.own.model, ranks, schedule, chunks)
+        yield from balanced_splits(self.own.model, ranks, schedule, chunks)
         own = [len(stage.layers) for stage in split_layers(self.own)]
         if ranks == self.own.parallel.pipeline and ranks * chunks == len(own):
             yield _spelled(self.own.model, ranks, schedule, own)
@@ -225,7 +225,7 @@ def _chunk_counts(model: Model, ranks: int) -> list[int]:
     ]
 
 
-def _balanced_splits(model: Model, ranks: int, schedule: str, chunks: int) -> Iterator[Split]:
+def balanced_splits(model: Model, ranks: int, schedule: str, chunks: int) -> Iterator[Split]:
     """Stages as even as they can be, with none to a few layers taken off the ends."""
     stages = ranks * chunks
     for first, last in _ENDS_AS_LAYERS if stages > 1 else _ENDS_AS_LAYERS[:1]:
