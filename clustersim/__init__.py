@@ -13,6 +13,7 @@ if TYPE_CHECKING:
         show_preset,
     )
     from clustersim.formats.conversion import convert
+    from clustersim.report.budget import plot_budget
     from clustersim.report.calibration import write_topology
     from clustersim.report.campaign import plot_campaign
     from clustersim.report.comparison import plot_comparison
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from clustersim.spec.topology import Topology
     from clustersim.spec.workload import Workload
     from clustersim.studies.advice import advise
+    from clustersim.studies.budget import budget
     from clustersim.studies.calibration.calibrate import calibrate
     from clustersim.studies.campaign.campaign import campaign
     from clustersim.studies.collective import time_collective
@@ -49,6 +51,7 @@ _MODULE_OF = {
     "Topology": "spec.topology",
     "Workload": "spec.workload",
     "advise": "studies.advice",
+    "budget": "studies.budget",
     "calibrate": "studies.calibration.calibrate",
     "campaign": "studies.campaign.campaign",
     "colocate": "studies.colocate",
@@ -62,6 +65,7 @@ _MODULE_OF = {
     "load_topology": "formats",
     "load_workload": "formats",
     "measure": "studies.measure",
+    "plot_budget": "report.budget",
     "plot_campaign": "report.campaign",
     "plot_comparison": "report.comparison",
     "plot_result": "report.plot",
@@ -87,6 +91,7 @@ __all__ = [
     "Topology",
     "Workload",
     "advise",
+    "budget",
     "calibrate",
     "campaign",
     "colocate",
@@ -100,6 +105,7 @@ __all__ = [
     "load_topology",
     "load_workload",
     "measure",
+    "plot_budget",
     "plot_campaign",
     "plot_comparison",
     "plot_result",

@@ -26,6 +26,7 @@ COMMANDS = {
     **dict.fromkeys(("compare", "search", "sensitivity"), "studies"),
     "diagnose": "traces",
     "campaign": "campaign",
+    "budget": "budget",
     **dict.fromkeys(("measure", "calibrate"), "calibration"),
     **dict.fromkeys(("convert", "list", "show"), "files"),
 }

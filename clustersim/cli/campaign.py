@@ -23,6 +23,7 @@ from clustersim.report.trace import check_trace_file, write_trace
 from clustersim.spec.errors import InputError
 
 _PREFIX = "campaign."
+_Flags = dict[str, tuple[str, str | None]]  # by the key that each sets: its name, and the value given
 
 
 def _time(name: str, meaning: str) -> object:
@@ -81,26 +82,14 @@ def campaign(
     from clustersim.report.campaign import plot_campaign, print_campaign
     from clustersim.studies.campaign import campaign as study
 
-    flags = {
-        "days": ("--days", days),
-        "runs": ("--runs", runs),
-        "tokens": ("--tokens", tokens),
-        "failures.gpu_mtbf": ("--gpu-mtbf", gpu_mtbf),
-        "checkpoint.every": ("--checkpoint-every", every),
-        "checkpoint.stall": ("--checkpoint-stall", stall),
-        "restart.total": ("--restart", restart),
-    }
-    given = parse_settings(overrides)
-    own = {key.removeprefix(_PREFIX): value for key, value in given.items() if key.startswith(_PREFIX)}
-    others = [f"{key}={value}" for key, value in given.items() if not key.startswith(_PREFIX)]
-    for key, (option, value) in flags.items():
-        if value is not None:
-            record_once(own, key, value, f"{_PREFIX}{key} ({option})")
+    flags = failure_flags(runs, gpu_mtbf, every, stall, restart)
+    flags |= {"days": ("--days", days), "tokens": ("--tokens", tokens)}
+    own, others = split_settings(overrides, flags)
     check_output("--plot", plot, check_plot_path)
     check_output("--report", report, check_report_path)
     check_output("--trace", trace, check_trace_file)
 
-    with _naming({key: option for key, (option, _) in flags.items()} | {"jobs": "--jobs"}):
+    with naming({key: option for key, (option, _) in flags.items()} | {"jobs": "--jobs"}):
         settings = load_campaign(file, own)
         workload, topology = load_inputs(source, extra_files, topology_source, gpus, others, variables)
         with in_users_terms(source), progress_bar("Simulating") as progress:
@@ -126,8 +115,31 @@ def campaign(
         print_campaign(result)
 
 
+def failure_flags(
+    runs: str | None, gpu_mtbf: str | None, every: str | None, stall: str | None, restart: str | None
+) -> _Flags:
+    return {
+        "runs": ("--runs", runs),
+        "failures.gpu_mtbf": ("--gpu-mtbf", gpu_mtbf),
+        "checkpoint.every": ("--checkpoint-every", every),
+        "checkpoint.stall": ("--checkpoint-stall", stall),
+        "restart.total": ("--restart", restart),
+    }
+
+
+def split_settings(overrides: list[str] | None, flags: _Flags) -> tuple[dict[str, str], list[str]]:
+    """The campaign's overrides with those of its flags, and the `--set` options that are not its."""
+    given = parse_settings(overrides)
+    own = {key.removeprefix(_PREFIX): value for key, value in given.items() if key.startswith(_PREFIX)}
+    others = [f"{key}={value}" for key, value in given.items() if not key.startswith(_PREFIX)]
+    for key, (option, value) in flags.items():
+        if value is not None:
+            record_once(own, key, value, f"{_PREFIX}{key} ({option})")
+    return own, others
+
+
 @contextmanager
-def _naming(option_for_key: Mapping[str, str]) -> Iterator[None]:
+def naming(option_for_key: Mapping[str, str]) -> Iterator[None]:
     try:
         yield
     except InputError as error:

@@ -17,7 +17,7 @@ from clustersim.formats.text import note_output
 from clustersim.result.result import SCHEMA_VERSION
 from clustersim.spec.errors import InputError, blaming, require
 from clustersim.spec.topology import Topology
-from clustersim.spec.units import SIZE
+from clustersim.spec.units import SIZE, TIME
 from clustersim.spec.workload import Workload
 
 _Key = TypeVar("_Key")
@@ -40,6 +40,10 @@ _OWN_OPTIONS = (
     "top",
     "memory-margin",
     "time-limit",
+    "within",
+    "gpu-hour",
+    "tokens",
+    "topology",
     "engine",
 )  # no file is to blame
 
@@ -118,6 +122,14 @@ def parse_size(text: str, option: str) -> float:
     """In bytes."""
     try:
         return SIZE.parse(text)
+    except ValueError as error:
+        raise InputError(option, str(error)) from None
+
+
+def parse_time(text: str | None, option: str) -> float | None:
+    """In seconds."""
+    try:
+        return None if text is None else TIME.parse(text)
     except ValueError as error:
         raise InputError(option, str(error)) from None
 

@@ -12,6 +12,7 @@ from clustersim.cli.options import (
     load_inputs,
     parse_settings,
     parse_size,
+    parse_time,
     parse_variables,
     parse_varied,
     print_json,
@@ -23,7 +24,7 @@ from clustersim.report.html import check_report_path, write_report
 from clustersim.report.plot import check_plot_path
 from clustersim.report.progress import progress_bar
 from clustersim.spec import units
-from clustersim.spec.errors import InputError, blaming, require
+from clustersim.spec.errors import blaming, require
 
 Workloads = Annotated[
     list[str], Argument(metavar="WORKLOAD...", help="Presets' names, YAML files or Megatron-LM .args files.")
@@ -133,6 +134,21 @@ TimeLimit = Annotated[
 ]
 
 
+def parse_space(only: list[str] | None, margin: str | None) -> tuple[dict[str, list[object]], float]:
+    """The limits on a search's keys, and its margin in GiB."""
+    from clustersim.studies.search.space import read_limits
+
+    limits, margin_gib = (
+        parse_varied(only, "--only", "parallel.tensor=4,8"),
+        parse_size(margin or "0", "--memory-margin") / units.GIB,
+    )
+    is_bare = margin is not None and re.fullmatch(r"[\d.]+", margin.strip())
+    require(not (is_bare and 0 < margin_gib < 1e-4), "--memory-margin", f"{margin} needs a unit, as in 4GiB")
+    with blaming("--only"):
+        read_limits(limits)
+    return limits, margin_gib
+
+
 def search(
     workload_source: options.WorkloadSource,
     extra_files: options.With = None,
@@ -163,23 +179,12 @@ def search(
     """
     from clustersim.report.search import plot_search, print_search
     from clustersim.studies.search import search as study
-    from clustersim.studies.search.space import read_limits
 
     check_output("--plot", plot, check_plot_path)
     check_output("--report", report, check_report_path)
     check_output("--resume", resume, check_file)
-    limits, margin_gib = (
-        parse_varied(only, "--only", "parallel.tensor=4,8"),
-        parse_size(margin or "0", "--memory-margin") / units.GIB,
-    )
-    is_bare = margin is not None and re.fullmatch(r"[\d.]+", margin.strip())
-    require(not (is_bare and 0 < margin_gib < 1e-4), "--memory-margin", f"{margin} needs a unit, as in 4GiB")
-    with blaming("--only"):
-        read_limits(limits)
-    try:
-        time_limit_s = None if time_limit is None else units.TIME.parse(time_limit)
-    except ValueError as error:
-        raise InputError("--time-limit", str(error)) from None
+    limits, margin_gib = parse_space(only, margin)
+    time_limit_s = parse_time(time_limit, "--time-limit")
     workload, topology = load_inputs(workload_source, extra_files, topology_source, gpus, settings, variables)
 
     try:

@@ -220,11 +220,12 @@ def _for_memory(result: Result) -> Iterator[Change]:
         yield Change("Shard the weights too (ZeRO-3)", {"data_parallel.zero": 3})
         everything = full | _microbatch(result, 1) | {"data_parallel.zero": 3}
         yield Change("Recompute every layer, and shard the weights too", everything)
-    thrifty = full | _microbatch(result, 1) | {"data_parallel.zero": max(zero, 1)}
+    thrifty = _microbatch(result, 1) | {"data_parallel.zero": max(zero, 1)}
     for ranks, split in islice(_deeper_pipelines(result), _DEEPER_PIPELINES):
         deeper = f"Use {ranks} pipeline ranks"
         yield Change(deeper, split, kind="pipeline")
-        yield Change(f"{deeper}, and recompute every layer", split | thrifty, kind="pipeline and more")
+        yield Change(f"{deeper}, in the smallest microbatch with ZeRO", split | thrifty, kind="thrifty")
+        yield Change(f"{deeper}, and recompute every layer", split | thrifty | full, kind="recomputed")
 
 
 def _deeper_pipelines(result: Result) -> Iterator[tuple[int, dict[str, object]]]:

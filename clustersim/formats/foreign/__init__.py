@@ -24,6 +24,10 @@ _MARKS = {
 _OF_TRANSFORMERS = {"architectures", "num_hidden_layers"}
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 USUAL_SEQUENCE = 4096
+WHOLE_ON_EACH_GPU = (
+    "no layout was given, so the workload's own has the whole model on each GPU: parallel.tensor, "
+    "pipeline, context and expert are 1. --set or --with gives a layout; `search` finds one"
+)
 
 
 def translated(document: Settings, source: str) -> Settings | None:
@@ -150,12 +154,7 @@ def as_workload(model: Settings, sequence: int = USUAL_SEQUENCE) -> Settings:
     """The model, with what it needs to run if no other file or override gives a layout."""
     settings: Settings = {
         "model": model,
-        NO_LAYOUT: fallback(
-            "parallel",
-            {},
-            "no layout was given, so the workload's own has the whole model on each GPU: parallel.tensor, "
-            "pipeline, context and expert are 1. --set or --with gives a layout; `search` finds one",
-        ),
+        NO_LAYOUT: fallback("parallel", {}, WHOLE_ON_EACH_GPU),
         "no batch": fallback(
             "batch.sequence", sequence, f"no sequence length was given, so batch.sequence is {sequence}"
         ),

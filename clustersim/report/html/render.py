@@ -7,7 +7,7 @@ from importlib.metadata import version
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 # Importing these registers their pages.
-from clustersim.report.html import campaign, comparison, programs, run, search, studies  # noqa: F401
+from clustersim.report.html import budget, campaign, comparison, programs, run, search, studies  # noqa: F401
 from clustersim.report.html.page import page_for
 from clustersim.report.wording import printable
 

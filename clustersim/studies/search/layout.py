@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from operator import attrgetter
 from typing import NamedTuple
 
+from clustersim.formats.foreign import WHOLE_ON_EACH_GPU
 from clustersim.formats.settings import Settings, with_keys, without_key
 from clustersim.plan.schedules.interleaved import group_size
 from clustersim.spec.errors import InputError
@@ -108,6 +109,9 @@ class Template:
     def __init__(self, own: Workload, gpus: int) -> None:
         self.own, self.gpus = own, gpus
         self._settings = own.model_dump(exclude_defaults=True) | {"model": own.model}
+        self._settings["warnings"] = [each for each in own.warnings if each != WHOLE_ON_EACH_GPU]
+        if own.is_bare and own.parallel.sequence:  # which a model with experts is read with
+            self._settings["dormant"] = [*own.dormant, "parallel.sequence=true"]
         for key in (*_SPLITTING, *(f"recompute.{key}" for key in Recompute._fields)):
             self._settings = without_key(self._settings, key)
         # Interleaving overlaps its sends by default, and Megatron cannot do so without it.
@@ -168,7 +172,7 @@ class Template:
 def departures(own: Workload, workload: Workload, searched: Collection[str]) -> Iterator[str]:
     """A phrase for each setting that a layout does not keep, although it was not searched."""
     for key, field in Workload.keys_and_fields():
-        if key in searched or key.startswith(("cluster.", "model.")):
+        if key in searched or key.startswith(("cluster.", "model.", "warnings", "dormant")):
             continue
         if (value := attrgetter(key)(workload)) != attrgetter(key)(own):
             if key in _SPLITTING:

@@ -64,11 +64,7 @@ def search(
     After `time_limit_s` the answer is the best found so far, and is not `complete`.
     Ctrl-C raises a KeyboardInterrupt whose `so_far` is the search up to then.
     """
-    require(
-        time_limit_s is None or time_limit_s > 0,
-        "time-limit",
-        f"must be above 0 s, not {time_limit_s} s; try 30 s",
-    )
+    check_time_limit(time_limit_s)
     watch = Watch(time_limit_s, progress)
     topology = topology or own_topology(workload)
     own = _pinned_down(workload, gpus)
@@ -100,7 +96,7 @@ def search(
         fit = list(filter(room.holds, simulated))
         best = list(map(named, sorted(fit, key=lambda found: found.step_time_s)[:top]))
         by_name = {f"layout {number}": found for number, found in enumerate(best, 1)}
-        unkept = _unkept(own, by_name | {"the closest layout": closest, "that on more GPUs": on_more_gpus})
+        changed = unkept(own, by_name | {"the closest layout": closest, "that on more GPUs": on_more_gpus})
         return Search(
             workload=own.name,
             topology=topology.name,
@@ -119,7 +115,7 @@ def search(
             closest=closest,
             on_more_gpus=on_more_gpus,
             warnings=tuple(
-                dict.fromkeys([*warnings, *unkept, *(each for one in best for each in one.warnings)])
+                dict.fromkeys([*warnings, *changed, *(each for one in best for each in one.warnings)])
             ),
             allows_tight=room.allows_tight,
         )
@@ -147,6 +143,10 @@ def search(
         raise SearchInterrupted(findings(complete=False)) from None
 
 
+def check_time_limit(seconds: float | None) -> None:
+    require(seconds is None or seconds > 0, "time-limit", f"must be above 0 s, not {seconds} s; try 30 s")
+
+
 def retuned(workload: Workload, topology: Topology, gpus: int | None, given: Set[str], seed: int) -> Found:
     """The workload in its best layout, so that hardware is compared at its best.
 
@@ -159,11 +159,11 @@ def retuned(workload: Workload, topology: Topology, gpus: int | None, given: Set
         raise KeyboardInterrupt from None  # its findings are of one combination only
     contenders = [each for each in (*found.layouts, found.closest, found.own) if each]
     best = min(contenders, key=lambda each: (0, each.step_time_s) if each.fits() else (1, each.required_gib))
-    warnings = (*workload.warnings, *_unkept(workload, {"the retuned layout": best}))
+    warnings = (*workload.warnings, *unkept(workload, {"the retuned layout": best}))
     return replace(best, workload=best.workload.model_copy(update={"warnings": warnings}))
 
 
-def _unkept(own: Workload, layouts: Mapping[str, Found | None]) -> list[str]:
+def unkept(own: Workload, layouts: Mapping[str, Found | None]) -> list[str]:
     """A warning for each of the user's settings that some of these layouts, by name, do not keep.
 
     Those that name what was switched on for a bare model come first.
@@ -176,16 +176,19 @@ def _unkept(own: Workload, layouts: Mapping[str, Found | None]) -> list[str]:
             known = (*KEYS, "batch.total", *(setting.partition("=")[0] for setting in found.assumed))
             for phrase in departures(own, found.workload, known):
                 lacking[phrase].append(name)
+
+    def run(names: Sequence[str]) -> str:
+        return f"{', '.join(names)} run{'s' * (len(names) == 1)}"
+
+    def who_assumes(names: Sequence[str]) -> str:
+        return "every layout runs" if 1 < len(names) == sum(map(bool, layouts.values())) else run(names)
+
     for setting, names in having.items():
-        sharing[_run(names)].append(setting)
+        sharing[who_assumes(names)].append(setting)
     return [
         *(f"{who} with {', '.join(settings)}, {_ASSUMED}" for who, settings in sharing.items()),
-        *(f"{_run(names)} {phrase}" for phrase, names in lacking.items()),
+        *(f"{run(names)} {phrase}" for phrase, names in lacking.items()),
     ]
-
-
-def _run(names: Sequence[str]) -> str:
-    return f"{', '.join(names)} run{'s' * (len(names) == 1)}"
 
 
 def _pinned_down(workload: Workload, gpus: int | None) -> Workload:
