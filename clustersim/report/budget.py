@@ -87,8 +87,8 @@ def _choice(budget: Budget, chosen: Option) -> list[str]:
             each, chosen, same_device=each.topology == chosen.topology, ratio=each.outlay / chosen.outlay
         )
     ]
-    what = "its GPU hours" if chosen.cost is None else "its cost"
-    return lines + ([cannot_tell([f"that of {name}" for name in alike], what)] if alike else [])
+    what = "GPU hours" if chosen.cost is None else "cost"
+    return lines + ([cannot_tell(alike, f"the choice by {what}")] if alike else [])
 
 
 def _no_choice(budget: Budget) -> list[str]:

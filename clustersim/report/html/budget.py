@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from clustersim.report import budget as words
 from clustersim.report.campaign import span
 from clustersim.report.html.page import Detailed, Notes, Page, Section, Table, Tone, page_for, picture_of
-from clustersim.report.html.search import to_copy
+from clustersim.report.html.search import to_launch
 from clustersim.spec.campaign import DAY
 from clustersim.studies.budget import Budget, Option
 
@@ -55,5 +55,5 @@ def _sections(budget: Budget) -> Iterator[Section]:
         what = "GPU hours" if budget.options[0].cost is None else "cost"
         picture = picture_of(lambda: words.draw_budget(budget), f"Each option's days against its {what}")
         yield Section(f"Days against {what}", [picture])
-    for each in sorted(budget.options, key=lambda each: each is not budget.chosen):
-        yield to_copy(f"To launch on {each.name}", each.layout)
+    chosen_first = sorted(budget.options, key=lambda each: each is not budget.chosen)
+    yield from to_launch({f"On {each.name}": each.layout for each in chosen_first})

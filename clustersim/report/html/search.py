@@ -1,9 +1,9 @@
 """The page of a search."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from clustersim.report import search as words
-from clustersim.report.html.page import Code, Page, Section, Table, Tone, page_for, picture_of
+from clustersim.report.html.page import Code, Notes, Page, Section, Table, Tone, page_for, picture_of
 from clustersim.studies.search.findings import Found, Search
 
 
@@ -23,18 +23,21 @@ def _search_page(search: Search) -> Page:
 
 def _sections(search: Search) -> Iterator[Section]:
     yield from _layouts(search)
+    yours = {"Your layout": search.own} if search.own and search.own.fits() else {}
+    yield from to_launch(words.proposed(search) | yours)
     picture = picture_of(lambda: words.draw_search(search), "Each layout's step time against its memory")
     yield Section("Time against memory", [picture])
-    for name, found in words.proposed(search).items():
-        yield to_copy(name, found)
-    if search.own and search.own.fits():
-        yield to_copy("Your layout", search.own)
     yield _fates(search)
 
 
-def to_copy(name: str, found: Found) -> Section:
-    form, text = found.to_paste
-    return Section(name, [Code(text)], f"{words.describe(found)}, as {form}.")
+def to_launch(layouts: Mapping[str, Found]) -> Iterator[Section]:
+    """The flags of each layout, under its name."""
+    blocks: list[Notes | Code] = []
+    for name, found in layouts.items():
+        form, text = found.to_paste
+        blocks += Notes([words.describe(found)], f"{name}, as {form}"), Code(text)
+    if blocks:
+        yield Section("To launch", blocks)
 
 
 def _layouts(search: Search) -> Iterator[Section]:

@@ -26,6 +26,7 @@ from clustersim.studies.search.bounds import Family, Need, Outline, Outlines, Wo
 from clustersim.studies.search.findings import Point, Refusal, Room
 from clustersim.studies.search.layout import Layout, Recompute, Shape, Split, Template, Variant
 from clustersim.studies.search.space import Space, nearly_even
+from clustersim.studies.search.tuning import check_distinct
 from clustersim.studies.search.uncontended import Prices, Timer
 from clustersim.studies.workers import Progress
 
@@ -223,7 +224,7 @@ class Tree:
         yield node.then(partial(self._into_layouts, paths), need=self._state(node.place[0]))
 
     def _into_layouts(self, paths: Floats, node: Node) -> Iterator[Node]:
-        variant = self._fit(node.layout)
+        check_distinct(variant := self._fit(node.layout))
         finishes = self._family_of(node).finishes_s(variant, self._outlines.of(variant))
         # The first rank holds the most microbatches, so it alone rules out most that are too large.
         refine = partial(self._by_memory, 1, partial(self._by_passes, finishes))
@@ -233,7 +234,7 @@ class Tree:
             yield node._replace(place=(*node.place, number), layouts=1, layout=layout)
 
     def _by_memory(self, ranks: int, then: Refinement, node: Node) -> Iterator[Node]:
-        variant = self._fit(node.layout)
+        check_distinct(variant := self._fit(node.layout))
         yield node.then(
             then, need=self._family_of(node).of_passes(variant, self._outlines.of(variant), ranks)
         )

@@ -89,16 +89,12 @@ class Trials:
         return is_cut_short
 
     def simulated(self, up_to_s: float) -> list[Found]:
-        """The candidates whose bounds are within that time.
-
-        Two sets of options give the same job in a layout that can use neither. It is listed once.
-        """
-        within = (found for _, (node, found) in sorted(self._finished.items()) if node.seconds <= up_to_s)
-        return list({found.workload: found for found in within}.values())
+        """The candidates whose bounds are within that time."""
+        return [found for _, (node, found) in sorted(self._finished.items()) if node.seconds <= up_to_s]
 
     def _finish(self, node: Node, found: Found) -> None:
         self._finished[node.place] = node, found
-        steps = sorted(each.step_time_s for each in self.simulated(math.inf) if self._room.holds(each))
+        steps = sorted(each.step_time_s for _, each in self._finished.values() if self._room.holds(each))
         self.to_beat_s = steps[self._top - 1] if len(steps) >= self._top else math.inf
 
     def closest(self, space: Space) -> Found | None:

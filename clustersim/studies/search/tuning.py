@@ -8,12 +8,12 @@ from operator import attrgetter
 
 from clustersim.formats.megatron import check_megatron_runs
 from clustersim.formats.settings import value_at
-from clustersim.spec.errors import InputError
+from clustersim.spec.errors import InputError, require
 from clustersim.spec.fields import as_typed
 from clustersim.spec.rules import idle_settings
 from clustersim.spec.topology import Topology
 from clustersim.spec.workload import Workload
-from clustersim.studies.search.layout import Layout, Recompute, Shape, Split, Template
+from clustersim.studies.search.layout import Layout, Recompute, Shape, Split, Template, Variant
 
 # Each key's values, best first. A key may need those above it.
 OPTIONS: dict[str, tuple[object, ...]] = {
@@ -48,6 +48,12 @@ def assumed(own: Workload, workload: Workload) -> list[str]:
     values = {key: attrgetter(key)(workload) for key in OPTIONS if own.is_bare}
     changed = (key for key in values if values[key] != attrgetter(key)(own) and values[key] in OPTIONS[key])
     return [f"{key}={as_typed(values[key])}" for key in changed]
+
+
+def check_distinct(variant: Variant) -> None:
+    """Refuse a layout that cannot use combined 1F1B. Without that, it is the one that `tuned` also gave."""
+    is_repeated = "overlap.experts" in variant.dropped & dict(variant.layout.shape.options).keys()
+    require(not is_repeated, "overlap.experts", "needs interleaving or no pipeline, and no full recompute")
 
 
 def _left_out(own: Workload, topology: Topology, shape: Shape) -> Iterator[set[str]]:
