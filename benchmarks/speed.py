@@ -38,6 +38,7 @@ def run(workload: str, gpus: int, options: str = "") -> str:
 
 ECMP = "--set topology.fabric.routing=ecmp"
 PACKED = "--set batch.lengths=[120,300,300,700,1200,2500,20000]"
+BATCH = "--set batch.sequence=8192 --set batch.total=1024"
 NEW_LAYERS = ("gpt-oss-120b", "qwen3-next-80b", "nemotron-h-56b")
 FABRICS = ("dgx-h100", "h100-oversubscribed", "h100-rail-only", "h100-dragonfly", "gb200-nvl72")
 CASES = {
@@ -55,6 +56,7 @@ CASES = {
     "campaign": Case("campaign 405b.args --topology dgx-b200 --gpus 16384 --days 54 --runs 200", 10, 1024),
     "search": Case("search 70b.args --topology dgx-b200 --gpus 1024 --jobs 1", 13, 1024),
     "search-moe": Case("search deepseek-v3.args --topology dgx-b200 --gpus 2048 --jobs 1", 60, 1024),
+    "budget": Case(f"budget 70b-config.json --tokens 2T --gpus 512,1024 {BATCH} --jobs 1", 60, 1024),
     # Presets on their own clusters, where neither folding nor memoisation does much.
     "70b-jitter": Case("run llama3-70b --jitter 0.02", 2, 2048),
     "70b-slow-nic": Case("run llama3-70b --slow-nic 9=0.25", 2, 2048),
@@ -144,7 +146,7 @@ def unit_seconds() -> float:
 
 def measure(command: str) -> tuple[float, float]:
     """CPU seconds and peak MiB of one process and its children."""
-    words = [str(DATA / word) if word.endswith(".args") else word for word in command.split()]
+    words = [str(DATA / word) if (DATA / word).is_file() else word for word in command.split()]
     with tempfile.TemporaryDirectory() as scratch:
         process = subprocess.Popen(
             [sys.executable, "-m", "clustersim", *words], cwd=scratch, stdout=subprocess.DEVNULL

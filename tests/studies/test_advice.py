@@ -76,3 +76,17 @@ def test_only_what_takes_time_is_tried():
 def test_a_schedule_that_megatron_lacks_has_no_flags():
     result = simulate_pipeline(4, 8, pipeline={"schedule": "zb_h1"})
     assert {each.megatron_set for each in clustersim.advise(result, jobs=2).suggestions} == {None}
+
+
+def test_a_job_that_does_not_fit_is_given_a_deeper_pipeline_with_its_layers_split_again():
+    """Ten layers of 12 x 4096^2 weights at 18 bytes each are 34 GiB: 17 on each of two ranks, 10 on four."""
+    job = simulate_pipeline(2, 8, layers=10, pipeline={"layout": "Ettttt|tttttL"}).workload
+    job = overridden_workload(job, {f"model.{key}": size for key, size in WIDE.items()})
+    result = clustersim.simulate(
+        job, clustersim.load_topology("dgx-h100", {"device.memory": "18GiB"}), gpus=4
+    )
+    deeper = by_change(clustersim.advise(result, jobs=1))["Use 4 pipeline ranks"]
+    after = clustersim.simulate(followed(result, deeper), result.topology, gpus=4)
+    assert (result.fits, after.fits, after.global_batch) == (False, True, 8)
+    assert sorted(stage.layers for stage in after.stages) == [2, 2, 3, 3]
+    assert "--pipeline-model-parallel-size 4" in deeper.megatron_set

@@ -43,6 +43,9 @@ def answers(tmp_path_factory):
         "compare": clustersim.compare(workload, [preset, wired], vary={"parallel.tensor": [2, 3]}, jobs=1),
         "campaign": clustersim.campaign(workload, preset, settings=settings, jobs=1),
         "search": clustersim.search(workload, preset, only=FEW_LAYOUTS, top=2, jobs=1),
+        "budget": clustersim.budget(
+            workload, preset, tokens="1B", only=FEW_LAYOUTS, settings=settings, jobs=1
+        ),
         "sensitivity": clustersim.sensitivity(workload, preset, jobs=1),
         "time_collective": clustersim.time_collective("all_reduce", wired, gpus=8),
         "diagnose": clustersim.diagnose(traces),
@@ -57,6 +60,7 @@ def answers(tmp_path_factory):
         "compare",
         "campaign",
         "search",
+        "budget",
         "sensitivity",
         "time_collective",
         "diagnose",

@@ -42,6 +42,7 @@ def test_names_never_become_markup(answer, page):
         ("advise", ["workload", "topology", "device", "switch", "tier", "warning"]),
         ("compare", ["workload", "topology", "warning"]),
         ("search", ["workload", "topology", "warning"]),
+        ("budget", ["workload", "topology", "warning"]),
         ("campaign", ["workload", "topology", "component"]),
     ],
 )
@@ -64,6 +65,12 @@ def test_a_runs_sections_come_in_order(answers, page):
     )
     assert page(simulate_small()).headings == first + rest
     assert page(answers["advise"]).headings == [*first, "What would help", "Faults and stragglers", *rest]
+
+
+def test_a_search_gives_the_flags_of_every_layout_listed(answers, page):
+    found, text = answers["search"], page(answers["search"]).text
+    flags = {each.megatron_args for each in (*found.layouts, found.own)}
+    assert len(flags) == 3 and all(each in text for each in flags)
 
 
 def test_the_verdict_follows_the_title(page):

@@ -104,6 +104,7 @@ def test_settings_are_kept_where_they_work_and_dropped_where_they_cannot():
 ONE = {"parallel.tensor": 1, "parallel.pipeline": 2, "pipeline.chunks": 1} | FEW
 ONE |= {"recompute.mode": "none", "data_parallel.zero": 0}
 INTERLEAVED = {"parallel.pipeline": 2, "pipeline.chunks": 2}
+SPLIT = {"parallel.pipeline": [1, 2], "pipeline.chunks": 1, "recompute.method": "uniform"}
 
 
 @pytest.mark.parametrize(
@@ -259,3 +260,28 @@ def test_compare_retunes_each_combination_within_what_is_varied():
     assert [len(row.run["stages"]) for row in retuned] == [1, 2]
     assert all(after.step_time_s < before.step_time_s for before, after in zip(plain, retuned, strict=True))
     assert "--pipeline-model-parallel-size 2" in retuned[1].to_dict()["megatron_args"]
+
+
+@pytest.fixture(scope="module")
+def barely(found):
+    """GPUs on which the fastest layout has a little to spare."""
+    return with_memory(f"{found.layouts[0].required_gib + 0.1}GiB")
+
+
+def test_no_tight_layout_is_proposed_unless_asked_for(found, barely):
+    results = filter(None, (simulated(JOB, barely, 8, each) for each in every_layout(JOB, 8, FEW | SPLIT)))
+    safe = sorted(each.step_time_s for each in results if each.fits and not each.tight)
+    assert [
+        each.step_time_s for each in search(JOB, barely, only=FEW | SPLIT, top=2, jobs=1).layouts
+    ] == safe[:2]
+    assert not search(JOB, barely, only=FEW, top=1, jobs=1).layouts[0].tight
+    for asked in ({"allow_tight": True}, {"memory_margin_gib": 0.05}):
+        (best,) = search(JOB, barely, only=FEW, top=1, jobs=1, **asked).layouts
+        assert best.tight and best.step_time_s == found.layouts[0].step_time_s
+
+
+def test_if_only_tight_layouts_fit_the_closest_is_one():
+    needed = search(JOB, with_memory("1TiB"), only=ONE, jobs=1).layouts[0].required_gib
+    found = search(JOB, with_memory(f"{needed + 0.1}GiB"), only=ONE, top=1, jobs=1)
+    assert found.layouts == () and found.closest.tight
+    assert "NOTHING FITS SAFELY" in repr(found) and "--memory-margin 0" in repr(found)
