@@ -18,6 +18,7 @@ DENSE = json.loads(LLAMA_70B.read_text()) | {"num_hidden_layers": 4, "vocab_size
 MOE = DENSE | {"model_type": "mixtral", "num_local_experts": 16, "num_experts_per_tok": 2}
 MOE |= {"hidden_size": 2048, "intermediate_size": 2048, "num_attention_heads": 16}
 ONE = FEW | {"parallel.tensor": 2, "parallel.pipeline": 1, "recompute.mode": "none", "data_parallel.zero": 1}
+LOCAL = {"framework.layers": "local", "fusion.attention": "unfused"}
 DATA_OVERLAPS = ["data_parallel.overlap_grad_reduce", "data_parallel.overlap_param_gather"]
 
 
@@ -62,7 +63,7 @@ def test_what_is_switched_on_is_named_and_is_in_the_arguments(config, tmp_path):
         ({"parallel.sequence": False}, ["parallel.sequence", "overlap.tensor"]),
         ({"data_parallel.overlap_grad_reduce": False}, DATA_OVERLAPS),
         ({"fusion.cross_entropy": "none"}, ["fusion.cross_entropy"]),
-        ({"framework.layers": "local"}, ["parallel.sequence", "overlap.tensor"]),  # Megatron would refuse
+        (LOCAL, ["parallel.sequence", "overlap.tensor"]),  # which Megatron would refuse there
         ({"parallel.tensor": 2}, []),
     ],
 )
