@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from clustersim.spec.topology import Topology
     from clustersim.spec.workload import Workload
     from clustersim.studies.advice import advise
+    from clustersim.studies.against import against
     from clustersim.studies.budget import budget
     from clustersim.studies.calibration.calibrate import calibrate
     from clustersim.studies.campaign.campaign import campaign
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from clustersim.studies.comparison import compare
     from clustersim.studies.diagnosis.diagnose import diagnose
     from clustersim.studies.measure import measure
+    from clustersim.studies.replay import replay
     from clustersim.studies.search.search import search
     from clustersim.studies.sensitivity import sensitivity
 
@@ -51,6 +53,7 @@ _MODULE_OF = {
     "Topology": "spec.topology",
     "Workload": "spec.workload",
     "advise": "studies.advice",
+    "against": "studies.against",
     "budget": "studies.budget",
     "calibrate": "studies.calibration.calibrate",
     "campaign": "studies.campaign.campaign",
@@ -71,6 +74,7 @@ _MODULE_OF = {
     "plot_result": "report.plot",
     "plot_search": "report.search",
     "plot_topology": "report.plot",
+    "replay": "studies.replay",
     "run_program": "simulation.program",
     "search": "studies.search.search",
     "sensitivity": "studies.sensitivity",
@@ -91,6 +95,7 @@ __all__ = [
     "Topology",
     "Workload",
     "advise",
+    "against",
     "budget",
     "calibrate",
     "campaign",
@@ -111,6 +116,7 @@ __all__ = [
     "plot_result",
     "plot_search",
     "plot_topology",
+    "replay",
     "run_program",
     "search",
     "sensitivity",
