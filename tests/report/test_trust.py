@@ -194,7 +194,7 @@ def test_a_search_names_the_layouts_that_it_cannot_tell_apart(printed):
     for text in printed(print_search, found), render_fragment(found), texts_of(draw_search(found)):
         assert "cannot tell #2 and yours apart from #1" in text
         assert "1.00-1.21 s" in text and text.count("(tight)") == 1
-    assert "--memory-margin 7GiB" in printed(print_search, found)  # 8% of 79.1 GiB, rounded up
+    assert "The best is tight" in printed(print_search, found)
 
 
 def test_advice_has_the_range_and_the_fit_of_each_change(result, printed):
