@@ -5,6 +5,7 @@ rich and matplotlib are slow to load, so only the functions that use them import
 
 from __future__ import annotations
 
+import math
 from itertools import cycle, groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -99,10 +100,11 @@ def _no_choice(budget: Budget) -> list[str]:
         return ["NO OPTION: the run cannot be done on any of these.", *hint]
     fastest = min(budget.options, key=lambda each: each.days)
     fewer = f"{token_count(remedy.tokens)} tokens"
+    doubled = fastest.gpus << math.ceil(math.log2(remedy.gpus / fastest.gpus))  # which a batch may divide
     more = (
-        f"or at least {remedy.gpus:,} GPUs of {remedy.topology}. That size is not simulated, and may need a "
-        "larger batch: add it or a larger one to --gpus."
-        if remedy.gpus <= limits.GPUS
+        f"or at least {remedy.gpus:,} GPUs of {remedy.topology}. That is not simulated, and may need a "
+        f"larger batch: try --gpus {doubled}."
+        if doubled <= limits.GPUS
         else "and no number of GPUs that can be simulated would."
     )
     return [

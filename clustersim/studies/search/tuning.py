@@ -64,6 +64,8 @@ def _left_out(own: Workload, topology: Topology, shape: Shape) -> Iterator[set[s
     # Transformer Engine's buffers lie within a scale-up domain, and are sized for plain attention and an MLP.
     if shape.tensor > domain or model.mla or model.pattern or model.delta_net:
         never.add("overlap.tensor")
+    if model.pattern:  # combined 1F1B schedules the parts of a transformer layer
+        never.add("overlap.experts")
     # Both dispatchers need Hopper or later, which is where cuDNN's attention is the default.
     if topology.device.kernels.attention != "cudnn" or shape.expert == 1:
         never.add("experts.dispatcher")
