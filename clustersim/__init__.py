@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from clustersim.studies.colocate import colocate
     from clustersim.studies.comparison import compare
     from clustersim.studies.diagnosis.diagnose import diagnose
+    from clustersim.studies.failure import simulate_failure
     from clustersim.studies.measure import measure
     from clustersim.studies.replay import replay
     from clustersim.studies.search.search import search
@@ -80,6 +81,7 @@ _MODULE_OF = {
     "sensitivity": "studies.sensitivity",
     "show_preset": "formats",
     "simulate": "simulation.simulate",
+    "simulate_failure": "studies.failure",
     "time_collective": "studies.collective",
     "write_report": "report.html",
     "write_topology": "report.calibration",
@@ -122,6 +124,7 @@ __all__ = [
     "sensitivity",
     "show_preset",
     "simulate",
+    "simulate_failure",
     "time_collective",
     "write_report",
     "write_topology",

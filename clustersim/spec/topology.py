@@ -129,6 +129,10 @@ class Node(Spec):
     nic: Link = Field(default_factory=lambda: Link(bandwidth=_UNWIRED))
     host: Host = Field(default_factory=Host)
 
+    @property
+    def gpus_per_host(self) -> int:
+        return min(self.host.gpus or self.gpus, self.gpus)
+
 
 class Topology(Spec):
     """A cluster. Make one with `load_topology`."""

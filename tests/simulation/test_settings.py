@@ -363,6 +363,8 @@ NOT_FOR_A_STEP += (
     "costs.",
     "calibration.",
     "fabric.switch_ports",
+    "fabric.tree.",
+    "node.host.gpus",
 )  # tested apart
 DRAGONFLY = {
     "fabric": {

@@ -13,9 +13,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from clustersim.report.files import check_file, check_folder, whole_file, whole_folder
-from clustersim.report.subject import Drawable, choose_rows, find_culprits, peers_of, pipeline_of, timeline_of
+from clustersim.report.subject import Drawable, choose_rows, find_culprits, timeline_of
 from clustersim.report.trace.events import count_kernels, find_arrows, rank_events
+from clustersim.report.trace.failure import failure_events
 from clustersim.report.trace.profiler import ProcessGroups, profiler_events, profiler_header
+from clustersim.result.failure import Failure
+from clustersim.result.peers import peers_of, pipeline_of
 from clustersim.result.result import Result
 from clustersim.result.timeline import Timeline
 from clustersim.spec.errors import require
@@ -23,6 +26,7 @@ from clustersim.spec.training import Precision
 
 if TYPE_CHECKING:
     from clustersim.studies.campaign.result import CampaignResult
+    from clustersim.studies.replay import Replay
 
 # Every trace opens with this, which is how an earlier one of ours is told from someone else's file.
 _OPENING = b'{"generator": "clustersim", '
@@ -35,23 +39,34 @@ _CULPRITS_TRACED = 4
 
 
 def write_trace(
-    result: "Drawable | CampaignResult", path: str | Path, ranks: Iterable[int] | None = None
+    result: "Drawable | Failure | CampaignResult | Replay",
+    path: str | Path,
+    ranks: Iterable[int] | None = None,
 ) -> None:
     """Write a step, a program or colocated jobs as a Chrome trace, which https://ui.perfetto.dev opens.
 
     "x.json" or "x.json.gz" is one file, by default with one rank per pipeline stage, and any faulty ranks and
     their peers. "folder/" is a file per rank, as PyTorch's profiler writes, by default for every rank of a
-    small job and one per stage of a large. A campaign's trace is one file, of its first run.
+    small job and one per stage of a large. A campaign's trace is one file, of its first run. So is
+    a failure's, with the dead rank and its peers. A replay's has every traced rank.
     """
     from clustersim.report.trace.campaign import about_run, run_events  # `run` starts sooner without them
     from clustersim.studies.campaign.result import CampaignResult
+    from clustersim.studies.replay import Replay
 
     if isinstance(result, CampaignResult):
         require(ranks is None, "ranks", "a campaign's trace is of the whole job; leave them out")
         check_trace_file(path)
         _write_events(path, about_run(result), run_events(result.first_run))
         return
+    if isinstance(result, Failure):
+        check_trace_file(path)
+        _write_failure(result, path, ranks)
+        return
     check_trace_path(path)
+    if isinstance(result, Replay):
+        _write_replay(result, path, ranks)
+        return
     per_rank = _names_folder(path)
     chosen = select_ranks(result, ranks, per_rank)
     timeline_of(result).internals.keep_spans(chosen)
@@ -64,14 +79,46 @@ def _write_folder(answer: Drawable, path: str | Path, ranks: list[int]) -> None:
         answer.workload.precision if isinstance(answer, Result) else Precision(),
     )
     groups = ProcessGroups(result)
-    with whole_folder(path, is_superseded=_is_our_rank_file) as folder:
-        for rank in ranks:
-            header, events = (
-                profiler_header(result, groups, rank),
-                profiler_events(result, groups, rank, precision),
+    _write_ranks(
+        path,
+        {
+            rank: _document(
+                profiler_header(result, groups, rank), profiler_events(result, groups, rank, precision)
             )
+            for rank in ranks
+        },
+    )
+
+
+def _write_ranks(path: str | Path, documents: Mapping[int, Iterator[bytes]]) -> None:
+    with whole_folder(path, is_superseded=_is_our_rank_file) as folder:
+        for rank, document in documents.items():
             with (folder / f"rank-{rank}.json").open("wb") as file:
-                file.writelines(_document(header, events))
+                file.writelines(document)
+
+
+def _write_replay(found: "Replay", path: str | Path, asked: Iterable[int] | None) -> None:
+    from clustersim.report.trace.replay import replay_events
+
+    traced = {worker.rank: number for number, worker in enumerate(found.recording.workers)}
+    ranks = list(traced) if asked is None else sorted(set(map(index, asked)))
+    require(
+        ranks and traced.keys() >= set(ranks),
+        "ranks",
+        f"must be among the traced ones, such as {min(traced)}",
+    )
+    events = {rank: replay_events(found, traced[rank]) for rank in ranks}
+    if _names_folder(path):
+        size = {"world_size": found.recording.world_size}
+        _write_ranks(
+            path,
+            {
+                rank: _document({"distributedInfo": {"rank": rank, **size}}, own)
+                for rank, own in events.items()
+            },
+        )
+    else:
+        _write_events(path, {"replay": found.name, "step_time_s": found.step_time_s}, chain(*events.values()))
 
 
 def _write_file(answer: Drawable, path: str | Path, ranks: list[int]) -> None:
@@ -85,6 +132,17 @@ def _write_file(answer: Drawable, path: str | Path, ranks: list[int]) -> None:
     _write_events(path, job, events)
 
 
+def _write_failure(failure: Failure, path: str | Path, asked: Iterable[int] | None) -> None:
+    result, peers = failure.result, [failure.rank, *(each.rank for each in failure.peers)]
+    ranks = select_ranks(result, peers if asked is None else asked, per_rank=False, steps=2)
+    job = {
+        "workload": result.workload.name,
+        "topology": result.topology.name,
+        "step_time_s": result.step_time_s,
+    }
+    _write_events(path, job | {"failure": failure.figures()}, failure_events(failure, ranks))
+
+
 def _write_events(path: str | Path, job: Mapping[str, object], events: Iterator[str]) -> None:
     zipped = str(path).lower().endswith(".gz")
     with (
@@ -96,7 +154,7 @@ def _write_events(path: str | Path, job: Mapping[str, object], events: Iterator[
 
 
 def check_trace_file(path: str | Path) -> None:
-    """For a trace that has no ranks to make a folder of."""
+    """For a trace that cannot be a folder of profiles."""
     is_json = str(path).lower().endswith((".json", ".json.gz"))
     require(is_json, str(path), "must end in .json or .json.gz, as in run.json")
     check_file(path)
@@ -144,11 +202,11 @@ def _document(about: Mapping[str, object], events: Iterator[str]) -> Iterator[by
     yield b"\n]}\n"
 
 
-def select_ranks(answer: Drawable, asked: Iterable[int] | None, per_rank: bool) -> list[int]:
+def select_ranks(answer: Drawable, asked: Iterable[int] | None, per_rank: bool, steps: int = 1) -> list[int]:
     result, kernels = timeline_of(answer), cache(count_kernels)
 
     def total(ranks: Iterable[int]) -> int:
-        return sum(kernels(result.rank(rank)) for rank in ranks)
+        return steps * sum(kernels(result.rank(rank)) for rank in ranks)
 
     if asked is not None:
         ranks = sorted(set(map(index, asked)))
