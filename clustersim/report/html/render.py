@@ -7,7 +7,7 @@ from importlib.metadata import version
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 # Importing these registers their pages.
-from clustersim.report.html import (
+from clustersim.report.html import (  # noqa: F401
     budget,
     campaign,
     comparison,
@@ -17,7 +17,7 @@ from clustersim.report.html import (
     search,
     studies,
     traces,
-)  # noqa: F401
+)
 from clustersim.report.html.page import page_for
 from clustersim.report.wording import printable
 
