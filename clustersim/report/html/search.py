@@ -1,10 +1,10 @@
 """The page of a search."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from clustersim.report import search as words
-from clustersim.report.html.page import Code, Page, Section, Table, Tone, page_for, picture_of
-from clustersim.studies.search.findings import Search
+from clustersim.report.html.page import Code, Notes, Page, Section, Table, Tone, page_for, picture_of
+from clustersim.studies.search.findings import Found, Search
 
 
 @page_for.register
@@ -23,12 +23,21 @@ def _search_page(search: Search) -> Page:
 
 def _sections(search: Search) -> Iterator[Section]:
     yield from _layouts(search)
-    if best := next(iter(search.layouts), search.on_more_gpus):
-        form, text = best.to_paste
-        yield Section("The best layout", [Code(text)], f"On {best.run['gpus']:,} GPUs, as {form}.")
+    yours = {"Your layout": search.own} if search.own and search.own.fits() else {}
+    yield from to_launch(words.proposed(search) | yours)
     picture = picture_of(lambda: words.draw_search(search), "Each layout's step time against its memory")
     yield Section("Time against memory", [picture])
     yield _fates(search)
+
+
+def to_launch(layouts: Mapping[str, Found]) -> Iterator[Section]:
+    """The flags of each layout, under its name."""
+    blocks: list[Notes | Code] = []
+    for name, found in layouts.items():
+        form, text = found.to_paste
+        blocks += Notes([words.describe(found)], f"{name}, as {form}"), Code(text)
+    if blocks:
+        yield Section("To launch", blocks)
 
 
 def _layouts(search: Search) -> Iterator[Section]:

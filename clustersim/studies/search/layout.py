@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterator
 from operator import attrgetter
 from typing import NamedTuple
 
-from clustersim.formats.settings import Settings, without_key
+from clustersim.formats.foreign import WHOLE_ON_EACH_GPU
+from clustersim.formats.settings import Settings, with_keys, without_key
 from clustersim.plan.schedules.interleaved import group_size
 from clustersim.spec.errors import InputError
 from clustersim.spec.fields import as_typed
@@ -16,13 +17,14 @@ from clustersim.spec.workload import Workload
 
 
 class Shape(NamedTuple):
-    """What decides the sizes of a layer's tensors."""
+    """What decides a layer's operations and the sizes of their tensors."""
 
     tensor: int
     context: int
     expert: int
     expert_tensor: int
     micro: int
+    options: tuple[tuple[str, object], ...] = ()  # what is switched on for a bare model, by key
 
     @classmethod
     def of(cls, workload: Workload) -> "Shape":
@@ -107,6 +109,9 @@ class Template:
     def __init__(self, own: Workload, gpus: int) -> None:
         self.own, self.gpus = own, gpus
         self._settings = own.model_dump(exclude_defaults=True) | {"model": own.model}
+        self._settings["warnings"] = [each for each in own.warnings if each != WHOLE_ON_EACH_GPU]
+        if own.is_bare and own.parallel.sequence:  # which a model with experts is read with
+            self._settings["dormant"] = [*own.dormant, "parallel.sequence=true"]
         for key in (*_SPLITTING, *(f"recompute.{key}" for key in Recompute._fields)):
             self._settings = without_key(self._settings, key)
         # Interleaving overlaps its sends by default, and Megatron cannot do so without it.
@@ -150,7 +155,7 @@ class Template:
             "parallel": {
                 "tensor": shape.tensor,
                 # At tensor size 1 the user has not had to choose, and this is the usual choice.
-                "sequence": own.sequence or own.tensor == 1 < shape.tensor,
+                "sequence": own.sequence or (own.tensor == 1 < shape.tensor and not self.own.is_bare),
                 "context": shape.context,
                 "expert": shape.expert,
                 "expert_tensor": None if shape.expert_tensor == shape.tensor else shape.expert_tensor,
@@ -160,13 +165,14 @@ class Template:
             "pipeline": {key: value for key, value in split._asdict().items() if key != "ranks"},
             "recompute": {key: value for key, value in recompute._asdict().items() if value},
         }
-        return self._settings | {name: self._settings.get(name, {}) | keys for name, keys in sections.items()}
+        settings = {name: self._settings.get(name, {}) | keys for name, keys in sections.items()}
+        return with_keys(self._settings | settings, dict(shape.options))
 
 
 def departures(own: Workload, workload: Workload, searched: Collection[str]) -> Iterator[str]:
     """A phrase for each setting that a layout does not keep, although it was not searched."""
     for key, field in Workload.keys_and_fields():
-        if key in searched or key.startswith(("cluster.", "model.")):
+        if key in searched or key.startswith(("cluster.", "model.", "warnings", "dormant")):
             continue
         if (value := attrgetter(key)(workload)) != attrgetter(key)(own):
             if key in _SPLITTING:

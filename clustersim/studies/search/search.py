@@ -14,17 +14,19 @@ from clustersim.spec.errors import InputError, check_seed, require
 from clustersim.spec.job import Job
 from clustersim.spec.topology import Topology
 from clustersim.spec.workload import Workload
-from clustersim.studies.search.findings import Found, Point, Refusal, Search
+from clustersim.studies.search.findings import Found, Point, Refusal, Room, Search
 from clustersim.studies.search.journal import Journal
 from clustersim.studies.search.layout import Shape, departures
 from clustersim.studies.search.space import KEYS, Space, read_limits
 from clustersim.studies.search.tree import Tree
 from clustersim.studies.search.trials import Trials
+from clustersim.studies.search.tuning import assumed
 from clustersim.studies.search.uncontended import Prices
 from clustersim.studies.search.watch import OutOfTimeError, Watch
 from clustersim.studies.workers import Progress, Workers
 
 _REASONS_LISTED = 4
+_ASSUMED = "as is assumed for a model with no layout; --set overrules each"
 
 
 class SearchInterrupted(KeyboardInterrupt):
@@ -50,20 +52,19 @@ def search(
     resume: str | Path | None = None,
     progress: Progress | None = None,
     time_limit_s: float | None = None,
+    allow_tight: bool = False,
 ) -> Search:
-    """Find the `top` fastest layouts that fit with `memory_margin_gib` to spare, at the workload's batch.
+    """Find the `top` fastest layouts that fit, at the workload's batch.
 
+    They fit by more than our error, unless `allow_tight`, or `memory_margin_gib` says what to leave free.
+    A bare model, such as a config.json, gets the usual overlaps and fusions, which each layout names.
     `only` limits keys to a value or a list of values, as in `{"parallel.tensor": [4, 8]}`. Unless it or
     `all_schedules` says otherwise, the choices are those of stock Megatron-LM. Simulations are run by `jobs`
     processes or by the Dask cluster at `scheduler`, and are kept in the file `resume` for a later call.
     After `time_limit_s` the answer is the best found so far, and is not `complete`.
     Ctrl-C raises a KeyboardInterrupt whose `so_far` is the search up to then.
     """
-    require(
-        time_limit_s is None or time_limit_s > 0,
-        "time-limit",
-        f"must be above 0 s, not {time_limit_s} s; try 30 s",
-    )
+    check_time_limit(time_limit_s)
     watch = Watch(time_limit_s, progress)
     topology = topology or own_topology(workload)
     own = _pinned_down(workload, gpus)
@@ -77,19 +78,25 @@ def search(
         f"must be from 0 to less than a GPU's {prices.capacity_gib:g} GiB, not {memory_margin_gib:g} GiB",
     )
     workers = Workers(jobs, scheduler)
-    tree = Tree(space, prices, prices.capacity_gib - memory_margin_gib)
+    room = Room(memory_margin_gib, allow_tight or memory_margin_gib > 0)
+    tree = Tree(space, prices, room)
     journal = Journal(resume, own, topology, gpus, seed)
-    trials = Trials(topology, seed, journal, top, memory_margin_gib, watch)
+    trials = Trials(topology, seed, journal, top, room, watch)
     baseline, closest, on_more_gpus, warnings = None, None, None, list(own.warnings)
+    if own.is_bare and workload.batch.total is None:
+        warnings.append(f"no global batch was given, so batch.total is {own.batch.total}")
+
+    def named(found: Found) -> Found:
+        return replace(found, assumed=tuple(assumed(own, found.workload)))
 
     def findings(complete: bool) -> Search:
         # Workers start a few more layouts before the news reaches them, which must not change the answer.
         up_to_s = trials.to_beat_s if complete else math.inf
         simulated, census = trials.simulated(up_to_s), tree.census(up_to_s)
-        fit = [found for found in simulated if found.fits(memory_margin_gib)]
-        best = sorted(fit, key=lambda found: found.step_time_s)[:top]
-        named = {f"layout {number}": found for number, found in enumerate(best, 1)}
-        unkept = _unkept(own, named | {"the closest layout": closest, "that on more GPUs": on_more_gpus})
+        fit = list(filter(room.holds, simulated))
+        best = list(map(named, sorted(fit, key=lambda found: found.step_time_s)[:top]))
+        by_name = {f"layout {number}": found for number, found in enumerate(best, 1)}
+        changed = unkept(own, by_name | {"the closest layout": closest, "that on more GPUs": on_more_gpus})
         return Search(
             workload=own.name,
             topology=topology.name,
@@ -108,8 +115,9 @@ def search(
             closest=closest,
             on_more_gpus=on_more_gpus,
             warnings=tuple(
-                dict.fromkeys([*warnings, *unkept, *(each for one in best for each in one.warnings)])
+                dict.fromkeys([*warnings, *changed, *(each for one in best for each in one.warnings)])
             ),
+            allows_tight=room.allows_tight,
         )
 
     try:
@@ -122,8 +130,8 @@ def search(
             if not (found := findings(complete=True)).considered:
                 raise _none_is_legal(found.illegal)
             if not found.layouts:
-                closest = trials.closest(space)
-                on_more_gpus = trials.on_fewest_gpus(space)
+                closest = (least := trials.closest(space)) and named(least)
+                on_more_gpus = (larger := trials.on_fewest_gpus(space)) and named(larger)
         return findings(complete=True)
     except OutOfTimeError:
         warnings.append(
@@ -133,6 +141,10 @@ def search(
     except KeyboardInterrupt:
         warnings.append("the search was interrupted, so a faster layout may have been missed")
         raise SearchInterrupted(findings(complete=False)) from None
+
+
+def check_time_limit(seconds: float | None) -> None:
+    require(seconds is None or seconds > 0, "time-limit", f"must be above 0 s, not {seconds} s; try 30 s")
 
 
 def retuned(workload: Workload, topology: Topology, gpus: int | None, given: Set[str], seed: int) -> Found:
@@ -147,17 +159,36 @@ def retuned(workload: Workload, topology: Topology, gpus: int | None, given: Set
         raise KeyboardInterrupt from None  # its findings are of one combination only
     contenders = [each for each in (*found.layouts, found.closest, found.own) if each]
     best = min(contenders, key=lambda each: (0, each.step_time_s) if each.fits() else (1, each.required_gib))
-    warnings = (*workload.warnings, *_unkept(workload, {"the retuned layout": best}))
+    warnings = (*workload.warnings, *unkept(workload, {"the retuned layout": best}))
     return replace(best, workload=best.workload.model_copy(update={"warnings": warnings}))
 
 
-def _unkept(own: Workload, layouts: Mapping[str, Found | None]) -> list[str]:
-    """A warning for each of the user's settings that some of these layouts, by name, do not keep."""
-    names = defaultdict(list)
+def unkept(own: Workload, layouts: Mapping[str, Found | None]) -> list[str]:
+    """A warning for each of the user's settings that some of these layouts, by name, do not keep.
+
+    Those that name what was switched on for a bare model come first.
+    """
+    having, lacking, sharing = defaultdict(list), defaultdict(list), defaultdict(list)
     for name, found in layouts.items():
-        for phrase in departures(own, found.workload, (*KEYS, "batch.total")) if found else ():
-            names[phrase].append(name)
-    return [f"{', '.join(each)} run{'s' * (len(each) == 1)} {phrase}" for phrase, each in names.items()]
+        if found:
+            for setting in found.assumed:
+                having[setting].append(name)
+            known = (*KEYS, "batch.total", *(setting.partition("=")[0] for setting in found.assumed))
+            for phrase in departures(own, found.workload, known):
+                lacking[phrase].append(name)
+
+    def run(names: Sequence[str]) -> str:
+        return f"{', '.join(names)} run{'s' * (len(names) == 1)}"
+
+    def who_assumes(names: Sequence[str]) -> str:
+        return "every layout runs" if 1 < len(names) == sum(map(bool, layouts.values())) else run(names)
+
+    for setting, names in having.items():
+        sharing[who_assumes(names)].append(setting)
+    return [
+        *(f"{who} with {', '.join(settings)}, {_ASSUMED}" for who, settings in sharing.items()),
+        *(f"{run(names)} {phrase}" for phrase, names in lacking.items()),
+    ]
 
 
 def _pinned_down(workload: Workload, gpus: int | None) -> Workload:
