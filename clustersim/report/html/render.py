@@ -9,7 +9,17 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 # Importing these registers their pages.
-from clustersim.report.html import campaign, comparison, failure, programs, run, search, studies, traces  # noqa: F401
+from clustersim.report.html import (  # noqa: F401
+    budget,
+    campaign,
+    comparison,
+    failure,
+    programs,
+    run,
+    search,
+    studies,
+    traces,
+)
 from clustersim.report.html.page import Timeline, page_for
 from clustersim.report.wording import command_line, printable
 

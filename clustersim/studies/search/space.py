@@ -11,9 +11,11 @@ from clustersim.spec.errors import InputError, did_you_mean, require
 from clustersim.spec.model import Model
 from clustersim.spec.patterns import spell_layout
 from clustersim.spec.stages import INTERLEAVED, V_SHAPED, split_layers
+from clustersim.spec.topology import Topology
 from clustersim.spec.training import ScheduleName
 from clustersim.spec.workload import Workload
 from clustersim.studies.search.layout import Recompute, Shape, Split
+from clustersim.studies.search.tuning import tuned
 
 Limits = Mapping[str, Sequence[Any]]
 
@@ -81,6 +83,11 @@ class Space:
             limits["recompute.method"] = ["uniform"]
             limits |= {"recompute.layers": [1]} if self.own.behaviours.recomputes else {}
         return replace(self, limits=limits)
+
+    def tuned_shapes(self, topology: Topology) -> Iterator[Shape]:
+        """A bare model's shapes, each with its options. Any other workload keeps its own."""
+        for shape in self.shapes():
+            yield from tuned(self.own, topology, self.gpus, shape) if self.own.is_bare else [shape]
 
     def shapes(self) -> Iterator[Shape]:
         model, parallel, sizes = self.own.model, self.own.parallel, divisors(self.gpus)
@@ -188,7 +195,7 @@ class Space:
             for values in product(*(self.limits.get(key, [None]) for key in keys)):
                 yield Split(ranks, schedule, chunks if chunks > 1 else None, *values)
             return
-        yield from _balanced_splits(self.own.model, ranks, schedule, chunks)
+        yield from balanced_splits(self.own.model, ranks, schedule, chunks)
         own = [len(stage.layers) for stage in split_layers(self.own)]
         if ranks == self.own.parallel.pipeline and ranks * chunks == len(own):
             yield _spelled(self.own.model, ranks, schedule, own)
@@ -218,7 +225,7 @@ def _chunk_counts(model: Model, ranks: int) -> list[int]:
     ]
 
 
-def _balanced_splits(model: Model, ranks: int, schedule: str, chunks: int) -> Iterator[Split]:
+def balanced_splits(model: Model, ranks: int, schedule: str, chunks: int) -> Iterator[Split]:
     """Stages as even as they can be, with none to a few layers taken off the ends."""
     stages = ranks * chunks
     for first, last in _ENDS_AS_LAYERS if stages > 1 else _ENDS_AS_LAYERS[:1]:
