@@ -34,6 +34,7 @@
     .touch { display: none; }
     @media (pointer: coarse) {
       button { min-width: 44px; min-height: 44px; }
+      .range { flex-basis: 100%; } /* or it would wrap in mid-pinch, and move the rows */
       .touch { display: inline; }
       .mouse { display: none; }
     }
