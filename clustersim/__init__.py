@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from clustersim.cli.serve.server import serve
     from clustersim.formats import (
         list_presets,
         load_campaign,
@@ -79,6 +80,7 @@ _MODULE_OF = {
     "run_program": "simulation.program",
     "search": "studies.search.search",
     "sensitivity": "studies.sensitivity",
+    "serve": "cli.serve.server",
     "show_preset": "formats",
     "simulate": "simulation.simulate",
     "simulate_failure": "studies.failure",
@@ -122,6 +124,7 @@ __all__ = [
     "run_program",
     "search",
     "sensitivity",
+    "serve",
     "show_preset",
     "simulate",
     "simulate_failure",

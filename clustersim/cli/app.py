@@ -28,6 +28,7 @@ COMMANDS = {
     **dict.fromkeys(("diagnose", "replay"), "traces"),
     "campaign": "campaign",
     "budget": "budget",
+    "serve": "serve",
     **dict.fromkeys(("measure", "calibrate"), "calibration"),
     **dict.fromkeys(("convert", "list", "show"), "files"),
 }

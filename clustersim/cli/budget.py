@@ -16,7 +16,7 @@ from clustersim.cli.options import (
     record_once,
 )
 from clustersim.formats.loading import load_campaign
-from clustersim.report.html import check_report_path, write_report
+from clustersim.report.html import Answer, check_report_path, write_report
 from clustersim.report.plot import check_plot_path
 from clustersim.report.progress import progress_bar
 from clustersim.spec.campaign import CampaignSettings
@@ -63,7 +63,7 @@ def budget(
     as_json: options.Json = False,
     plot: options.Plot = None,
     report: options.Report = None,
-) -> None:
+) -> Answer:
     """Find how long a run takes and what it costs, on each topology and size.
 
     \b
@@ -119,6 +119,7 @@ def budget(
         print_json(answer.to_dict())
     else:
         print_budget(answer)
+    return answer
 
 
 def _parse_sizes(texts: list[str]) -> list[int]:

@@ -16,7 +16,7 @@ from clustersim.cli.options import (
     record_once,
 )
 from clustersim.formats.loading import load_campaign
-from clustersim.report.html import check_report_path, write_report
+from clustersim.report.html import Answer, check_report_path, write_report
 from clustersim.report.plot import check_plot_path
 from clustersim.report.progress import progress_bar
 from clustersim.report.trace import check_trace_file, write_trace
@@ -69,7 +69,7 @@ def campaign(
     plot: options.Plot = None,
     report: options.Report = None,
     trace: Trace = None,
-) -> None:
+) -> Answer:
     """Simulate months of failures and recovery: goodput, checkpoint interval and spares.
 
     \b
@@ -113,6 +113,7 @@ def campaign(
         print_json(result.to_dict())
     else:
         print_campaign(result)
+    return result
 
 
 def failure_flags(

@@ -141,7 +141,7 @@ def run(
     trace: Trace = None,
     trace_ranks: TraceRanks = None,
     schedule: SaveSchedule = None,
-) -> None:
+) -> Answer:
     """Simulate one training step: its time, throughput and memory.
 
     \b
@@ -228,6 +228,7 @@ def run(
         if advice:
             print()
             print_advice(advice)
+    return answer
 
 
 def _against(result: Result, traces: str) -> "Against":

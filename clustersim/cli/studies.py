@@ -20,7 +20,7 @@ from clustersim.cli.options import (
 from clustersim.formats.loading import overridden_workload, split_overrides
 from clustersim.formats.text import user_path
 from clustersim.report.files import check_file
-from clustersim.report.html import check_report_path, write_report
+from clustersim.report.html import Answer, check_report_path, write_report
 from clustersim.report.plot import check_plot_path
 from clustersim.report.progress import progress_bar
 from clustersim.spec import units
@@ -59,7 +59,7 @@ def compare(
     csv: Csv = None,
     plot: options.Plot = None,
     report: options.Report = None,
-) -> None:
+) -> Answer:
     """Compare workloads across topologies and settings.
 
     \b
@@ -106,6 +106,7 @@ def compare(
         print_json(comparison.to_dict())
     else:
         print_comparison(comparison)
+    return comparison
 
 
 _INTERRUPTED = 130
@@ -168,7 +169,7 @@ def search(
     as_json: options.Json = False,
     plot: options.Plot = None,
     report: options.Report = None,
-) -> None:
+) -> Answer:
     """Find the fastest parallel layouts that fit, at the workload's global batch.
 
     \b
@@ -219,6 +220,7 @@ def search(
         print_search(found)
     if is_interrupted:
         raise Exit(_INTERRUPTED)
+    return found
 
 
 Factor = Annotated[float, Option("--factor", metavar="X", help="How many times as good each aspect becomes.")]

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
@@ -26,6 +26,7 @@ class _Files(NamedTuple):
 
 
 _OF_COMMAND: ContextVar[_Files | None] = ContextVar("files", default=None)
+_CONFINES: ContextVar[tuple[Path, ...]] = ContextVar("confines", default=())
 
 
 @contextmanager
@@ -39,6 +40,25 @@ def protecting_inputs() -> Iterator[None]:
         yield
     finally:
         _OF_COMMAND.reset(token)
+
+
+@contextmanager
+def confined_to(folder: Path, *own: Path) -> Iterator[None]:
+    """Within the block, input can name no file outside the folder. The package may still read its `own`."""
+    token = _CONFINES.set((folder, *own))
+    try:
+        yield
+    finally:
+        _CONFINES.reset(token)
+
+
+def _require_within(name: str | Path, folders: Sequence[Path]) -> None:
+    """By its text alone, so that not even whether the file exists is found out."""
+    path = Path(os.path.abspath(os.path.expanduser(name)))  # noqa: PTH100, PTH111 (pathlib would follow links)
+    if folders and not any(map(path.is_relative_to, folders)):
+        raise InputError(
+            "", "the app opens no files; paste what it holds, or use the command line", str(name)
+        )
 
 
 def has_outputs() -> bool:
@@ -79,6 +99,7 @@ def _identity(path: str | Path) -> Hashable:
 
 def user_path(name: str | Path) -> Path:
     """With ~ expanded, which a shell does not do in --option=~/file."""
+    _require_within(name, _CONFINES.get()[:1])
     return Path(os.path.expanduser(name))  # noqa: PTH111 (pathlib raises on an unknown user)
 
 
@@ -95,6 +116,7 @@ def read_text(path: Path) -> str:
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
     """Every input is opened in this block, which protects it and turns a failure into an InputError."""
+    _require_within(path, _CONFINES.get())
     try:
         note_input(path)
         yield

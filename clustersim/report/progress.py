@@ -2,17 +2,35 @@
 
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
 
 from clustersim.studies.workers import Progress
 
+Listener = Callable[[str, int, int], object]  # what is being done, how much is done, and of how much
+
 _REDRAW_S = 0.1
+_listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+
+
+@contextmanager
+def progress_to(listener: Listener) -> Iterator[None]:
+    """Within the block, this is told what a bar would show."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
 
 
 @contextmanager
 def progress_bar(label: str) -> Iterator[Progress | None]:
     """A `progress` callback. The bar leaves no trace when the block ends."""
+    if listener := _listener.get():
+        yield partial(listener, label)
+        return
     if not sys.stderr.isatty():
         yield None
         return
@@ -46,7 +64,9 @@ def progress_bar(label: str) -> Iterator[Progress | None]:
 @contextmanager
 def busy(label: str) -> Iterator[None]:
     """A spinner for work that cannot be counted. It takes a thread, so the block must not fork."""
-    if not sys.stderr.isatty():
+    if listener := _listener.get():
+        listener(label, 0, 0)
+    if listener or not sys.stderr.isatty():
         yield
         return
     from rich.console import Console

@@ -29,6 +29,7 @@ ALL_TO_ALL_RANKS = 2048  # there is a flow for every pair
 TRANSFER_BYTES = 2**50
 KERNEL_SECONDS = 1_000_000  # of a kernel in a program of the user's
 REPLAYED_OPERATIONS = 4_000_000  # on the GPUs of all traced ranks
+REQUEST_BYTES = 2**20  # to the app
 STEP_RATIO = 1000  # between the step times of colocated jobs
 
 

@@ -219,7 +219,8 @@ class Script(Statements):
             with suppress(InputError):
                 program = self._parsed(text := _plain(read_text(path)), scope.line)
         if program is None:
-            note_input(self._folder / scope.text("PWD") / user_path(name))
+            with suppress(InputError):  # the app may not even name it
+                note_input(self._folder / scope.text("PWD") / user_path(name))
             self._not_found(name)
             for each in re.findall(r"\b(\w+)\+?=", text):
                 scope.write(

@@ -46,6 +46,20 @@ def render_fragment(answer: object) -> str:
     return _environment().get_template("fragment.html").render(page=page, sections=page.overview)
 
 
+def render_view(answer: object, command: Sequence[str]) -> dict[str, str]:
+    """For the app: the `page` without its styles and script, and a `card` to pin beside others."""
+    page, module = page_for(answer), _environment().get_template("view.html").module
+    sections = list(page.in_full or page.overview)
+    return {
+        "page": str(module.page_of(page, sections)),  # type: ignore[attr-defined]
+        "card": str(module.card_of(page, sections, command_line(command))),  # type: ignore[attr-defined]
+    }
+
+
+def render_app(**form: object) -> str:
+    return _environment().get_template("app.html").render(form)
+
+
 def asset(name: str) -> str:
     """A style sheet or script, as a page holds it and a server can serve it."""
     return files("clustersim.report.html").joinpath("assets", name).read_text(encoding="utf-8")
