@@ -15,10 +15,11 @@ from typer.main import get_command
 
 import clustersim
 from clustersim.cli.app import build_app
+from clustersim.cli.options import load_inputs
 from clustersim.cli.serve.form import PASTED, VIEWS, Form, as_typed, blamed_field, command_for, fields
 from clustersim.engine.record import DeadlockError
 from clustersim.formats.conversion import workload_to_yaml
-from clustersim.formats.loading import TOPOLOGY_PREFIX, preset_files
+from clustersim.formats.loading import TOPOLOGY_PREFIX, overridden_workload, preset_files
 from clustersim.formats.text import confined_to
 from clustersim.report.failure import FailedRun
 from clustersim.report.html import Answer
@@ -28,7 +29,6 @@ from clustersim.report.progress import progress_to
 from clustersim.report.wording import command_line, printable
 from clustersim.result.result import Result
 from clustersim.spec.errors import InputError
-from clustersim.spec.workload import Workload
 from clustersim.studies.budget import Budget
 from clustersim.studies.comparison import Comparison
 from clustersim.studies.search.findings import Search
@@ -69,11 +69,9 @@ def work(request: Request, folder: str, pipe: Connection) -> None:
 def respond(request: Request, tell: Callable[[str, int, int], object]) -> Event:
     """The working folder must be empty: pasted text is written there, and nothing else can be named."""
     view, form, wants_trace = request
-    presets = {file.parent for kind in ("workloads", "topologies") for file in preset_files(kind).values()}  # type: ignore[arg-type]
+    presets = {file.parent for kind in ("workloads", "topologies") for file in preset_files(kind).values()}
     try:
-        words, files = command_for(view, form)
-        for name, text in files.items():
-            Path(name).write_text(text, encoding="utf-8", errors="replace")
+        words, files = _prepared(view, form)
         with confined_to(Path.cwd(), Path(clustersim.__file__).resolve().parent, *presets), progress_to(tell):
             answer, as_json = _run([*words, *[f"--trace={_TRACE}"] * wants_trace])
             if wants_trace:
@@ -81,7 +79,8 @@ def respond(request: Request, tell: Callable[[str, int, int], object]) -> Event:
             tell("Drawing", 0, 0)
             return {"answer": _described(request, words, answer) | {"json": as_json, "files": files}}
     except InputError as error:
-        message, field = str(error).replace(f"{Path.cwd()}{os.sep}", ""), blamed_field(error, view, form)
+        field = blamed_field(error, view, form)
+        message = error.problem if field == error.key else str(error).replace(f"{Path.cwd()}{os.sep}", "")
     except (DeadlockError, MemoryError) as error:
         message, field = str(error) or "out of memory; try a smaller job", ""
     return {"error": {"field": field, "message": "\n".join(map(printable, message.split("\n")))}}
@@ -92,26 +91,29 @@ def commands() -> dict[str, Any]:
     return dict(get_command(build_app(VIEWS)).commands)  # type: ignore[attr-defined]
 
 
+def _prepared(view: str, form: Form) -> tuple[list[str], dict[str, str]]:
+    words, files = command_for(view, form)
+    for name, text in files.items():
+        Path(name).write_text(text, encoding="utf-8", errors="replace")
+    return words, files
+
+
 def _run(words: list[str]) -> tuple[Answer, str]:
-    view, *arguments = words
+    """With what --json prints. Every engine gives the same answer, and the compiled one is loaded here."""
+    view, arguments = words[0], [*words[1:], "--json", *["--engine=compiled"] * (words[0] == "run")]
     command = commands()[view]
-    with (
-        redirect_stdout(io.StringIO()) as printed,
-        command.make_context(view, [*arguments, "--json"]) as context,
-    ):
+    with redirect_stdout(io.StringIO()) as printed, command.make_context(view, arguments) as context:
         return command.invoke(context), printed.getvalue()
 
 
 def _described(request: Request, words: list[str], answer: Answer) -> dict[str, Any]:
     """`run` is the form of the one job that an answer is about, or that it chose."""
-    run = _as_run(request, answer)
-    result = _result_in(answer if request.view == "run" or not run else None)
-    workload = result.workload if result else run and _workload_of(run)
+    run, result = _as_run(request, answer), _result_in(answer)
     return {
         "command": command_line(as_typed(words)),
         **render_view(answer, as_typed(words)),
         "run": run,
-        "workload": workload and workload_to_yaml(workload),
+        "workload": run and _workload_file(run),
         "values": _values(result) if result else {},
     }
 
@@ -160,9 +162,10 @@ def _as_run(request: Request, answer: Answer) -> dict[str, str] | None:
     }
 
 
-def _workload_of(run: Form) -> Workload | None:
-    words, files = command_for("run", run)
-    for name, text in files.items():
-        Path(name).write_text(text, encoding="utf-8", errors="replace")
-    result = _result_in(_run(words)[0])
-    return result.workload if result else None
+def _workload_file(run: Form) -> str:
+    """With the changes, and the cluster."""
+    given = commands()["run"].make_context("run", _prepared("run", run)[0][1:]).params
+    names = ("source", "extra_files", "topology_source", "gpus", "settings", "variables", "expert_imbalance")
+    workload, _ = load_inputs(*(given[name] or None for name in names))  # type: ignore[arg-type]
+    cluster = {f"cluster.{key}": run[key] for key in ("topology", "gpus") if run.get(key)}
+    return workload_to_yaml(overridden_workload(workload, cluster))

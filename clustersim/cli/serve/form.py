@@ -11,15 +11,9 @@ from clustersim.spec.training import Precision, Recompute
 
 Form = Mapping[str, str]  # by field. One that is left out is blank
 
-VIEWS = {
-    "run": "One step",
-    "search": "Search layouts",
-    "compare": "Compare",
-    "campaign": "Failures",
-    "budget": "Time and cost",
-}
+VIEWS = ("run", "search", "compare", "campaign", "budget")
 PASTED = "pasted"  # in place of a preset's name
-_ALL = tuple(VIEWS)
+_NEEDED = {"campaign": "days", "budget": "tokens"}
 _SEARCHING = ("search", "budget")
 
 
@@ -27,7 +21,7 @@ class Field(NamedTuple):
     name: str  # a workload's key, or an option without its dashes
     label: str
     group: str
-    views: tuple[str, ...] = _ALL
+    views: tuple[str, ...] = VIEWS
     hint: str = ""
     choices: Sequence[str] = ()
     control: str = "text"  # or number, select, lines, or several: any of its choices
@@ -68,9 +62,8 @@ def fields() -> dict[str, Field]:
         Field("text", "config.json, launch script, arguments or YAML", "Job", control="lines"),
         Field("var", "The script's variables", "Job", hint="NNODES=8", control="lines"),
         Field("topology", "Cluster", "Job", choices=clusters, control="select"),
-        Field("gpus", "GPUs", "Job", _ALL[:-1], control="number"),
+        Field("gpus", "GPUs", "Job", VIEWS[:-1], control="number"),
         Field("sizes", "GPUs to try", "Job", ("budget",), "512,1024", option="gpus"),
-        Field("top", "Layouts to list", "Search", ("search",), "5"),
         Field("tokens", "Tokens to train on", "Plan", failing, "2T"),
         Field("days", "Days", "Plan", ("campaign",), "30"),
         Field("within", "Deadline", "Plan", ("budget",), "30d"),
@@ -86,6 +79,7 @@ def fields() -> dict[str, Field]:
             option="topology",
         ),
         Field("vary", "Vary", "Beside it", ("compare",), "gpus=64,128", control="lines"),
+        Field("top", "Layouts to list", "Search", ("search",), "5"),
         Field("memory-margin", "Memory to leave", "Search", _SEARCHING, "4GiB"),
         Field("time-limit", "Stop after", "Search", _SEARCHING, "2min"),
         Field("gpu-mtbf", "A GPU fails every", "Failures", failing, "50000h"),
@@ -151,6 +145,8 @@ def command_for(view: str, form: Form) -> tuple[list[str], dict[str, str]]:
             name,
             f"is not offered; {did_you_mean(value, choices)}",
         )
+    if needed := _NEEDED.get(view):
+        require(given.get(needed), needed, f"is needed, such as {fields()[needed].hint}")
     source, text = given.pop("workload", ""), given.pop("text", "")
     require(source, "workload", "choose a model")
     if source == PASTED:
@@ -188,7 +184,9 @@ def blamed_field(error: InputError, view: str, form: Form) -> str:
         if name in shown and _is_listed(error.key or error.source, form.get(name, "")):
             return name
     options = re.findall(r"(?:^|\()--([a-z-]+)", f"{error.key or error.source} {error.problem}")
-    for option in (error.key.replace("_", "-"), *options):
+    if error.key == "routing.imbalance":
+        options.append("expert-imbalance")
+    for option in filter(None, (error.key.replace("_", "-"), *options)):
         if named := [name for name, each in shown.items() if option in (name, each.option)]:
             return named[0]
     if form.get("workload") == PASTED:

@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import anyio
 import uvicorn
@@ -93,7 +94,7 @@ def _guarded(app: ASGIApp) -> ASGIApp:
 class _App:
     def __init__(self) -> None:
         can_fork = "forkserver" in multiprocessing.get_all_start_methods()
-        self._processes = multiprocessing.get_context("forkserver" if can_fork else "spawn")  # type: ignore[call-overload]
+        self._processes: Any = multiprocessing.get_context("forkserver" if can_fork else "spawn")
         if can_fork:
             from multiprocessing import forkserver
 

@@ -202,8 +202,15 @@ class _Record(Record):
         return zip(lates["late"].tolist(), joins_stages.tolist(), self._ticks(lates["ticks"]), strict=True)
 
     def spans(self) -> Iterator[Span]:
+        return self._listed(self._finished.spans_of(self._index))
+
+    def stage_waits(self) -> Iterator[Span]:
+        spans = self._finished.spans_of(self._index)
+        return self._listed(spans[spans["state"] == state.STAGE])
+
+    def _listed(self, spans: Rows) -> Iterator[Span]:
         kernels, collectives, tick = self._kernels, self._executable.collectives, self._tick
-        for start, end, kind, op, late in self._finished.spans_of(self._index).tolist():
+        for start, end, kind, op, late in spans.tolist():
             what = kernels[op] if kind == state.COMPUTE else None if kind == state.HOST else collectives[op]
             yield Span(_STATES[kind], what, start * tick, end * tick, None if late == NONE else late)
 

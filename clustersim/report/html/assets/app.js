@@ -45,8 +45,10 @@ function loadAddress() {
   pins.forEach((pin) => pin.root.remove());
   pins = [];
   for (const text of state.getAll("pin").slice(0, MOST_PINS)) addPin(Object.fromEntries(new URLSearchParams(text)));
-  if (view === "run" || state.has("started")) start(view);
-  show();
+  usual = {};
+  if (view !== "run" && state.has("started")) start(view);
+  views.run.sent = null;
+  follow();
 }
 
 /** The server's last event. Aborting the request stops its work. */
@@ -199,7 +201,8 @@ const ACTIONS = {
 
 function follow() {
   clearTimeout(timer);
-  if (view === "run" && isStale("run")) start("run");
+  // In other views, a run only tells what the blank fields stand for.
+  if ((view === "run" || !usual.gpus) && isStale("run")) start("run");
   show();
 }
 
@@ -213,6 +216,7 @@ for (const [name, own] of Object.entries(views)) {
 }
 form.oninput = ({ target }) => {
   if (["workload", "text"].includes(target.name)) usual = {};
+  if (target.name === "others") form.elements.topology.value ||= usual.topology ?? "";
   clearTimeout(timer);
   timer = setTimeout(follow, target.matches("select") ? 0 : SETTLE_MS);
 };

@@ -1,0 +1,18 @@
+"""A running `clustersim serve`, for tests with and without a browser."""
+
+import subprocess
+import sys
+from contextlib import contextmanager
+
+
+@contextmanager
+def served(folder):
+    """Its process and its URL."""
+    command = [sys.executable, "-m", "clustersim", "serve", "--port", "0"]
+    with subprocess.Popen(
+        command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+    ) as process:
+        try:
+            yield process, process.stdout.readline().strip()
+        finally:
+            process.terminate()
