@@ -22,8 +22,8 @@ SAMPLES |= {"train.sh": MEGATRON / "llama.sh", "slurm-4242.out": MEGATRON / "tra
 _BLOCK = re.compile(r"```(\w*)\n(.*?)```", re.DOTALL)
 # A command on a line of its own, or in a cell of a table.
 _COMMAND = re.compile(r"^ *(clustersim [a-z](?:.*\\\n)*.*)|\| `(clustersim [^`]*)` \|", re.MULTILINE)
-# These need a GPU and PyTorch, or other people's data and shell variables.
-_CANNOT_RUN = re.compile(r"^clustersim measure|\$")
+# These need a GPU and PyTorch, a browser, or other people's data and shell variables.
+_CANNOT_RUN = re.compile(r"^clustersim (measure|serve)|\$|TRACES")
 
 
 def spelt_out_files() -> dict[str, str]:

@@ -3,11 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from rich.console import Group
-from rich.text import Text
-
 from clustersim.report.html import Answer
-from clustersim.report.terminal import notes, print_report, table_of
 from clustersim.report.wording import duration, printable
 
 if TYPE_CHECKING:  # every `run` imports this module, and few need the study
@@ -54,6 +50,11 @@ def rows(found: "Against") -> list[dict[str, str]]:
 
 
 def print_against(found: "Against") -> None:
+    from rich.console import Group  # slow to import, and --json needs none of these
+    from rich.text import Text
+
+    from clustersim.report.terminal import notes, print_report, table_of
+
     blocks = [
         Group(Text(TITLE, "bold"), printable(f"{verdict(found)}: {found.explanation}.")),
         Group(table_of(rows(found), ["Part"]), Text(KEY, "dim")),

@@ -16,7 +16,7 @@ from clustersim.formats.frameworks import keeps_framework
 from clustersim.formats.loading import overridden_workload
 from clustersim.formats.megatron.writer import changed_flags
 from clustersim.formats.settings import value_at
-from clustersim.result.bottleneck import mean_split
+from clustersim.result.bottleneck import find_bottleneck, mean_split
 from clustersim.result.result import Result
 from clustersim.result.timeline import figures_of
 from clustersim.simulation.simulate import simulate
@@ -184,6 +184,8 @@ def for_speed(result: Result) -> list[Change]:
     compute = defaultdict(float, mean_split([stage.compute_by_kind_s for stage in stages]))
     exposed = defaultdict(float, mean_split([stage.exposed_by_axis_s for stage in stages]))
     idle = mean_split([stage.idle_by_cause_s for stage in stages])
+    if (bottleneck := find_bottleneck(result)).cause == "host":  # which also makes other stages wait
+        idle = {"host": bottleneck.seconds, "pipeline": sum(idle.values()) - bottleneck.seconds}
     changes = [
         *_for_compute(result, compute, idle["host"]),
         *_for_communication(result, exposed, idle["host"]),
@@ -250,6 +252,9 @@ def _for_compute(result: Result, compute: dict[str, float], host: float) -> Iter
     yield Change("Use the device's fastest attention", {"fusion.attention": "auto"}, _SOME * small)
     yield Change("Group the experts' GEMMs", {"experts.grouped_gemm": True}, _SOME * compute["gemm"])
     yield Change("Skip the checks for NaN", {"framework.nan_check": False}, _SOME * host)
+    if not workload.framework.cuda_graphs:  # no graph can hold the experts' wait for token counts
+        scopes = ("attn", "moe_router", "moe_preprocess") if workload.model.moe else ("full",)
+        yield Change("Replay the layers from CUDA graphs", {"framework.cuda_graphs": scopes}, _MOST * host)
     larger = _microbatch(result, 2 * workload.batch.micro)
     yield Change("Double the microbatch", larger, _LITTLE * compute["gemm"] + _MOST * host)
     yield Change("Recompute nothing", {"recompute.mode": "none"}, compute["recompute"])

@@ -16,6 +16,7 @@ from tests.jobs import run, workload
 PACKAGE = Path(clustersim.__file__).parent
 DENSE = [Transformer(workload())]
 LEFT_OUT = (
+    "fabric.tree",
     "version",
     "costs.",
     "other_devices.",

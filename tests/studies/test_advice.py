@@ -90,3 +90,11 @@ def test_a_job_that_does_not_fit_is_given_a_deeper_pipeline_with_its_layers_spli
     assert (result.fits, after.fits, after.global_batch) == (False, True, 8)
     assert sorted(stage.layers for stage in after.stages) == [2, 2, 3, 3]
     assert "--pipeline-model-parallel-size 4" in deeper.megatron_set
+
+
+def test_a_job_that_waits_for_its_host_is_told_to_use_graphs():
+    job = clustersim.load_workload(
+        "llama3-8b", {"batch.sequence": 512, "batch.total": 8, "parallel.context": 1}
+    )
+    best = clustersim.advise(clustersim.simulate(job), jobs=1).suggestions[0]
+    assert best.set_args == "--set 'framework.cuda_graphs=[full]'" and best.speedup > 1.1
