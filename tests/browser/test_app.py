@@ -77,8 +77,8 @@ def test_pasted_text_stays_text_and_can_be_saved(visit, url):
     with page.expect_download() as download:
         page.get_by_role("button", name="Pasted file").click()
     assert download.value.suggested_filename == "job.yaml" and name in download.value.path().read_text()
-    field(page, "set").fill(name)
-    expect(page.locator("form .error:visible")).to_contain_text(name)
+    field(page, "set").fill("<img>=1")
+    expect(page.locator("form .error:visible")).to_contain_text("<img>: unknown key")
     assert page.locator("img").count() == 0
 
 
