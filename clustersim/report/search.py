@@ -51,8 +51,8 @@ def title(search: Search) -> str:
 def verdict(search: Search) -> list[str]:
     if search.layouts:
         best, own = search.layouts[0], search.own
-        gain = f", {search.speedup(best):.2f} times as fast as yours" if own else ""
-        unfit = ", which does not fit" if own and not own.fits(search.margin_gib) else ""
+        unfit = "; yours does not fit" if own and not own.fits(search.margin_gib) else ""
+        gain = f", {search.speedup(best):.2f} times as fast as yours" if own and not unfit else ""
         step = "step" if search.complete else "step so far"
         lines = [f"The best {step} takes {duration(best.step_time_s, 4)}{gain}{unfit}."]
         if search.complete and own and not unfit and own.step_time_s < best.step_time_s:

@@ -22,6 +22,12 @@ def test_the_report_ends_in_arguments_to_paste_and_the_plot_is_drawn(cli):
     assert Path("layouts.svg").stat().st_size
 
 
+def test_a_layout_that_does_not_fit_is_no_yardstick(cli):
+    needs_gib = json.loads(cli("run small.yaml --json").stdout)["required_gib"]
+    verdict = cli(f"{SEARCH} --set topology.device.memory={0.99 * needs_gib}GiB").stdout.splitlines()[1]
+    assert verdict.endswith("; yours does not fit.") and "as fast as" not in verdict
+
+
 def test_running_out_of_time_is_an_answer_with_its_plot_and_report(cli):
     result = cli(f"{SEARCH} --time-limit 1us --json --plot layouts.svg --report layouts.html")
     answer = json.loads(result.stdout)
