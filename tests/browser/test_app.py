@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 
 import pytest
 from playwright.sync_api import expect
@@ -117,3 +118,46 @@ def test_a_long_search_shows_progress_leaves_runs_free_and_can_be_cancelled(visi
     page.locator("[data-view=search][aria-busy=true]").click()
     page.get_by_role("button", name="Cancel").click()
     expect(shown(page, ".status")).to_contain_text("Cancelled")
+
+
+def test_an_error_about_a_blank_field_stands_beside_the_change_that_caused_it(visit, url):
+    page = visit(url + SMALL)
+    expect(shown(page, ".verdict")).to_be_visible()
+    field(page, "parallel.context").fill("3")
+    expect(field(page, "parallel.context")).to_have_accessible_description(re.compile("^Sequence: 8192 must"))
+    expect(shown(page, "[data-do=trace]")).to_be_disabled()
+
+
+def test_a_choice_in_the_address_that_is_not_offered_is_refused(visit, url):
+    page = visit(url + SMALL + "&topology=dgx-h10")
+    expect(field(page, "topology")).to_have_accessible_description(re.compile("is not offered"))
+
+
+def test_back_returns_to_a_finished_study_without_running_it_again(visit, url):
+    page, asked = visit(url + SMALL.replace("run", "compare") + "&vary=gpus%3D4,8&started=1"), []
+    shown(page, "[data-do=open]").click()
+    expect(shown(page, ".command")).to_contain_text("clustersim run")
+    page.on("request", lambda request: asked.append(request.post_data_json["view"]))
+    with page.expect_response("**/answer"):
+        page.go_back()
+    expect(shown(page, ".command")).to_contain_text("clustersim compare")
+    assert asked == ["run"]  # for the blank fields
+
+
+def test_clearing_changes_keeps_a_script_and_its_variables(visit, url):
+    page = visit(url + "#workload=pasted&text=x&var=TP%3D2&gpus=8")
+    page.get_by_role("button", name="Clear changes").click()
+    assert [field(page, name).input_value() for name in ("text", "var", "gpus")] == ["x", "TP=2", ""]
+
+
+def test_on_a_phone_the_focused_field_and_a_studys_progress_are_in_sight(visit, url):
+    page = visit(url + SMALL, phone=True)
+    expect(page.locator("#glance")).to_contain_text("a step")
+    field(page, "workload").focus()
+    while page.evaluate("document.activeElement.name") != "set":
+        page.keyboard.press("Tab")
+        box = page.locator(":focus").bounding_box()
+        assert box["y"] + box["height"] / 2 < page.locator(".dock").bounding_box()["y"]
+    page = visit(url + "#view=search&workload=deepseek-v3", phone=True)
+    page.get_by_role("button", name="Start").click()
+    expect(page.get_by_role("button", name="Cancel")).to_be_in_viewport(timeout=5000)

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def served(folder):
+def served(folder, stderr=subprocess.DEVNULL, **options):
     """Its process and its URL."""
     command = [sys.executable, "-m", "clustersim", "serve", "--port", "0"]
     with subprocess.Popen(
-        command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+        command, cwd=folder, stdout=subprocess.PIPE, stderr=stderr, text=True, **options
     ) as process:
         try:
             yield process, process.stdout.readline().strip()

@@ -2,12 +2,15 @@
 
 import gzip
 import json
+import os
 import re
 import shlex
+import signal
 import subprocess
 import sys
 import time
 from base64 import b64decode
+from contextlib import closing
 from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -174,6 +177,8 @@ def test_pasted_text_stays_text(ask):
         ("run", {"set": "topology.node.nicks=3"}, "set"),
         ("run", {"workload": "pasted", "text": "{"}, "text"),
         ("search", {"parallel.pipeline": "x"}, "parallel.pipeline"),
+        ("search", {"parallel.tensor": "3"}, "parallel.tensor"),
+        ("compare", {"vary": "gpus=7,9"}, "vary"),
         ("search", {"time-limit": "soon"}, "time-limit"),
         ("campaign", {"days": "1", "gpu-mtbf": "often"}, "gpu-mtbf"),
         ("budget", {}, "tokens"),
@@ -196,6 +201,17 @@ def test_the_command_and_the_workload_file_give_the_answer_that_is_shown(ask, tm
     assert clustersim.simulate(
         clustersim.load_workload(tmp_path / "workload.yaml")
     ).step_time_s == pytest.approx(step_s)
+
+
+def test_a_workload_file_gives_the_options_that_it_cannot_hold(ask, cli, tmp_path, monkeypatch):
+    settings = "model.layers=2\ntopology.node.gpus=4\ntopology.node.nics=1\ncampaign.restart.detection=5s"
+    answer = ask("run", TINY | {"set": settings, "slow-gpu": "1=0.5", "fail": "2=0.01s"})["answer"]
+    monkeypatch.chdir(tmp_path)
+    Path("workload.yaml").write_text(answer["workload"])
+    command = answer["workload"].splitlines()[1].removeprefix("# clustersim ")
+    again, shown = json.loads(cli(f"{command} --json").stdout), json.loads(answer["json"])
+    assert again["step_time_s"] == pytest.approx(shown["step_time_s"])
+    assert again["failure"]["detected_s"] == pytest.approx(shown["failure"]["detected_s"])
 
 
 ONE_LAYOUT = {"parallel.pipeline": "1", "parallel.context": "1", "batch.micro": "1", "recompute.mode": "none"}
@@ -235,9 +251,20 @@ def descendants(pid):
     return {*children, *(each for child in children for each in descendants(child))}
 
 
-@pytest.mark.skipif(
+on_linux = pytest.mark.skipif(
     not Path("/proc/thread-self/children").exists(), reason="it lists processes as Linux does"
 )
+
+
+def outliving(pids):
+    for _ in range(200):
+        if not (left := [pid for pid in pids if Path(f"/proc/{pid}/cwd").exists()]):
+            break
+        time.sleep(0.05)
+    return left
+
+
+@on_linux
 def test_a_long_job_holds_nothing_up_and_ends_with_its_connection(server, send, ask):
     ask("run", TINY)
     idle, response = descendants(server[0].pid), send("POST", "/answer", json.dumps(LONG), JSON)
@@ -247,11 +274,31 @@ def test_a_long_job_holds_nothing_up_and_ends_with_its_connection(server, send, 
     assert working and "answer" in ask("run", TINY)
     response.close()
     send.connections[1].close()
-    for _ in range(600):
-        if not (left := [pid for pid in working if Path(f"/proc/{pid}/cwd").exists()]):
-            break
-        time.sleep(0.05)
-    assert left == []
+    assert outliving(working) == []
+
+
+@on_linux
+@pytest.mark.parametrize(
+    ("is_first_start", "stop"),
+    [(True, signal.SIGINT), (True, signal.SIGTERM), (False, signal.SIGINT)],
+    ids=["Ctrl-C while compiling", "SIGTERM while compiling", "Ctrl-C while searching"],
+)
+def test_it_says_what_it_waits_for_and_stops_without_a_trace(tmp_path, is_first_start, stop):
+    (scratch := tmp_path / "scratch").mkdir()
+    cache = {"NUMBA_CACHE_DIR": str(tmp_path / "cache")} if is_first_start else {}
+    environment = os.environ | cache | {"TMPDIR": str(scratch)}
+    with served(tmp_path, subprocess.PIPE, env=environment, start_new_session=True) as (process, url):
+        with closing(HTTPConnection(urlsplit(url).netloc, timeout=100)) as connection:
+            connection.request("POST", "/answer", json.dumps(LONG), JSON)
+            awaited = b"compiles the event loop" if is_first_start else b"Searching"
+            assert any(awaited in line for line in connection.getresponse())
+            assert not is_first_start or any("compiling" in line for line in process.stderr)
+            started = descendants(process.pid)
+            # A terminal signals the whole group, and `kill` one process.
+            (os.killpg if stop == signal.SIGINT else os.kill)(process.pid, stop)
+            process.wait()
+        assert outliving(started) == [] and "Traceback" not in process.stderr.read()
+    assert not list(scratch.iterdir()) and not list(tmp_path.glob("cache/*/*.nbc"))
 
 
 def test_a_port_in_use_is_bad_input(server, cli):

@@ -36,6 +36,8 @@ from clustersim.studies.search.findings import Search
 Event = dict[str, Any]  # has one of: progress, error, answer and trace
 
 _TRACE = "trace.json.gz"
+_OF_CAMPAIGN = "campaign."
+_OUTSIDE_A_WORKLOAD = ("--slow-", "--jitter=", "--fail=", f"--set={TOPOLOGY_PREFIX}", f"--set={_OF_CAMPAIGN}")
 _PROGRESS_EVERY_S = 0.1
 _BEHIND_RUNS = 10  # how nice a study is, so that the form still answers at once
 
@@ -139,7 +141,7 @@ def _as_run(request: Request, answer: Answer) -> dict[str, str] | None:
     }
     lines = [each.removeprefix("--set=") for each in fields()["set"].arguments("run", form.get("set", ""))]
     if request.view == "campaign":
-        return form | {"set": "\n".join(each for each in lines if not each.startswith("campaign."))}
+        return form | {"set": "\n".join(each for each in lines if not each.startswith(_OF_CAMPAIGN))}
     if isinstance(answer, Comparison) and answer.rows:
         _, topology, varied = min(answer.rows, key=lambda row: (not row.fits, -row.tokens_per_s)).combination
         lines += (f"{key}={value}" for key, value in varied.items() if key not in fields())
@@ -163,9 +165,13 @@ def _as_run(request: Request, answer: Answer) -> dict[str, str] | None:
 
 
 def _workload_file(run: Form) -> str:
-    """With the changes, and the cluster."""
-    given = commands()["run"].make_context("run", _prepared("run", run)[0][1:]).params
+    """With the changes, and the cluster. A comment gives the options that no workload can hold."""
+    words = _prepared("run", run)[0][1:]
+    outside = [word for word in words if word.startswith(_OUTSIDE_A_WORKLOAD)]
+    given = commands()["run"].make_context("run", [word for word in words if word not in outside]).params
     names = ("source", "extra_files", "topology_source", "gpus", "settings", "variables", "expert_imbalance")
     workload, _ = load_inputs(*(given[name] or None for name in names))  # type: ignore[arg-type]
     cluster = {f"cluster.{key}": run[key] for key in ("topology", "gpus") if run.get(key)}
-    return workload_to_yaml(overridden_workload(workload, cluster))
+    command = printable(command_line(as_typed(["run", "workload.yaml", *outside])))
+    note = f"# Faults and changes to the cluster are no part of a workload. With them:\n# {command}\n"
+    return note * bool(outside) + workload_to_yaml(overridden_workload(workload, cluster))

@@ -189,6 +189,12 @@ def blamed_field(error: InputError, view: str, form: Form) -> str:
     for option in filter(None, (error.key.replace("_", "-"), *options)):
         if named := [name for name, each in shown.items() if option in (name, each.option)]:
             return named[0]
+    # A study with nothing legal to try lists the reasons, each under its key.
+    for key in re.findall(r"\s([a-z_.]+)[:=]", error.problem):
+        if "vary" in shown and _is_listed(f"{key}=", form.get("vary", "")):
+            return "vary"
+        if key in shown and form.get(key):
+            return str(key)
     if form.get("workload") == PASTED:
         return "text"
     # A preset is sound, so some change is to blame, and a message that offers --set belongs beside that.

@@ -2,13 +2,16 @@
 
 import json
 import multiprocessing
+import os
 import re
+import signal
 import socket
 import sys
-from collections.abc import AsyncIterator
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from tempfile import TemporaryDirectory
+from threading import Thread
 from typing import Any
 
 import anyio
@@ -47,6 +50,7 @@ _ASSETS = {
 }
 _RUNS_AT_ONCE, _STUDIES_AT_ONCE = 4, 3
 _POLL_S = 0.25
+_LOADING = "Loading. The very first start also compiles the event loop, in about a minute"
 _TOO_LARGE = f"the request is past the limit of {limits.REQUEST_BYTES >> 20} MiB; use the command line"
 
 
@@ -62,13 +66,29 @@ def serve(port: int = DEFAULT_PORT) -> None:
         raise InputError(
             "port", f"cannot listen on {port}: {reason_for(failure).partition(' (')[0]}; try 0"
         ) from None
-    config = uvicorn.Config(
-        _guarded(_App().routes()), log_level="critical", lifespan="off", timeout_graceful_shutdown=1
-    )
-    with listener, suppress(KeyboardInterrupt):
+    with listener, suppress(KeyboardInterrupt), _worker_processes() as processes:
+        app = _guarded(_App(processes).routes())
+        config = uvicorn.Config(app, log_level="critical", lifespan="off", timeout_graceful_shutdown=1)
         print(f"http://{_LOOPBACK}:{listener.getsockname()[1]}/", flush=True)
         print("Open that in a browser. Ctrl-C stops it.", file=sys.stderr)
         uvicorn.Server(config).run([listener])
+
+
+@contextmanager
+def _worker_processes() -> Iterator[Any]:
+    """A multiprocessing context, of which no process outlives the block."""
+    if "forkserver" not in multiprocessing.get_all_start_methods():
+        yield multiprocessing.get_context("spawn")
+        return
+    from multiprocessing import forkserver
+
+    forkserver.set_forkserver_preload(["clustersim.cli.serve.warm"])
+    forkserver.ensure_running()
+    try:
+        yield multiprocessing.get_context("forkserver")
+    finally:
+        with suppress(OSError):  # there is no public way to stop it
+            os.killpg(forkserver._forkserver._forkserver_pid, signal.SIGKILL)  # type: ignore[attr-defined]
 
 
 def _guarded(app: ASGIApp) -> ASGIApp:
@@ -92,16 +112,16 @@ def _guarded(app: ASGIApp) -> ASGIApp:
 
 
 class _App:
-    def __init__(self) -> None:
-        can_fork = "forkserver" in multiprocessing.get_all_start_methods()
-        self._processes: Any = multiprocessing.get_context("forkserver" if can_fork else "spawn")
-        if can_fork:
-            from multiprocessing import forkserver
-
-            forkserver.set_forkserver_preload(["clustersim.cli.serve.warm"])
-            forkserver.ensure_running()
+    def __init__(self, processes: Any) -> None:
+        self._processes, self._loading = processes, Thread(target=self._await_loading, daemon=True)
+        self._loading.start()
         # Studies have places of their own, so that no run ever waits behind one.
         self._places = {False: anyio.Semaphore(_RUNS_AT_ONCE), True: anyio.Semaphore(_STUDIES_AT_ONCE)}
+
+    def _await_loading(self) -> None:
+        """A process starts only once all is loaded. A request could not be cancelled in that wait."""
+        with suppress(EOFError, OSError):  # the server has been stopped
+            self._processes.Process().start()
 
     def routes(self) -> Starlette:
         page = HTMLResponse(render_app(views=VIEWS, fields=list(fields().values()), pasted=PASTED))
@@ -130,6 +150,9 @@ class _App:
         return StreamingResponse(lines, media_type="application/x-ndjson")
 
     async def _events(self, request: Request) -> AsyncIterator[Event]:
+        while self._loading.is_alive():
+            yield {"progress": {"label": _LOADING, "done": 0, "total": 0}}
+            await anyio.sleep(_POLL_S)
         if not (place := self._places[request.is_long]).value:
             yield {"progress": {"label": "Waiting for other work", "done": 0, "total": 0}}
         async with place:

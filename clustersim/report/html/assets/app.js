@@ -27,6 +27,8 @@ function writeForm(values) {
     const value = String(values[control.name] ?? "");
     if (control.multiple) for (const option of control.options) option.selected = value.split("\n").includes(option.value);
     else control.value = value;
+    // A choice that is not offered is kept, for the server to refuse.
+    if (value && control.type === "select-one" && !control.value) control.add(new Option(value, value, false, true));
   }
   form.elements.workload.value ||= FIRST.workload;
 }
@@ -46,7 +48,7 @@ function loadAddress() {
   pins = [];
   for (const text of state.getAll("pin").slice(0, MOST_PINS)) addPin(Object.fromEntries(new URLSearchParams(text)));
   usual = {};
-  if (view !== "run" && state.has("started")) start(view);
+  if (view !== "run" && state.has("started") && isStale(view)) start(view);
   views.run.sent = null;
   follow();
 }
@@ -96,8 +98,17 @@ async function start(name) {
     $(".command", own.root).textContent = event.answer.command;
     if (name === "run") usual = event.answer.values;
   } else if (!event.error) own.sent = null;
+  else if (name === "run" && own.answer) own.error = atItsCause(event.error, own.answer.form, sent);
   show();
   if (name !== "run" && name === view) $(event.error?.field ? "[aria-invalid=true]" : `#view-${name}`)?.scrollIntoView({ block: event.error ? "center" : "start" });
+}
+
+/** An error about a field that was left blank belongs beside the one change that brought it on. */
+function atItsCause(error, before, now) {
+  const changed = controls.filter(({ name }) => name !== "workload" && before[name] !== now[name]);
+  if (!error.field || now[error.field] || changed.length !== 1 || !now[changed[0].name]) return error;
+  const about = error.field === "set" ? "" : `${form.elements[error.field].labels[0].textContent}: `;
+  return { field: changed[0].name, message: about + error.message };
 }
 
 const same = (one, other) => JSON.stringify(one) === JSON.stringify(other);
@@ -111,6 +122,9 @@ function showStatus(own) {
   const idle = own.error ? "" : !own.answer ? INVITATIONS[name] : name !== "run" && isStale(name) ? "The form has changed since. Start again to follow it." : "";
   $("[role=status]", own.root).textContent = own.work ? `${label}…` : own.note || idle || "";
   own.tab.setAttribute("aria-busy", Boolean(own.work) && name !== "run");
+  if (name !== view) return;
+  const glance = own.error ? "See the message above" : $(".verdict strong", own.root)?.textContent ?? (own.work ? `${label}…` : "");
+  $("#glance").textContent = view === "run" ? glance : "";
 }
 
 function show() {
@@ -141,10 +155,10 @@ function show() {
   if (own.answer) {
     const absent = { input: !Object.keys(own.answer.files).length, workload: !own.answer.workload, trace: !own.answer.run, open: view === "run" || !own.answer.run };
     for (const [what, isAbsent] of Object.entries(absent)) $(`[data-do=${what}]`, own.root).hidden = isAbsent;
+    $("[data-do=trace]", own.root).disabled = Boolean(own.work || error); // it would take their place
     $("[data-do=pin]", own.root).disabled = pins.length >= MOST_PINS || pins.some((pin) => same(pin.form, own.answer.form));
   }
   $("#start").hidden = view === "run" && !own.note;
-  $("#glance").textContent = view !== "run" ? "" : error ? "See the message above" : $(".verdict strong", own.root)?.textContent ?? "";
   $("#pins").hidden = !pins.length || view !== "run";
   saveAddress();
 }
@@ -220,10 +234,15 @@ form.oninput = ({ target }) => {
   clearTimeout(timer);
   timer = setTimeout(follow, target.matches("select") ? 0 : SETTLE_MS);
 };
-form.onsubmit = (event) => (event.preventDefault(), clearTimeout(timer), start(view));
+form.onsubmit = (event) => {
+  event.preventDefault();
+  clearTimeout(timer);
+  start(view);
+  if (view !== "run") views[view].root.scrollIntoView(); // on a phone, its progress lies below the form
+};
 $("#reset").onclick = () => {
-  const { workload, text } = readForm();
-  writeForm({ workload, text });
+  const { workload, text, var: variables } = readForm();
+  writeForm({ workload, text, var: variables });
   follow();
 };
 addEventListener("popstate", loadAddress);
