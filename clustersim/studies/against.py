@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from clustersim.formats.profiles import Rows
 from clustersim.ops.collectives import HOST_KINDS, Collective
 from clustersim.ops.kernels import Attention, Gemm
 from clustersim.result.rank import RankResult
@@ -82,7 +83,7 @@ def against(result: Result, traces: str | Path, *, progress: Progress | None = N
         result.step_time_s,
         tuple(parts),
         *_judge(result, recording, diagnosis, parts),
-        (*read.warnings, *recording.warnings),
+        diagnosis.warnings,
     )
 
 
@@ -102,7 +103,8 @@ def _measured(recording: Recording) -> dict[str, float]:
     is_transfer = counted & recording.doing(Work.TRANSFER)
     seconds |= {str(kind): ops["seconds"][is_transfer & (kinds == kind)].sum() for kind in np.unique(kinds)}
 
-    # The main stream waits for the host while it is empty and its next operation has not been launched.
+    # The main stream waits for the host while it is empty, and its next operation or a transfer that it
+    # needs has not been launched.
     launched = np.full(len(ops), -np.inf)
     launches = recording.follows[ops["lane"][recording.follows[:, 0]] == HOST]
     launched[launches[:, 1]] = ops["end"][launches[:, 0]]
@@ -110,9 +112,24 @@ def _measured(recording: Recording) -> dict[str, float]:
     free = np.where(np.diff(ops["worker"][main], prepend=NONE) == 0, ops["end"][np.roll(main, 1)], 0)
     free = np.maximum(free, recording.step_spans(ops["end"])[ops["step"][main], 0])
     waits = recording.follows[(ops["lane"][recording.follows] != HOST).all(axis=1)]
-    awaited = np.zeros(len(ops))
+    asked, awaited = np.zeros((2, len(ops)))
+    np.maximum.at(asked, waits[:, 1], launched[waits[:, 0]])
     np.maximum.at(awaited, waits[:, 1], ops["end"][waits[:, 0]])
-    for_host = (launched[main] - np.maximum(free, awaited[main])).clip(0)[counted[main]].sum()
+    unlaunched = (asked[main] - free).clip(0) + (launched[main] - np.maximum(free, awaited[main])).clip(0)
+
+    def latest(times: Rows, chosen: Rows) -> Rows:
+        """By worker and step."""
+        found = np.tile(recording.step_spans(ops["end"])[:, 0], (len(recording.workers), 1))
+        np.maximum.at(
+            found, (ops["worker"][chosen & counted], ops["step"][chosen & counted]), times[chosen & counted]
+        )
+        return found
+
+    # After its last operation in a step, the host may have more to launch, and then more to do.
+    on_gpu = ops["lane"] != HOST
+    tails = (latest(launched, on_gpu) - latest(ops["end"], ops["lane"] == MAIN)).clip(0)
+    tails += (latest(ops["end"], ~on_gpu) - latest(ops["end"], on_gpu)).clip(0)
+    for_host = unlaunched[counted[main]].sum() + tails.sum()
     seconds[_FOR_HOST] = for_host + spans[counted & recording.doing(Work.HOST) & (ops["lane"] == MAIN)].sum()
     busy = spans[counted & (ops["lane"] == MAIN) & recording.doing(*KERNELS)].sum()
     found = {name: float(total * per_step) for name, total in seconds.items()}
@@ -135,6 +152,8 @@ def _predicted(rank: RankResult, step_s: float, as_table: bool) -> dict[str, flo
                 if isinstance(op, Attention)
                 else Work.OTHER_KERNEL
             ]
+        elif state == "transfer" and isinstance(op, Collective) and op.kind == "on_host":
+            name = _FOR_HOST
         elif state == "transfer" and isinstance(op, Collective) and not in_passes:
             name = _transfer_name(op.kind)
         elif state == "host":
@@ -183,6 +202,6 @@ def _judge(
     return (
         "model-wrong",
         None,
-        f"no rank is slower than its peers, and {largest}. Check the workload and the topology, or "
+        f"no rank was found slower than its peers, and {largest}. Check the workload and the topology, or "
         "calibrate on these traces",
     )

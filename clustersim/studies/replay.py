@@ -64,11 +64,13 @@ def replay(
     read = read_traces(traces, progress)
     recording = read.recording
     changes, warnings = list[str](), [*read.warnings, *recording.warnings]
-    assumptions = list(recording.assumptions)
 
-    mends = faults_in(read) if heal else []
+    mends, unchecked = faults_in(read) if heal else ([], [])
     changes += (f"healed {each.cause}: {each.evidence}" for each in mends)
-    warnings += ["nothing was healed: no GPU, NIC or host is slower than its peers"] * (heal and not mends)
+    warnings += ["nothing was healed: no GPU, NIC or host was found slower than its peers"] * (
+        heal and not mends
+    )
+    warnings += unchecked
     seconds: Rows = mended(recording, mends)
     for what, factor in factors.items():
         rows = recording.doing(*_SCALED[what])
@@ -77,14 +79,11 @@ def replay(
         changes.append(f"{what} takes {factor:g} times as long")
     if topology:
         warnings += (*topology.warnings, *_unpriced(recording))
-        changes.append(f"transfers run on {topology.name}")
-        assumptions.append(
-            "kernels take what they took, whatever the topology's device; scale compute for another"
+        changes.append(
+            f"transfers run on {topology.name}, but kernels keep their times; scale compute for another GPU"
         )
         if "communication" in factors:
-            assumptions.append(
-                "on a topology, it is the sizes of transfers that are scaled, and not their latencies"
-            )
+            changes.append("there, it is the sizes of transfers that are scaled, and not their latencies")
 
     as_traced = rerun(recording, recording.ops["seconds"])
     changed = rerun(recording, seconds, topology, factors.get("communication", 1)) if changes else as_traced
@@ -99,7 +98,7 @@ def replay(
         tuple(changes),
         changed.timeline.tiers,
         changed.timeline.busiest_links,
-        (*assumptions, *(changed.timeline.assumptions if topology else ())),
+        (*recording.assumptions, *(changed.timeline.assumptions if topology else ())),
         (
             *warnings,
             *poor_replay(recording, as_traced.step_time_s),

@@ -1,7 +1,7 @@
 import pytest
 from pytest import approx
 
-from clustersim import Faults, InputError, against, calibrate, load_topology, simulate, write_trace
+from clustersim import Faults, InputError, against, calibrate, load_topology, replay, simulate, write_trace
 from tests.jobs import workload
 
 JOB = workload(model__vocab=1024, batch__sequence=16_384)
@@ -29,6 +29,23 @@ def test_a_job_agrees_with_its_own_traces_in_every_part(tmp_path, predicted):
     assert [each.measured_s for each in found.parts] == approx(
         [each.predicted_s for each in found.parts], abs=5e-5
     )
+
+
+def test_a_transfer_that_is_launched_late_is_a_wait_for_the_host(tmp_path):
+    job = workload(model__vocab=1024, batch__sequence=256, parallel__tensor=2)
+    write_trace(result := simulate(job, gpus=4), tmp_path)
+    largest = against(result, tmp_path).parts[0]
+    assert largest.measured_s == approx(largest.predicted_s, abs=0.02 * result.step_time_s)
+
+
+def test_an_optimizer_on_the_cpu_is_the_hosts_work(tmp_path):
+    write_trace(result := simulate(workload(model__vocab=1024, offload__optimizer=1.0), gpus=4), tmp_path)
+    assert replay(tmp_path).step_time_s == approx(result.step_time_s, rel=0.01)
+    parts = {each.name: each for each in against(result, tmp_path).parts}
+    copies, host = parts["copies to and from the host"], parts["idle, waiting for the host"]
+    assert copies.measured_s == approx(copies.predicted_s, rel=0.01)
+    # The host's own wait for the gradients' copy counts too.
+    assert host.predicted_s <= host.measured_s <= host.predicted_s + copies.predicted_s
 
 
 def test_slower_gemms_everywhere_are_the_models_fault(tmp_path, predicted):

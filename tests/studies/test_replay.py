@@ -30,6 +30,43 @@ def test_waiting_for_a_late_rank_is_no_cost_of_the_transfer(tmp_path):
     assert ms(tmp_path, heal=True) == 13
 
 
+def test_a_step_that_only_one_rank_traced_is_left_out(tmp_path):
+    for rank, steps in (0, (0, 1)), (1, (1,)):
+        trace = Trace(rank, 2)
+        for step in steps:
+            trace.kernel(begin := 12_000 * step, begin + 3, begin + 10_000)
+            trace.all_reduce(begin + 10, begin + 10_000, begin + 12_000)
+            trace.call("cudaDeviceSynchronize", begin + 20, begin + 11_999)
+            trace.step(begin, begin + 11_999, step)
+        trace.save(tmp_path)
+    assert ms(tmp_path, scale={"compute": 0.5}) == 5 + 2
+    assert replay(tmp_path).warnings == ("left out, as other ranks lack them: some steps of rank0.json",)
+
+
+def test_clocks_are_aligned_even_if_their_hosts_have_one_name(tmp_path):
+    file = data_parallel(tmp_path, clocks=(0, 3_000_000)) / "rank1.json"
+    file.write_text(file.read_text().replace("host1", "host0"))
+    assert ms(tmp_path) == 13
+
+
+def test_a_replays_own_trace_in_the_folder_is_skipped(tmp_path):
+    write_trace(replay(data_parallel(tmp_path)), tmp_path / "out.json")
+    assert ms(tmp_path) == 13 and "name no rank: out.json" in replay(tmp_path).warnings[0]
+
+
+def test_healing_says_what_it_could_not_check(tmp_path):
+    assert any("NICs not checked" in each for each in replay(data_parallel(tmp_path), heal=True).warnings)
+
+
+def test_a_table_without_its_last_stage_keeps_its_dependencies(tmp_path):
+    file = pipeline_table(tmp_path / "ops.csv", lambda *_: 1, stages=3, send=0)
+    rows = [line.split(",") for line in file.read_text().splitlines()]
+    file.write_text("\n".join(",".join(row) for row in rows if row[1] != "2"))
+    found = replay(file).recording
+    sends = found.ops["name"][found.follows[:, 1]] == found.names.index("forward-send")
+    assert sends.sum() == 4 * 2 * 2 * 2  # steps, replicas, stages and microbatches
+
+
 def test_one_rank_alone_cannot_tell_waiting_from_transfer_and_says_so(tmp_path):
     data_parallel(tmp_path, late=(0, 7000), ranks=[0])
     assert ms(tmp_path, scale={"communication": 2}) == 10 + 2 * 9 + 1

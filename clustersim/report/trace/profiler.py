@@ -188,6 +188,7 @@ def profiler_events(
                 yield from calls.wait(COMPUTE_TRACK, *awaited, _clock(call.issued_s))
         elif isinstance(call.op, Collective) and call.op.kind == "on_host":  # the host's own work
             yield from calls.sync(True, _clock(call.issued_s), _clock(call.start_s))
+            calls.time = _clock(call.end_s) - 2
             launches.append(None)
         else:
             (name, track, described), issued = kernel(call.op), _clock(call.issued_s) - 1

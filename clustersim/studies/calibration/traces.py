@@ -22,7 +22,7 @@ _AS_NCCL_TESTS = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all")
 def add_traces(timings: Timings, path: str, workload: Workload | None) -> None:
     """Slow GPUs, NICs and hosts are healed first, or every later prediction would inherit them."""
     traces = read_traces(path)
-    recording, faults, origin = traces.recording, faults_in(traces), Origin(traces.name)
+    recording, faults, origin = traces.recording, faults_in(traces)[0], Origin(traces.name)
     seconds = mended(recording, faults)
     timings.warnings += (f"{path}: {each}" for each in (*traces.warnings, *recording.warnings))
     timings.warnings += (f"{path}: fitted without its {each.cause}: {each.evidence}" for each in faults)

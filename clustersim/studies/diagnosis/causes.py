@@ -3,7 +3,7 @@
 A mend is a factor on each operation's cost. What it gains is for a replay to find.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import compress
 from typing import Literal, NamedTuple
 
@@ -30,7 +30,7 @@ CauseName = Literal[
 ]
 FAULTS: tuple[CauseName, ...] = ("slow-gpu", "slow-nic", "late-host")
 
-_LATE = 0.05  # of a step: a host that is later than this is a suspect
+LATE = 0.05  # of a step: a host that is later than this is a suspect
 _UNEVEN = 0.02  # work that differs by less than this is even
 
 
@@ -54,10 +54,14 @@ def of_suspects(cause: CauseName, factors: Rows, suspects: Sequence[Suspect]) ->
         yield Mend(cause, factors, evidence, ranks, suspects=suspects)
 
 
+def _on_kernels(recording: Recording, by_rank: Mapping[int, float]) -> Rows:
+    factors = np.array([by_rank.get(each.rank, 1.0) for each in recording.workers])
+    return np.where(recording.doing(*KERNELS), factors[recording.ops["worker"]], 1)
+
+
 def slow_gpus(recording: Recording, suspects: Sequence[Suspect]) -> Iterator[Mend]:
     speeds = {each.ranks[0]: each.speed for each in suspects}
-    speed = np.array([speeds.get(each.rank, 1.0) for each in recording.workers])[recording.ops["worker"]]
-    return of_suspects("slow-gpu", np.where(recording.doing(*KERNELS), speed, 1), suspects)
+    return of_suspects("slow-gpu", _on_kernels(recording, speeds), suspects)
 
 
 def slow_nics(recording: Recording, suspects: Sequence[Suspect]) -> Iterator[Mend]:
@@ -100,7 +104,7 @@ def late_hosts(recording: Recording) -> Iterator[Mend]:
     usual = np.where(is_early, seconds, medians_in(alike, seconds))
     slowness = np.bincount(worker, seconds - usual, workers)
     slowness -= np.sort(slowness)[(workers - 1) // 2]  # every host is the slower at times
-    least = _LATE * recording.measured_step_time_s * recording.steps
+    least = LATE * recording.measured_step_time_s * recording.steps
     delay, slowness = delay * (delay > least), slowness * (slowness > least)
     factors[rows] = np.where(
         is_early,
@@ -200,12 +204,16 @@ def stages_of(recording: Recording) -> Rows:
     return np.where(found == NONE, NONE, numbered(found) - (found.min() == NONE))
 
 
-def mends_in_profiles(recording: Recording, suspects: Sequence[Suspect]) -> list[Mend]:
-    """Each cause is looked for in what the earlier ones leave."""
+def mends_in_profiles(
+    recording: Recording, suspects: Sequence[Suspect], speeds: Mapping[int, float]
+) -> list[Mend]:
+    """Each cause is looked for in what the earlier ones leave. `speeds` are the GPUs', by rank."""
     gpus, nics = ([each for each in suspects if each.kind == kind] for kind in ("gpu", "nic"))
     mends = [*slow_gpus(recording, gpus), *slow_nics(recording, nics), *late_hosts(recording)]
+    # Healthy GPUs differ a little in speed, which is not uneven work.
+    healthy = {**speeds, **{each.ranks[0]: 1.0 for each in gpus}}
     for cause in uneven_sequences, uneven_routing, uneven_stages:
-        mends += cause(recording, mended(recording, mends))
+        mends += cause(recording, mended(recording, mends) * _on_kernels(recording, healthy))
     return mends
 
 

@@ -30,6 +30,7 @@ _COUNTS: dict[CauseName, float] = {
     "uneven-routing": 0.05,
     "uneven-stages": 0.10,
 }
+_UNEXPLAINED = 0.10
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,7 @@ class Findings(NamedTuple):
     gpus: int  # compared
     nics: int
     warnings: list[str]
+    speeds: dict[int, float]  # of the GPUs in profiles, by rank
 
 
 def diagnose(folder: str | Path, *, progress: Progress | None = None) -> Diagnosis:
@@ -119,6 +121,11 @@ def diagnose_traces(traces: Traces) -> Diagnosis:
         ideal = steps[0] if steps else replayed
     if not recording.is_table:  # evening work out can also lengthen a step
         ideal = min(ideal, *steps, replayed)
+    elif min([replayed, *steps]) > (1 + _UNEXPLAINED) * ideal:
+        left = mended(recording, mends)
+        if (excess := rerun(recording, left).step_time_s / ideal - 1) > _UNEXPLAINED:
+            where = table_causes.unexplained(recording, left)
+            warnings.append(f"with every cause mended, the step is {excess:.0%} over the ideal; see {where}")
     priced = sorted(zip(mends, steps, strict=True), key=lambda each: each[1])
 
     def counts(mend: Mend, step_s: float, least: float) -> bool:
@@ -153,14 +160,14 @@ def find_mends(recording: Recording, found: Findings) -> list[Mend]:
     return (
         table_causes.mends_in_table(recording)
         if recording.is_table
-        else mends_in_profiles(recording, found.suspects)
+        else mends_in_profiles(recording, found.suspects, found.speeds)
     )
 
 
-def faults_in(traces: Traces) -> list[Mend]:
-    """The mends of slow GPUs, NICs and hosts."""
-    mends = find_mends(traces.recording, compare_ranks(traces))
-    return [each for each in mends if each.cause in FAULTS and each.suspects]
+def faults_in(traces: Traces) -> tuple[list[Mend], list[str]]:
+    """The mends of slow GPUs, NICs and hosts, and warnings of what could not be checked."""
+    found = compare_ranks(traces)
+    return [each for each in find_mends(traces.recording, found) if each.cause in FAULTS], found.warnings
 
 
 def _likeliest_first(suspects: Sequence[Suspect]) -> tuple[Suspect, ...]:
@@ -172,7 +179,7 @@ def compare_ranks(traces: Traces) -> Findings:
     if traces.table:
         compared, has_sends = table_causes.compared_workers(traces.table), stages_of(traces.table).max() > 0
         alone = ["with one replica, a slow GPU cannot be told from a heavy stage"] * (not compared)
-        return Findings([], compared, compared * bool(has_sends), alone)
+        return Findings([], compared, compared * bool(has_sends), alone, {})
     return _compare_profiles(traces.profiles)
 
 
@@ -203,7 +210,8 @@ def _compare_profiles(profiles: Mapping[int, Profile]) -> Findings:
         if among := sorted({rank for op in unexplained for rank in op.ranks}):
             yield f"no NIC explains slow transfers among rank {some(among)}; a link may be slow or shared"
 
-    return Findings([*find.slow_gpus(gpus), *nic_suspects], len(gpus), len(nics), list(warnings()))
+    speeds = {rank: each.fraction for rank, each in gpus.items()}
+    return Findings([*find.slow_gpus(gpus), *nic_suspects], len(gpus), len(nics), list(warnings()), speeds)
 
 
 def _to_check_by_hand(
@@ -233,10 +241,17 @@ def _by_rank(recording: Recording) -> Iterator[RankTimes]:
         return list(np.bincount(ops["worker"], counted, len(recording.workers)) / recording.steps)
 
     spans = ops["end"] - ops["start"]
+    # A rank may wait on several streams at once, which counts once.
+    waits = np.zeros(len(ops))
+    rows = np.flatnonzero(recording.doing(Work.TRANSFER))
+    rows = rows[np.lexsort((ops["start"][rows], ops["worker"][rows]))]
+    for own in np.split(rows, np.flatnonzero(np.diff(ops["worker"][rows])) + 1):
+        until = np.maximum.accumulate(ops["end"][own] - ops["seconds"][own])
+        waits[own] = until - np.maximum(ops["start"][own], np.r_[-np.inf, until[:-1]])
     columns = (
         per_step(spans, *KERNELS),
         per_step(ops["seconds"], Work.TRANSFER),
-        per_step((spans - ops["seconds"]).clip(0), Work.TRANSFER),
+        per_step(waits.clip(0), Work.TRANSFER),
     )
     hosts = list(dict.fromkeys(each.place.host for each in recording.workers))
     for (rank, (host, device), stage, replica), *times in zip(recording.workers, *columns, strict=True):

@@ -75,7 +75,7 @@ class _Streams:
             np.searchsorted(self._calls[stream], calls, "right"),
             np.searchsorted(self._ends[stream], times, "right"),
         )
-        return np.where(count > 0, self.rows[stream][count - 1], NONE)
+        return np.asarray(np.r_[NONE, self.rows[stream]][count])
 
     def last_of_any(self, calls: Rows, times: Rows, besides: Rows | None = None) -> Rows:
         """The same over all streams, but for the one in `besides`."""

@@ -46,20 +46,24 @@ _SPOKEN_OF = 0.01  # of a step: less time than this in unmatched transfers is no
 def read_profiles(files: Sequence[Path], progress: Progress | None) -> tuple[dict[int, Profile], list[str]]:
     """By rank, in order; and warnings. Only columns are kept, so only one file is ever in memory."""
     profiles: dict[int, Profile] = {}
-    repeats = []
+    repeats, rankless = [], []
     for done, file in enumerate(files):
         if progress:
             progress(done, len(files))
         profile = read_profile(file)
         if profile.rank is None and len(files) > 1:
-            problem = "must give the rank; the profiler writes it once torch.distributed is initialised"
-            raise InputError("distributedInfo.rank", problem, str(file))
+            rankless.append(file)
+            continue
         if (first := next(iter(profiles.values()), None)) and first.world_size != profile.world_size:
             problem = f"differs from that of {first.file.name}; keep one job's traces in a folder"
             raise InputError("distributedInfo.world_size", problem, str(file))
         if profiles.setdefault(profile.rank or 0, profile) is not profile:
             repeats.append(file.name)
+    if not profiles:
+        problem = "must give the rank; the profiler writes it once torch.distributed is initialised"
+        raise InputError("distributedInfo.rank", problem, str(rankless[0]))
     warnings = [f"skipped, as an earlier file has the same rank: {some(repeats)}"] * bool(repeats)
+    warnings += [f"skipped, as they name no rank: {some([each.name for each in rankless])}"] * bool(rankless)
     if len(profiles) < (world := next(iter(profiles.values())).world_size or 0):
         warnings.append(
             f"only {len(profiles):,} of {world:,} ranks are traced, so time spent waiting for the others "
@@ -80,7 +84,10 @@ def places_of(profiles: Mapping[int, Profile]) -> tuple[dict[int, Place], bool]:
 
 
 def record_profiles(name: str, profiles: Mapping[int, Profile]) -> Recording:
-    spans = _steps(profiles)
+    spans, profiles = _steps(profiles), dict(profiles)
+    longer = [rank for rank, each in profiles.items() if len(each.steps) > len(spans[rank])]
+    longer *= all(each.steps for each in profiles.values())
+    profiles |= {rank: _within(profiles[rank], spans[rank]) for rank in longer}
     steps = {rank: _step_of(launch_times(each), spans[rank]) for rank, each in profiles.items()}
     matches = match(
         profiles,
@@ -123,7 +130,7 @@ def record_profiles(name: str, profiles: Mapping[int, Profile]) -> Recording:
         [transfer for transfer, _ in matches.transfers],
         gap,
         is_table=False,
-        warnings=tuple(_warnings(profiles, matches, float(ops["end"].max()))),
+        warnings=tuple(_warnings(profiles, longer, matches, float(ops["end"].max()))),
         assumptions=tuple(_assumptions(profiles, matches, gap)),
     )
 
@@ -147,6 +154,16 @@ def _steps(profiles: Mapping[int, Profile]) -> dict[int, Rows]:
 def _step_of(times: Rows, spans: Rows) -> Rows:
     step = np.searchsorted(spans[:, 0], times, "right") - 1
     return np.where(times <= spans[step, 1], step, NONE)
+
+
+def _within(profile: Profile, spans: Rows) -> Profile:
+    """Without what was launched before or after the common steps, which has no counterpart on some ranks."""
+    first, last, calls = spans[0, 0], spans[-1, 1], profile.calls
+    is_kept = (first <= (launched := launch_times(profile))) & (launched <= last)
+    if not is_kept.any():
+        raise InputError("", "has no GPU work in the steps that all ranks traced", str(profile.file))
+    calls = calls[(first <= calls["start"]) & (calls["start"] <= last)]
+    return profile._replace(ops=profile.ops[is_kept], calls=calls)
 
 
 def _operations(profile: Profile, spans: Rows, steps: Rows, names: dict[str, int]) -> tuple[Rows, Rows]:
@@ -212,10 +229,14 @@ def _gap(ops: Rows, follows: Rows) -> float:
     return float((ops["start"] - ready)[ops["lane"] != HOST].clip(0, _LONGEST_GAP).mean())
 
 
-def _warnings(profiles: Mapping[int, Profile], matches: Matches, length_s: float) -> Iterator[str]:
+def _warnings(
+    profiles: Mapping[int, Profile], longer: list[int], matches: Matches, length_s: float
+) -> Iterator[str]:
     def files(ranks: Sequence[int]) -> str:
         return some([profiles[rank].file.name for rank in ranks], 3)
 
+    if longer:
+        yield f"left out, as other ranks lack them: some steps of {files(longer)}"
     if stepless := [rank for rank, each in profiles.items() if not each.steps]:
         yield f"no ProfilerStep in {files(stepless)}, so each whole trace counts as one step"
     if clockless := [rank for rank, each in profiles.items() if not has_host_clock(each)]:

@@ -42,6 +42,7 @@ _SENDS = ("forward-send", "forward-recv", "backward-send", "backward-recv")
 _PHASES = {name: phase for phase, names in enumerate(_CHAIN) for name in names}
 _GROUPS = {name: shared for names in _CHAIN for name, shared in names.items() if shared is not None}
 _OPENING = "start of the step"
+_CLOCK_ERROR = 0.01  # seconds, as in the paper's analyser
 
 
 def record_table(name: str, table: OperationTable) -> Recording:
@@ -55,6 +56,7 @@ def record_table(name: str, table: OperationTable) -> Recording:
 
     ops = blank_ops(len(rows))
     ops["worker"], ops["name"], ops["microbatch"] = worker, rows["optype"], rows["mb_id"]
+    ops["chunk"] = rows["gmc"]
     ops["step"] = step = numbered(rows["step"])
     ops["opens"][is_opening] = step[is_opening]
     ops["lane"] = np.array([HOST + 1 + _SENDS.index(each) if each in _SENDS else MAIN for each in names])[
@@ -68,6 +70,12 @@ def record_table(name: str, table: OperationTable) -> Recording:
     ops["start"] = rows["start_ts"] - began[step] + (np.cumsum(ends) - ends)[step]
     ops["end"], ops["seconds"] = ops["start"] + rows["duration"], rows["duration"]
     transfers = _group(rows, ops, names)
+    if (early := ops["seconds"] < -_CLOCK_ERROR).any():
+        warnings.append(
+            f"clocks disagree by up to {-ops['seconds'].min():.3g} s: transfers of rank "
+            f"{some(np.unique(rows['rank'][early]).tolist())} end before their other members begin"
+        )
+    ops["seconds"] = ops["seconds"].clip(0)
 
     if unknown := [each for each in table.names if each not in (*_PHASES, *_SENDS)]:
         warnings.append(f"unknown kinds of operation take what they took, waiting included: {some(unknown)}")
@@ -157,7 +165,7 @@ def _group(rows: Rows, ops: Rows, names: list[str]) -> list[Transfer]:
     )
     began = np.full(number_of.max() + 1, -np.inf)
     np.maximum.at(began, number_of, ops["start"][members])
-    ops["seconds"][members] = (ops["end"][members] - began[number_of]).clip(0)
+    ops["seconds"][members] = ops["end"][members] - began[number_of]
 
     ranks: dict[int, list[int]] = defaultdict(list)
     kinds: dict[int, Kind | None] = {}
@@ -180,9 +188,10 @@ def _follows(rows: Rows, ops: Rows, names: list[str]) -> Iterator[Rows]:
         for direction, (first, last) in ends.items():
             passes = np.array(own[f"{direction}-compute"], np.int64)
             sends, receives = own[f"{direction}-send"], own[f"{direction}-recv"]
+            # The model's ends send or receive nothing, unless the table lacks the true ends.
             sending, receiving = (
-                passes[chunk[passes] != last].tolist(),
-                passes[chunk[passes] != first].tolist(),
+                passes[(chunk[passes] != end) | (len(transfers) == len(passes))].tolist()
+                for end, transfers in ((last, sends), (first, receives))
             )
             pairs = [*zip(sending, sends, strict=False), *zip(receives, receiving, strict=False)]
             pairs += zip(own[_OPENING] + receiving, receives, strict=False)

@@ -27,6 +27,8 @@ _KINDS: dict[str, Kind] = {
 }
 _TOGETHER = 100e-6  # a collective's members end about this close, and clocks that are this close agree
 
+_ONE_HOST = 1e-3  # ranks of one host share a clock, unless they are this far apart: containers share names
+
 
 class Member(NamedTuple):
     rank: int
@@ -163,7 +165,9 @@ def _clock_offsets(
                 offsets[known] - stated[known] + stated[rank],
             )
             is_one_host = profiles[rank].host is not None and profiles[rank].host == profiles[known].host
-            offsets[rank] = kept if is_one_host or abs(estimate - kept) < _TOGETHER else estimate
+            offsets[rank] = (
+                kept if abs(estimate - kept) < (_ONE_HOST if is_one_host else _TOGETHER) else estimate
+            )
     return offsets, {
         rank: own - stated[rank] for rank, own in offsets.items() if abs(own - stated[rank]) > _TOGETHER
     }

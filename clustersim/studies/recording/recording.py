@@ -21,7 +21,8 @@ OP = np.dtype(
         ("seconds", "f8"),  # its own cost: with no waiting, and with no SMs lost to transfers
         ("sms", "f4"),  # the share that a kernel needs, or that a transfer holds
         ("work", "i1"),
-        *((name, "i4") for name in ("worker", "lane", "name", "transfer", "step", "opens", "microbatch")),
+        *((name, "i4") for name in ("worker", "lane", "name", "transfer", "step", "opens")),
+        *((name, "i4") for name in ("microbatch", "chunk")),  # in a table
     ]
 )
 
@@ -113,7 +114,7 @@ class Recording:
 
 def blank_ops(count: int) -> Rows:
     ops = np.zeros(count, OP)
-    for name in ("transfer", "step", "opens", "microbatch"):
+    for name in ("transfer", "step", "opens", "microbatch", "chunk"):
         ops[name] = NONE
     return ops
 
@@ -139,10 +140,10 @@ def means_in(groups: Rows, values: Rows) -> Rows:
     return np.asarray((np.bincount(groups, values) / np.bincount(groups))[groups])
 
 
-def medians_in(groups: Rows, values: Rows) -> Rows:
+def medians_in(groups: Rows, values: Rows, quantile: float = 0.5) -> Rows:
     """For each row, the median of its group: of two in the middle, the lower. Groups are `numbered`."""
     sizes = np.bincount(groups)
-    middles = np.cumsum(sizes) - sizes + (sizes - 1) // 2
+    middles = np.cumsum(sizes) - sizes + ((sizes - 1) * quantile).astype(np.int64)
     return np.asarray(values[np.lexsort((values, groups))][middles][groups])
 
 

@@ -110,9 +110,11 @@ def pipeline_table(file, cost, replicas=2, stages=2, chunks=1, microbatches=2, s
                         )
                         row(replica, stage, f"{way}-compute", start, end, each, chunk)
                         if place + 1 < depth:
-                            arrived[each] = end + send
-                            row(replica, stage, f"{way}-send", end, end + send)
-                            row(replica, order[place + 1] % stages, f"{way}-recv", end, end + send)
+                            arrived[each] = end + (
+                                send(replica, chunk, way == "backward") if callable(send) else send
+                            )
+                            row(replica, stage, f"{way}-send", end, arrived[each])
+                            row(replica, order[place + 1] % stages, f"{way}-recv", end, arrived[each])
         met = max(free.values())
         for (replica, stage), start in free.items():
             row(replica, stage, "optimizer-clip-main-grad", start, met)
