@@ -41,7 +41,9 @@ def find_traces(traces: str | Path) -> TraceFiles:
         kinds = {file: _kind(file) for file in files}
         profiles, tables = ([file for file in files if kinds[file] == kind] for kind in ("profile", "table"))
         if not (profiles or tables):  # reading what is named like a trace will say what is wrong with it
-            profiles = [file for file in files if file == root or ".json" in file.name.lower()][:1]
+            tables = [file for file in files if file == root and ".csv" in file.name.lower()]
+            named = [file for file in files if file == root or ".json" in file.name.lower()]
+            profiles = [] if tables else named[:1]
         require(profiles or tables, "", "holds no traces; it needs a .json or .json.gz file for each rank")
         if not profiles and len(tables) > 1:
             raise InputError(

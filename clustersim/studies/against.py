@@ -78,12 +78,15 @@ def against(result: Result, traces: str | Path, *, progress: Progress | None = N
     parts = [Part(name, measured.get(name, 0.0), predicted[name] or 0.0) for name in measured | predicted]
     parts = [each for each in parts if each.measured_s or each.predicted_s]
     parts.sort(key=lambda each: -abs(each.predicted_s - each.measured_s))
+    device = result.topology.device
+    others = {each.model or "a GPU" for each in read.profiles.values() if each.sms not in (0, device.sms)}
+    mismatches = (f"the traces are of {each}, but the topology has {device.name}" for each in sorted(others))
     return Against(
         recording.measured_step_time_s,
         result.step_time_s,
         tuple(parts),
         *_judge(result, recording, diagnosis, parts),
-        diagnosis.warnings,
+        (*mismatches, *diagnosis.warnings),
     )
 
 
@@ -103,39 +106,46 @@ def _measured(recording: Recording) -> dict[str, float]:
     is_transfer = counted & recording.doing(Work.TRANSFER)
     seconds |= {str(kind): ops["seconds"][is_transfer & (kinds == kind)].sum() for kind in np.unique(kinds)}
 
-    # The main stream waits for the host while it is empty, and its next operation or a transfer that it
-    # needs has not been launched.
-    launched = np.full(len(ops), -np.inf)
-    launches = recording.follows[ops["lane"][recording.follows[:, 0]] == HOST]
-    launched[launches[:, 1]] = ops["end"][launches[:, 0]]
-    main = np.flatnonzero(ops["lane"] == MAIN)
-    free = np.where(np.diff(ops["worker"][main], prepend=NONE) == 0, ops["end"][np.roll(main, 1)], 0)
-    free = np.maximum(free, recording.step_spans(ops["end"])[ops["step"][main], 0])
-    waits = recording.follows[(ops["lane"][recording.follows] != HOST).all(axis=1)]
-    asked, awaited = np.zeros((2, len(ops)))
-    np.maximum.at(asked, waits[:, 1], launched[waits[:, 0]])
-    np.maximum.at(awaited, waits[:, 1], ops["end"][waits[:, 0]])
-    unlaunched = (asked[main] - free).clip(0) + (launched[main] - np.maximum(free, awaited[main])).clip(0)
-
-    def latest(times: Rows, chosen: Rows) -> Rows:
-        """By worker and step."""
-        found = np.tile(recording.step_spans(ops["end"])[:, 0], (len(recording.workers), 1))
-        np.maximum.at(
-            found, (ops["worker"][chosen & counted], ops["step"][chosen & counted]), times[chosen & counted]
-        )
-        return found
-
-    # After its last operation in a step, the host may have more to launch, and then more to do.
-    on_gpu = ops["lane"] != HOST
-    tails = (latest(launched, on_gpu) - latest(ops["end"], ops["lane"] == MAIN)).clip(0)
-    tails += (latest(ops["end"], ~on_gpu) - latest(ops["end"], on_gpu)).clip(0)
-    for_host = unlaunched[counted[main]].sum() + tails.sum()
+    for_host = 0.0 if recording.is_table else _waiting_for_host(recording)
     seconds[_FOR_HOST] = for_host + spans[counted & recording.doing(Work.HOST) & (ops["lane"] == MAIN)].sum()
     busy = spans[counted & (ops["lane"] == MAIN) & recording.doing(*KERNELS)].sum()
     found = {name: float(total * per_step) for name, total in seconds.items()}
     return found | {
         _FOR_OTHERS: max(recording.measured_step_time_s - float(busy * per_step) - found[_FOR_HOST], 0.0)
     }
+
+
+def _waiting_for_host(recording: Recording) -> float:
+    """Seconds, over all ranks and steps, in which the host works and the main stream is empty for want of a
+    launch. The host's own wait in a sync is not its work."""
+    ops, (before, after) = recording.ops, recording.follows.T
+    is_host, opens = ops["lane"] == HOST, recording.step_spans(ops["end"])[:, 0]
+    launched, asked, awaited = np.zeros((3, len(ops)))
+    launches, waits = is_host[before], ~is_host[before] & ~is_host[after]
+    launched[after[launches]] = ops["end"][before[launches]]
+    np.maximum.at(asked, after[waits], launched[before[waits]])
+    np.maximum.at(awaited, after[waits], ops["end"][before[waits]])
+
+    def latest(times: Rows, rows: Rows) -> Rows:
+        """In each step."""
+        np.maximum.at(found := opens.copy(), ops["step"][rows], times[rows])
+        return found
+
+    total = 0.0
+    for own in np.split(np.arange(len(ops)), np.flatnonzero(np.diff(ops["worker"])) + 1):
+        host, counted = ops[own[is_host[own]]], own[ops["step"][own] != NONE]
+        gpu, main = counted[~is_host[counted]], counted[ops["lane"][counted] == MAIN]
+        free = np.maximum(np.r_[0, ops["end"][main]][:-1], opens[ops["step"][main]])
+        gaps = [
+            (free, asked[main]),  # until a transfer that it needs is launched
+            (np.maximum(free, awaited[main]), launched[main]),
+            (latest(ops["end"], main), latest(launched, gpu)),  # these two end a step
+            (latest(ops["end"], gpu), latest(ops["end"], counted)),
+        ]
+        worked = np.cumsum(host["seconds"])
+        times, sums = np.c_[host["start"], host["end"]], np.c_[worked - host["seconds"], worked]
+        total += np.diff(np.interp(np.hstack(gaps), times.ravel(), sums.ravel()), axis=0).clip(0).sum()
+    return total
 
 
 def _predicted(rank: RankResult, step_s: float, as_table: bool) -> dict[str, float]:
@@ -202,6 +212,6 @@ def _judge(
     return (
         "model-wrong",
         None,
-        f"no rank was found slower than its peers, and {largest}. Check the workload and the topology, or "
+        f"no fault that was found explains it, and {largest}. Check the workload and the topology, or "
         "calibrate on these traces",
     )

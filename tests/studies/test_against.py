@@ -44,8 +44,13 @@ def test_an_optimizer_on_the_cpu_is_the_hosts_work(tmp_path):
     parts = {each.name: each for each in against(result, tmp_path).parts}
     copies, host = parts["copies to and from the host"], parts["idle, waiting for the host"]
     assert copies.measured_s == approx(copies.predicted_s, rel=0.01)
-    # The host's own wait for the gradients' copy counts too.
-    assert host.predicted_s <= host.measured_s <= host.predicted_s + copies.predicted_s
+    assert host.measured_s == approx(host.predicted_s, rel=0.02)
+
+
+def test_traces_of_another_gpu_get_a_warning(tmp_path):
+    traced(tmp_path)
+    found = against(simulate(JOB, load_topology("dgx-a100"), gpus=4), tmp_path)
+    assert "traces are of H100 SXM, but the topology has A100" in found.warnings[0]
 
 
 def test_slower_gemms_everywhere_are_the_models_fault(tmp_path, predicted):

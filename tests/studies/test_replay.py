@@ -67,6 +67,14 @@ def test_a_table_without_its_last_stage_keeps_its_dependencies(tmp_path):
     assert sends.sum() == 4 * 2 * 2 * 2  # steps, replicas, stages and microbatches
 
 
+def test_a_csv_file_without_optypes_is_refused_as_a_table(tmp_path):
+    (file := tmp_path / "ops.csv").write_text(
+        "dp_rank,stage,rank,step,start_ts,duration,seq_id\n0,0,0,0,0,1,0\n"
+    )
+    with pytest.raises(InputError, match="has no column optype"):
+        replay(file)
+
+
 def test_one_rank_alone_cannot_tell_waiting_from_transfer_and_says_so(tmp_path):
     data_parallel(tmp_path, late=(0, 7000), ranks=[0])
     assert ms(tmp_path, scale={"communication": 2}) == 10 + 2 * 9 + 1
