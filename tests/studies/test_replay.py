@@ -43,6 +43,18 @@ def test_a_step_that_only_one_rank_traced_is_left_out(tmp_path):
     assert replay(tmp_path).warnings == ("left out, as other ranks lack them: some steps of rank0.json",)
 
 
+def test_a_short_collective_is_still_matched_when_clocks_drift(tmp_path):
+    for rank in 0, 1:
+        trace = Trace(rank, 2)
+        for step in range(3):  # 10 s apart, and one clock gains 30 us a second
+            begin = step * (10_000_000 + 300 * rank)
+            trace.kernel(begin, begin + 3, arrival := begin + (1000, 10_000)[rank])
+            trace.all_reduce(begin + 10, arrival, begin + 10_050)
+            trace.step(begin, begin + 20, step)
+        trace.save(tmp_path)
+    assert [each.ranks for each in replay(tmp_path).recording.transfers] == [(0, 1)] * 3
+
+
 def test_clocks_are_aligned_even_if_their_hosts_have_one_name(tmp_path):
     file = data_parallel(tmp_path, clocks=(0, 3_000_000)) / "rank1.json"
     file.write_text(file.read_text().replace("host1", "host0"))

@@ -27,6 +27,7 @@ _KINDS: dict[str, Kind] = {
 }
 _TOGETHER = 100e-6  # a collective's members end about this close, and clocks that are this close agree
 
+_DRIFT = 50e-6  # between two hosts' crystals (assumed)
 _ONE_HOST = 1e-3  # ranks of one host share a clock, unless they are this far apart: containers share names
 
 
@@ -83,11 +84,13 @@ def match(
         rank, row, start, end, message = member
         return Member(rank, row, start + offsets[rank], end + offsets[rank], message)
 
+    # An offset is right in the middle of a trace, and clocks drift apart towards its ends.
+    slack = _DRIFT * max(float(np.ptp(each.ops["end"])) for each in profiles.values()) / 2
     transfers, by_time = [], 0
     for key, sides in series.items():
         found = [list(map(shifted, members)) for members in in_order[key]]
         # A send may be done before its receive is posted. With no group named, members must end together.
-        found = [members for members in found if _meet(members, bool(key.ranks))]
+        found = [members for members in found if _meet(members, bool(key.ranks), slack)]
         taken = {member[:2] for members in found for member in members}
         left = [shifted(member) for own in sides.values() for member in own if member[:2] not in taken]
         timed = list(_ending_together(left, bool(key.ranks)))
@@ -173,11 +176,11 @@ def _clock_offsets(
     }
 
 
-def _meet(members: Sequence[Member], is_named: bool) -> bool:
+def _meet(members: Sequence[Member], is_named: bool, slack: float = 0.0) -> bool:
     first_end, last_start = min(each.end for each in members), max(each.start for each in members)
     spread = max(each.end for each in members) - first_end
-    return last_start <= first_end + _TOGETHER and (
-        is_named or spread <= _TOGETHER + (first_end - last_start) / 10
+    return last_start <= first_end + _TOGETHER + slack and (
+        is_named or spread <= _TOGETHER + slack + (first_end - last_start) / 10
     )
 
 
