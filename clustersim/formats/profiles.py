@@ -62,6 +62,10 @@ _STEP = re.compile(r"ProfilerStep#(\d{1,12})")
 _CONTROLS = bytes.maketrans(bytes(range(32)), b" " * 32)  # Kineto leaves them unescaped in names
 
 
+class NoKernelsError(InputError):
+    """A trace of a host alone, such as a data loader's."""
+
+
 class Message(NamedTuple):
     """What PyTorch records of a collective."""
 
@@ -166,7 +170,8 @@ def _profile(file: Path, trace: _Trace) -> Profile:
     for event in trace.trace_events or ():
         if event is not None and event.ph == "X":
             events[_category(event.cat)].append(event)
-    require(events["kernel"], "traceEvents", "has no GPU kernels; profile with ProfilerActivity.CUDA")
+    if not events["kernel"]:
+        raise NoKernelsError("traceEvents", "has no GPU kernels; profile with ProfilerActivity.CUDA")
     info, origin = trace.distributed_info, math.floor(float(events["kernel"][0].ts or 0))
     rank, world = (
         None if info.get(key) is None else whole_number(info[key]) for key in ("rank", "world_size")

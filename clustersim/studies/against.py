@@ -209,6 +209,16 @@ def _judge(
     largest = f"the largest gap is in {parts[0].name}"
     if gap > 0 and (len(recording.workers) < recording.world_size and not recording.is_table):
         return "unknown", None, f"{largest}, but an untraced rank may be slow; give every rank's trace"
+    is_unchecked = (
+        diagnosis.nics_compared < len(recording.workers)
+        and len({each.place.host for each in recording.workers}) > 1
+    )
+    if gap > 0 and is_unchecked and parts[0].name not in (*_KERNELS.values(), _PASSES, _FOR_HOST):
+        return (
+            "unknown",
+            None,
+            f"{largest}, and the NICs have no peers to be checked by; run nccl-tests on each pair of hosts",
+        )
     return (
         "model-wrong",
         None,

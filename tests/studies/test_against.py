@@ -83,3 +83,8 @@ def test_calibrating_on_traces_finds_the_links_and_the_healthy_step(tmp_path):
         for each in (found.topology, load_topology("dgx-h100", truth))
     )
     assert next(reductions) == approx(next(reductions), rel=0.05)
+
+
+def test_a_slow_nic_that_has_no_peers_is_not_blamed_on_the_model(tmp_path):
+    write_trace(simulate(JOB, gpus=16, faults=Faults(slow_nics={3: 0.1})), tmp_path)
+    assert against(simulate(JOB, gpus=16), tmp_path).verdict == "unknown"

@@ -234,3 +234,9 @@ def test_traces_of_other_steps_and_too_many_operations_are_refused(tmp_path, mon
     (file := tmp_path / "rank1.json").write_text(file.read_text().replace("Step#1", "Step#9"))
     with pytest.raises(InputError, match=r"rank1\.json: has other steps than rank0\.json"):
         replay(tmp_path)
+
+
+def test_a_trace_of_a_host_alone_is_skipped_by_name(tmp_path):
+    (loader := Trace(rank=5)).step(0, 10)
+    loader.save(data_parallel(tmp_path))
+    assert replay(tmp_path).warnings == ("skipped, as they have no GPU kernels: rank5.json",)

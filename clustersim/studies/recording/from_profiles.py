@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from clustersim.engine.inputs import Progress
-from clustersim.formats.profiles import Profile, Rows, read_profile
+from clustersim.formats.profiles import NoKernelsError, Profile, Rows, read_profile
 from clustersim.spec.errors import InputError
 from clustersim.studies.recording.dependencies import has_host_clock, launch_times, link
 from clustersim.studies.recording.matching import Matches, communicating, match
@@ -46,11 +46,17 @@ _SPOKEN_OF = 0.01  # of a step: less time than this in unmatched transfers is no
 def read_profiles(files: Sequence[Path], progress: Progress | None) -> tuple[dict[int, Profile], list[str]]:
     """By rank, in order; and warnings. Only columns are kept, so only one file is ever in memory."""
     profiles: dict[int, Profile] = {}
-    repeats, rankless = [], []
+    repeats, rankless, idle = [], [], []
     for done, file in enumerate(files):
         if progress:
             progress(done, len(files))
-        profile = read_profile(file)
+        try:
+            profile = read_profile(file)
+        except NoKernelsError:
+            if len(idle) + 1 == len(files):
+                raise
+            idle.append(file.name)
+            continue
         if profile.rank is None and len(files) > 1:
             rankless.append(file)
             continue
@@ -64,6 +70,7 @@ def read_profiles(files: Sequence[Path], progress: Progress | None) -> tuple[dic
         raise InputError("distributedInfo.rank", problem, str(rankless[0]))
     warnings = [f"skipped, as an earlier file has the same rank: {some(repeats)}"] * bool(repeats)
     warnings += [f"skipped, as they name no rank: {some([each.name for each in rankless])}"] * bool(rankless)
+    warnings += [f"skipped, as they have no GPU kernels: {some(idle)}"] * bool(idle)
     if len(profiles) < (world := next(iter(profiles.values())).world_size or 0):
         warnings.append(
             f"only {len(profiles):,} of {world:,} ranks are traced, so time spent waiting for the others "
