@@ -21,7 +21,7 @@ FREE = {
 JOB = {
     "model.vocab": 128,
     "batch.sequence": 4096,
-    "batch.total": 24,
+    "batch.total": 16,
     "parallel.context": 1,
     "parallel.pipeline": RANKS,
 }

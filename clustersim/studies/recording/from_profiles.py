@@ -46,7 +46,7 @@ _SPOKEN_OF = 0.01  # of a step: less time than this in unmatched transfers is no
 def read_profiles(files: Sequence[Path], progress: Progress | None) -> tuple[dict[int, Profile], list[str]]:
     """By rank, in order; and warnings. Only columns are kept, so only one file is ever in memory."""
     profiles: dict[int, Profile] = {}
-    repeats, rankless, idle = [], [], []
+    repeats, rankless, idle = [], [], list[str]()
     for done, file in enumerate(files):
         if progress:
             progress(done, len(files))
