@@ -33,7 +33,7 @@ SLICE, OUTPUT = "device.kernels.slice_latency", "device.kernels.exposed_output"
 ATTENTION = "device.kernels.cudnn.efficiency"
 LAUNCH, CALL = "node.host.launch", "node.host.library_call"
 
-# docs/calibration.md says where each starting value comes from.
+# docs/accuracy.md says where each starting value comes from.
 _ALL = {SLICE: 10e-6, LAUNCH: 15e-6, CALL: 150e-6}
 _BLACKWELL = _ALL | {SUSTAINED: 0.681, FP8: 1.24, FP4: 0.72, MEMORY: 0.68, ATTENTION: 0.751}
 START = {

@@ -1,10 +1,31 @@
-"""How well the presets predict published timings of kernels and collectives. Fails if a target is missed.
+r"""How well the presets predict published timings of kernels and collectives. Fails if a target is missed.
 
     python benchmarks/parts.py --data FOLDER
 
 The timings are other people's and are not in this repository; docs/calibration.md lists them.
 Kernels are judged at the values that the presets had before whole steps moved a few of them, and the
 last column is the mean error of the preset as shipped. Collectives are judged as shipped.
+
+With the timings in $DATA, these commands fit the values that are copied into topologies/. Each first undoes
+the fit to whole steps, because attention is timed at a sustained rate, so its efficiency depends on the
+sustained share. The shares of 0.88 and 0.82 are estimates, and the B200's is fitted.
+
+    parts() {  # the sustained share to start from, then calibrate's arguments
+        clustersim calibrate --no-shapes --set device.kernels.memory_efficiency=0.8 \
+            --set device.kernels.sustained_share="$@"
+    }
+    parts 0.88 $DATA/{gemm-bursts,attention,nccl-one-node}.csv --device a100 --topology dgx-a100
+    parts 0.82 $DATA/{gemm-bursts,attention,nccl-one-node}.csv --device h100 --topology dgx-h100 \
+        --set device.kernels.exposed_output=0.4
+    parts 0.681 $DATA/{gemm-bursts,training-kernels,nccl-one-node}.csv --device b200 --topology dgx-b200
+    parts 0.88 $DATA/training-kernels.csv --device a100-pcie --topology dgx-a100 \
+        --set device.memory_bandwidth=1.935TB/s  # a100-pcie
+    clustersim calibrate $DATA/nccl_{8,16}.log --topology dgx-a100 --set device.memory_bandwidth=1.555TB/s \
+        --set collectives.tree_efficiency=0.85  # azure-ndv4
+
+They return the presets' kernel values within 3%, except three that the B200's timings hardly constrain and
+that drift down with each fit: tile_startup, partial_wave_cost and cudnn.startup_keys. The collectives'
+parameters trade off against each other, so they come back less closely, and collectives.py then fits six.
 """
 
 import argparse

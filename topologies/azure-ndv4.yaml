@@ -7,7 +7,7 @@ device:
   memory: 39.4 GiB  # an estimate of what the driver shows
   memory_bandwidth: 1.555 TB/s  # NVIDIA's A100 data sheet
 
-# Fitted to the all-reduce logs on 8 and 16 GPUs in NetX-lab/Echo; docs/calibration.md has the command.
+# Fitted to the all-reduce logs on 8 and 16 GPUs in NetX-lab/Echo; benchmarks/parts.py has the command.
 node:
   scale_up: {efficiency: 0.805, latency: 0.709 us}
   nic: {efficiency: 0.664, latency: 0.829 us}

@@ -2,7 +2,7 @@ version: 1
 description: 8 A100-80GB SXM on NVSwitch, 8 x 200 Gb/s InfiniBand, non-blocking
 
 # Peaks are dense and link rates one-way, from NVIDIA's data sheets as compiled in stas00/ml-engineering.
-# Efficiencies and latencies without a comment are fitted; docs/calibration.md has the commands.
+# Efficiencies and latencies without a comment are fitted; benchmarks/parts.py has the commands.
 device:
   name: A100-80GB SXM
   bf16: 312 TFLOP/s

@@ -2,7 +2,7 @@ version: 1
 description: 8 H100 SXM on NVSwitch, 8 x 400 Gb/s, rail-optimised non-blocking fat tree
 
 # Peaks are dense and link rates one-way, from NVIDIA's data sheets as compiled in stas00/ml-engineering.
-# Efficiencies and latencies without a comment are fitted; docs/calibration.md has the commands.
+# Efficiencies and latencies without a comment are fitted; benchmarks/parts.py has the commands.
 device:
   name: H100 SXM
   bf16: 989 TFLOP/s

@@ -1,6 +1,6 @@
 """A campaign's settings: how long it lasts, what breaks, and how the job saves and recovers.
 
-docs/campaign.md gives the source of each default.
+docs/faults.md gives the source of each default.
 """
 
 from collections.abc import Mapping

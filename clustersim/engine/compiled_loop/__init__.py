@@ -2,6 +2,8 @@
 
 It keeps totals for every GPU. Spans would not fit in memory for all, so the programs are run again for those
 GPUs whose spans are asked for.
+
+Numba's type inference fails on `:=`, so the compiled functions do without it.
 """
 
 from collections import defaultdict
@@ -22,7 +24,7 @@ from clustersim.ops.collectives import Collective
 from clustersim.ops.steps import Op, RankProgram, Task
 
 _WORK_AT_ONCE = 4_000_000  # under a tenth of a second, after which Python sees to progress and to Ctrl-C
-_LONGER_TICK = 100
+_LONGER_TICK = 100  # the 64-bit clock holds 4,600 s, past which a run starts again with longer ticks
 _SPANS_KEPT_UNASKED = 4_000_000  # if all GPUs have no more than this, running again once serves for all
 _STATES: tuple[State, ...] = get_args(State)
 

@@ -16,6 +16,7 @@ from clustersim.spec.errors import require
 from clustersim.spec.model import GatedDeltaNet, Model
 from clustersim.spec.workload import Workload
 
+# The timings are 0.23, 0.33 and 0.47 ms forward, for 8, 16 and 32 heads and 8,192 tokens.
 _CHUNK, _CALLS, _EFFICIENCY, _HALF_SPEED_HEADS, _BACKWARD_COST = constant(
     "kernels",
     (64, 6, 0.78, 16, 3),

@@ -1,7 +1,25 @@
 """Lower bounds on a layout's step time and memory, from the quickest to find to the closest.
 
 They know no feature: only the model's units, the steps that the plan's builder emits, and the schedule's
-passes. docs/search.md lists the little that they assume.
+passes. So a new sublayer, number format, optimizer, overlap or schedule needs no change here. Every time is
+at the prices that `simulate` uses. They assume only this, which a property test holds against the engine
+(CLUSTERSIM_SEARCH_SEEDS=200 runs more of it):
+
+- Recompute, a higher ZeRO level or more pipeline ranks never make a unit's blocks quicker, and recompute
+  never makes the update quicker.
+- A schedule's order does not depend on the sizes of tensors. With more microbatches it repeats its steady
+  phase, and holds no less memory.
+- Two passes are merged unit by unit.
+- Packed microbatches differ only in their attention kernels, each of which is priced at its quickest.
+- If plain 1F1B with no recompute is illegal, so is every other split and recompute at those parallel sizes,
+  that microbatch and that ZeRO level.
+
+The bounds, in the order in which the search refines them:
+
+1. Of a split into stages, with any recompute: a microbatch's way to a rank, all that rank's passes, a
+   microbatch's way back, and the update. Its memory is the mean rank's weights, gradients and state.
+2. Of one layout: the time and the peak memory of its passes, with their recompute.
+3. Of one layout: one pipeline's whole programs with nothing shared, and their exact memory.
 """
 
 from collections import defaultdict
