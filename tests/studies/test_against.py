@@ -1,7 +1,7 @@
 import pytest
 from pytest import approx
 
-from clustersim import Faults, InputError, against, calibrate, load_topology, simulate, write_trace
+from clustersim import Faults, InputError, against, calibrate, load_topology, replay, simulate, write_trace
 from tests.jobs import workload
 
 JOB = workload(model__vocab=1024, batch__sequence=16_384)
@@ -29,6 +29,28 @@ def test_a_job_agrees_with_its_own_traces_in_every_part(tmp_path, predicted):
     assert [each.measured_s for each in found.parts] == approx(
         [each.predicted_s for each in found.parts], abs=5e-5
     )
+
+
+def test_a_transfer_that_is_launched_late_is_a_wait_for_the_host(tmp_path):
+    job = workload(model__vocab=1024, batch__sequence=256, parallel__tensor=2)
+    write_trace(result := simulate(job, gpus=4), tmp_path)
+    largest = against(result, tmp_path).parts[0]
+    assert largest.measured_s == approx(largest.predicted_s, abs=0.02 * result.step_time_s)
+
+
+def test_an_optimizer_on_the_cpu_is_the_hosts_work(tmp_path):
+    write_trace(result := simulate(workload(model__vocab=1024, offload__optimizer=1.0), gpus=4), tmp_path)
+    assert replay(tmp_path).step_time_s == approx(result.step_time_s, rel=0.01)
+    parts = {each.name: each for each in against(result, tmp_path).parts}
+    copies, host = parts["copies to and from the host"], parts["idle, waiting for the host"]
+    assert copies.measured_s == approx(copies.predicted_s, rel=0.01)
+    assert host.measured_s == approx(host.predicted_s, rel=0.02)
+
+
+def test_traces_of_another_gpu_get_a_warning(tmp_path):
+    traced(tmp_path)
+    found = against(simulate(JOB, load_topology("dgx-a100"), gpus=4), tmp_path)
+    assert "traces are of H100 SXM, but the topology has A100" in found.warnings[0]
 
 
 def test_slower_gemms_everywhere_are_the_models_fault(tmp_path, predicted):
@@ -61,3 +83,8 @@ def test_calibrating_on_traces_finds_the_links_and_the_healthy_step(tmp_path):
         for each in (found.topology, load_topology("dgx-h100", truth))
     )
     assert next(reductions) == approx(next(reductions), rel=0.05)
+
+
+def test_a_slow_nic_that_has_no_peers_is_not_blamed_on_the_model(tmp_path):
+    write_trace(simulate(JOB, gpus=16, faults=Faults(slow_nics={3: 0.1})), tmp_path)
+    assert against(simulate(JOB, gpus=16), tmp_path).verdict == "unknown"

@@ -30,6 +30,63 @@ def test_waiting_for_a_late_rank_is_no_cost_of_the_transfer(tmp_path):
     assert ms(tmp_path, heal=True) == 13
 
 
+def test_a_step_that_only_one_rank_traced_is_left_out(tmp_path):
+    for rank, steps in (0, (0, 1)), (1, (1,)):
+        trace = Trace(rank, 2)
+        for step in steps:
+            trace.kernel(begin := 12_000 * step, begin + 3, begin + 10_000)
+            trace.all_reduce(begin + 10, begin + 10_000, begin + 12_000)
+            trace.call("cudaDeviceSynchronize", begin + 20, begin + 11_999)
+            trace.step(begin, begin + 11_999, step)
+        trace.save(tmp_path)
+    assert ms(tmp_path, scale={"compute": 0.5}) == 5 + 2
+    assert replay(tmp_path).warnings == ("left out, as other ranks lack them: some steps of rank0.json",)
+
+
+def test_a_short_collective_is_still_matched_when_clocks_drift(tmp_path):
+    for rank in 0, 1:
+        trace = Trace(rank, 2)
+        for step in range(3):  # 10 s apart, and one clock gains 30 us a second
+            begin = step * (10_000_000 + 300 * rank)
+            trace.kernel(begin, begin + 3, arrival := begin + (1000, 10_000)[rank])
+            trace.all_reduce(begin + 10, arrival, begin + 10_050)
+            trace.step(begin, begin + 20, step)
+        trace.save(tmp_path)
+    assert [each.ranks for each in replay(tmp_path).recording.transfers] == [(0, 1)] * 3
+
+
+def test_clocks_are_aligned_even_if_their_hosts_have_one_name(tmp_path):
+    file = data_parallel(tmp_path, clocks=(0, 3_000_000)) / "rank1.json"
+    file.write_text(file.read_text().replace("host1", "host0"))
+    assert ms(tmp_path) == 13
+
+
+def test_a_replays_own_trace_in_the_folder_is_skipped(tmp_path):
+    write_trace(replay(data_parallel(tmp_path)), tmp_path / "out.json")
+    assert ms(tmp_path) == 13 and "name no rank: out.json" in replay(tmp_path).warnings[0]
+
+
+def test_healing_says_what_it_could_not_check(tmp_path):
+    assert any("NICs not checked" in each for each in replay(data_parallel(tmp_path), heal=True).warnings)
+
+
+def test_a_table_without_its_last_stage_keeps_its_dependencies(tmp_path):
+    file = pipeline_table(tmp_path / "ops.csv", lambda *_: 1, stages=3, send=0)
+    rows = [line.split(",") for line in file.read_text().splitlines()]
+    file.write_text("\n".join(",".join(row) for row in rows if row[1] != "2"))
+    found = replay(file).recording
+    sends = found.ops["name"][found.follows[:, 1]] == found.names.index("forward-send")
+    assert sends.sum() == 4 * 2 * 2 * 2  # steps, replicas, stages and microbatches
+
+
+def test_a_csv_file_without_optypes_is_refused_as_a_table(tmp_path):
+    (file := tmp_path / "ops.csv").write_text(
+        "dp_rank,stage,rank,step,start_ts,duration,seq_id\n0,0,0,0,0,1,0\n"
+    )
+    with pytest.raises(InputError, match="has no column optype"):
+        replay(file)
+
+
 def test_one_rank_alone_cannot_tell_waiting_from_transfer_and_says_so(tmp_path):
     data_parallel(tmp_path, late=(0, 7000), ranks=[0])
     assert ms(tmp_path, scale={"communication": 2}) == 10 + 2 * 9 + 1
@@ -177,3 +234,9 @@ def test_traces_of_other_steps_and_too_many_operations_are_refused(tmp_path, mon
     (file := tmp_path / "rank1.json").write_text(file.read_text().replace("Step#1", "Step#9"))
     with pytest.raises(InputError, match=r"rank1\.json: has other steps than rank0\.json"):
         replay(tmp_path)
+
+
+def test_a_trace_of_a_host_alone_is_skipped_by_name(tmp_path):
+    (loader := Trace(rank=5)).step(0, 10)
+    loader.save(data_parallel(tmp_path))
+    assert replay(tmp_path).warnings == ("skipped, as they have no GPU kernels: rank5.json",)
