@@ -13,6 +13,8 @@ def served(folder, stderr=subprocess.DEVNULL, **options):
         command, cwd=folder, stdout=subprocess.PIPE, stderr=stderr, text=True, **options
     ) as process:
         try:
-            yield process, process.stdout.readline().strip()
+            url = process.stdout.readline().strip()
+            assert url, "the server did not start"
+            yield process, url
         finally:
             process.terminate()

@@ -283,8 +283,11 @@ def test_a_long_job_holds_nothing_up_and_ends_with_its_connection(server, send, 
     [(True, signal.SIGINT), (True, signal.SIGTERM), (False, signal.SIGINT)],
     ids=["Ctrl-C while compiling", "SIGTERM while compiling", "Ctrl-C while searching"],
 )
-def test_it_says_what_it_waits_for_and_stops_without_a_trace(tmp_path, is_first_start, stop):
-    (scratch := tmp_path / "scratch").mkdir()
+def test_it_says_what_it_waits_for_and_stops_without_a_trace(
+    tmp_path, tmp_path_factory, is_first_start, stop
+):
+    # One folder is too long a place for a socket, as a scheduler's TMPDIR can be.
+    scratch = tmp_path_factory.mktemp("s" if is_first_start else "s" * 110)
     cache = {"NUMBA_CACHE_DIR": str(tmp_path / "cache")} if is_first_start else {}
     environment = os.environ | cache | {"TMPDIR": str(scratch)}
     with served(tmp_path, subprocess.PIPE, env=environment, start_new_session=True) as (process, url):

@@ -7,10 +7,10 @@ import re
 import signal
 import socket
 import sys
+import tempfile
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
-from tempfile import TemporaryDirectory
 from threading import Thread
 from typing import Any
 
@@ -50,6 +50,7 @@ _ASSETS = {
 }
 _RUNS_AT_ONCE, _STUDIES_AT_ONCE = 4, 3
 _POLL_S = 0.25
+_LONGEST_SOCKET_FOLDER = 70  # a socket's path may have 103 bytes, of which multiprocessing takes 32
 _LOADING = "Loading. The very first start also compiles the event loop, in about a minute"
 _TOO_LARGE = f"the request is past the limit of {limits.REQUEST_BYTES >> 20} MiB; use the command line"
 
@@ -83,7 +84,12 @@ def _worker_processes() -> Iterator[Any]:
     from multiprocessing import forkserver
 
     forkserver.set_forkserver_preload(["clustersim.cli.serve.warm"])
-    forkserver.ensure_running()
+    scratch = tempfile.gettempdir()
+    tempfile.tempdir = scratch if len(os.fsencode(scratch)) <= _LONGEST_SOCKET_FOLDER else "/tmp"
+    try:
+        forkserver.ensure_running()
+    finally:
+        tempfile.tempdir = scratch
     try:
         yield multiprocessing.get_context("forkserver")
     finally:
@@ -157,7 +163,7 @@ class _App:
             yield {"progress": {"label": "Waiting for other work", "done": 0, "total": 0}}
         async with place:
             receiver, sender = self._processes.Pipe(duplex=False)
-            with TemporaryDirectory(ignore_cleanup_errors=True) as folder, receiver:
+            with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, receiver:
                 process = self._processes.Process(target=work, args=(request, folder, sender))
                 try:
                     with sender:
