@@ -8,16 +8,14 @@ from typer import Option
 
 from clustersim.cli import campaign, options, studies
 from clustersim.cli.options import (
-    check_output,
     in_users_terms,
     load_inputs,
     parse_time,
-    print_json,
     record_once,
 )
+from clustersim.cli.outputs import Outputs
 from clustersim.formats.loading import load_campaign
-from clustersim.report.html import Answer, check_report_path, write_report
-from clustersim.report.plot import check_plot_path
+from clustersim.report.html import Answer
 from clustersim.report.progress import progress_bar
 from clustersim.spec.campaign import CampaignSettings
 from clustersim.spec.errors import InputError, require
@@ -74,8 +72,7 @@ def budget(
     from clustersim.report.budget import plot_budget, print_budget
     from clustersim.studies import budget as study
 
-    check_output("--plot", plot, check_plot_path)
-    check_output("--report", report, check_report_path)
+    outputs = Outputs(as_json, report, plot)
     sizes, prices = _parse_sizes(gpus or []), _parse_prices(gpu_hour or [])
     limits, margin_gib = studies.parse_space(only, margin)
     within_s, time_limit_s = parse_time(within, "--within"), parse_time(time_limit, "--time-limit")
@@ -111,14 +108,7 @@ def budget(
                 progress=progress,
                 time_limit_s=time_limit_s,
             )
-    if plot is not None:
-        plot_budget(answer, plot)
-    if report is not None:
-        write_report(answer, report)
-    if as_json:
-        print_json(answer.to_dict())
-    else:
-        print_budget(answer)
+    outputs.put(answer, print_budget, plot_budget)
     return answer
 
 

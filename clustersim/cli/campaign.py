@@ -8,18 +8,16 @@ from typer import Option
 
 from clustersim.cli import options
 from clustersim.cli.options import (
-    check_output,
     in_users_terms,
     load_inputs,
     parse_settings,
-    print_json,
     record_once,
 )
+from clustersim.cli.outputs import Outputs
 from clustersim.formats.loading import load_campaign
-from clustersim.report.html import Answer, check_report_path, write_report
-from clustersim.report.plot import check_plot_path
+from clustersim.report.html import Answer
 from clustersim.report.progress import progress_bar
-from clustersim.report.trace import check_trace_file, write_trace
+from clustersim.report.trace import check_trace_file
 from clustersim.spec.errors import InputError
 
 _PREFIX = "campaign."
@@ -85,9 +83,7 @@ def campaign(
     flags = failure_flags(runs, gpu_mtbf, every, stall, restart)
     flags |= {"days": ("--days", days), "tokens": ("--tokens", tokens)}
     own, others = split_settings(overrides, flags)
-    check_output("--plot", plot, check_plot_path)
-    check_output("--report", report, check_report_path)
-    check_output("--trace", trace, check_trace_file)
+    outputs = Outputs(as_json, report, plot, trace, check_trace_file)
 
     with naming({key: option for key, (option, _) in flags.items()} | {"jobs": "--jobs"}):
         settings = load_campaign(file, own)
@@ -103,16 +99,7 @@ def campaign(
                 scheduler=scheduler,
                 progress=progress,
             )
-    if plot is not None:
-        plot_campaign(result, plot)
-    if report is not None:
-        write_report(result, report)
-    if trace is not None:
-        write_trace(result, trace)
-    if as_json:
-        print_json(result.to_dict())
-    else:
-        print_campaign(result)
+    outputs.put(result, print_campaign, plot_campaign)
     return result
 
 

@@ -7,14 +7,13 @@ from typing import Annotated, cast
 from typer import Argument, Option
 
 from clustersim.cli import options
-from clustersim.cli.options import check_output, in_users_terms, load_inputs, parse_variables, print_json
+from clustersim.cli.options import in_users_terms, load_inputs, parse_variables
+from clustersim.cli.outputs import Outputs
 from clustersim.engine.run import Engine
 from clustersim.report.colocation import print_colocation
-from clustersim.report.html import check_report_path, write_report
-from clustersim.report.plot import check_plot_path, plot_result
-from clustersim.report.progress import busy, progress_bar
-from clustersim.report.trace import check_trace_path, write_trace
-from clustersim.spec.errors import InputError, blaming, require
+from clustersim.report.plot import plot_result
+from clustersim.report.progress import progress_bar
+from clustersim.spec.errors import InputError, require
 from clustersim.spec.topology import Topology
 from clustersim.spec.workload import Workload
 from clustersim.studies import colocate as study
@@ -62,9 +61,7 @@ def colocate(
         "--gpus",
         f"is given {len(counts)} times for {len(sources)} jobs; give it once for each",
     )
-    check_output("--plot", plot, check_plot_path)
-    check_output("--trace", trace, check_trace_path)
-    check_output("--report", report, check_report_path)
+    outputs = Outputs(as_json, report, plot, trace)
     loaded, unused = [], []
     for source, count in zip(sources, counts, strict=True):
         inputs, refusals = _with_its_variables(
@@ -90,18 +87,7 @@ def colocate(
             engine=cast(Engine, engine),
             progress=progress,
         )
-    if trace is not None:
-        with blaming("--trace"), busy("Writing the trace"):
-            write_trace(found, trace)
-    with busy("Drawing"):
-        if plot is not None:
-            plot_result(found, plot)
-        if report is not None:
-            write_report(found, report)
-    if as_json:
-        print_json(found.to_dict())
-    else:
-        print_colocation(found)
+    outputs.put(found, print_colocation, plot_result)
 
 
 def _with_its_variables(

@@ -17,11 +17,11 @@ from clustersim.cli.options import (
     parse_varied,
     print_json,
 )
+from clustersim.cli.outputs import Outputs
 from clustersim.formats.loading import overridden_workload, split_overrides
 from clustersim.formats.text import user_path
 from clustersim.report.files import check_file
-from clustersim.report.html import Answer, check_report_path, write_report
-from clustersim.report.plot import check_plot_path
+from clustersim.report.html import Answer
 from clustersim.report.progress import progress_bar
 from clustersim.spec import units
 from clustersim.spec.errors import blaming, require
@@ -73,8 +73,7 @@ def compare(
 
     overrides, vary = parse_settings(settings), parse_varied(varied)
     check_output("--csv", csv, check_csv_path)
-    check_output("--plot", plot, check_plot_path)
-    check_output("--report", report, check_report_path)
+    outputs = Outputs(as_json, report, plot)
 
     of_workload, values = split_overrides(overrides)[0], parse_variables(variables)
     sources = [
@@ -97,15 +96,7 @@ def compare(
         )
     if csv is not None:
         write_csv(comparison, csv)
-    if plot is not None:
-        plot_comparison(comparison, plot)
-    if report is not None:
-        write_report(comparison, report)
-
-    if as_json:
-        print_json(comparison.to_dict())
-    else:
-        print_comparison(comparison)
+    outputs.put(comparison, print_comparison, plot_comparison)
     return comparison
 
 
@@ -181,8 +172,7 @@ def search(
     from clustersim.report.search import plot_search, print_search
     from clustersim.studies.search import search as study
 
-    check_output("--plot", plot, check_plot_path)
-    check_output("--report", report, check_report_path)
+    outputs = Outputs(as_json, report, plot)
     check_output("--resume", resume, check_file)
     limits, margin_gib = parse_space(only, margin)
     time_limit_s = parse_time(time_limit, "--time-limit")
@@ -206,20 +196,10 @@ def search(
                 time_limit_s=time_limit_s,
                 allow_tight=margin is not None,
             )
-        is_interrupted = False
     except study.SearchInterrupted as interruption:
-        found, is_interrupted = interruption.so_far, True
-    if plot is not None and not is_interrupted:
-        plot_search(found, plot)
-    if report is not None and not is_interrupted:
-        write_report(found, report)
-
-    if as_json:
-        print_json(found.to_dict())
-    else:
-        print_search(found)
-    if is_interrupted:
-        raise Exit(_INTERRUPTED)
+        Outputs(as_json).put(interruption.so_far, print_search)
+        raise Exit(_INTERRUPTED) from None
+    outputs.put(found, print_search, plot_search)
     return found
 
 

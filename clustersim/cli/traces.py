@@ -5,14 +5,13 @@ from typing import Annotated
 from typer import Argument, Option
 
 from clustersim.cli import options
-from clustersim.cli.options import check_output, parse_pairs, parse_settings, print_json
+from clustersim.cli.options import parse_pairs, parse_settings
+from clustersim.cli.outputs import Outputs
 from clustersim.formats import load_topology
 from clustersim.formats.loading import split_overrides
-from clustersim.report.html import check_report_path, write_report
-from clustersim.report.plot import check_plot_path, plot_result
-from clustersim.report.progress import busy, progress_bar
-from clustersim.report.trace import check_trace_path, write_trace
-from clustersim.spec.errors import InputError, blaming, require
+from clustersim.report.plot import plot_result
+from clustersim.report.progress import progress_bar
+from clustersim.spec.errors import InputError, require
 
 Traces = Annotated[
     str,
@@ -52,16 +51,10 @@ def diagnose(folder: Traces, as_json: options.Json = False, report: options.Repo
     from clustersim.report.diagnosis import print_diagnosis
     from clustersim.studies.diagnosis import diagnose as study
 
-    check_output("--report", report, check_report_path)
+    outputs = Outputs(as_json, report)
     with progress_bar("Reading and replaying traces") as progress:
         diagnosis = study.diagnose(folder, progress=progress)
-    if report is not None:
-        with busy("Writing the report"):
-            write_report(diagnosis, report)
-    if as_json:
-        print_json(diagnosis.to_dict())
-    else:
-        print_diagnosis(diagnosis)
+    outputs.put(diagnosis, print_diagnosis)
 
 
 def replay(
@@ -91,9 +84,7 @@ def replay(
     for key in others:
         raise InputError("--set", f"a replay has no workload, and so no {key}; write topology.KEY=VALUE")
     require(topology_source is not None or not overrides, "--set", "changes a topology; add --topology")
-    check_output("--plot", plot, check_plot_path)
-    check_output("--trace", trace, check_trace_path)
-    check_output("--report", report, check_report_path)
+    outputs = Outputs(as_json, report, plot, trace)
     topology = None if topology_source is None else load_topology(topology_source, overrides)
     try:
         with progress_bar("Reading and replaying traces") as progress:
@@ -101,15 +92,4 @@ def replay(
     except InputError as error:
         error.key = f"--{error.key}" if error.key in ("scale", "topology") else error.key
         raise
-    if trace is not None:
-        with blaming("--trace"), busy("Writing the trace"):
-            write_trace(found, trace)
-    with busy("Drawing"):
-        if plot is not None:
-            plot_result(found, plot)
-        if report is not None:
-            write_report(found, report)
-    if as_json:
-        print_json(found.to_dict())
-    else:
-        print_replay(found)
+    outputs.put(found, print_replay, plot_result)
