@@ -203,6 +203,15 @@ def test_the_command_and_the_workload_file_give_the_answer_that_is_shown(ask, tm
     ).step_time_s == pytest.approx(step_s)
 
 
+def test_advice_is_added_to_the_same_step(ask):
+    plain, advised = (
+        ask("run", TINY | {"recompute.mode": "full", "advice": choice})["answer"]
+        for choice in ("", "try changes")
+    )
+    assert " --advice " in advised["command"] and json.loads(advised["json"])["advice"]
+    assert all(advised[key] == plain[key] for key in ("values", "workload", "run"))
+
+
 def test_a_workload_file_gives_the_options_that_it_cannot_hold(ask, cli, tmp_path, monkeypatch):
     settings = "model.layers=2\ntopology.node.gpus=4\ntopology.node.nics=1\ncampaign.restart.detection=5s"
     answer = ask("run", TINY | {"set": settings, "slow-gpu": "1=0.5", "fail": "2=0.01s"})["answer"]

@@ -29,6 +29,7 @@ from clustersim.report.progress import progress_to
 from clustersim.report.wording import command_line, printable
 from clustersim.result.result import Result
 from clustersim.spec.errors import InputError
+from clustersim.studies.advice import Advice
 from clustersim.studies.budget import Budget
 from clustersim.studies.comparison import Comparison
 from clustersim.studies.search.findings import Search
@@ -49,7 +50,7 @@ class Request(NamedTuple):
 
     @property
     def is_long(self) -> bool:
-        return self.view != "run" or self.wants_trace
+        return self.view != "run" or self.wants_trace or bool(self.form.get("advice"))
 
 
 def work(request: Request, folder: str, pipe: Connection) -> None:
@@ -123,7 +124,7 @@ def _described(request: Request, words: list[str], answer: Answer) -> dict[str, 
 def _result_in(answer: object) -> Result | None:
     while isinstance(answer, FailedRun | MeasuredRun):
         answer = answer.answer
-    return answer if isinstance(answer, Result) else None
+    return answer.result if isinstance(answer, Advice) else answer if isinstance(answer, Result) else None
 
 
 def _values(result: Result) -> dict[str, str]:
@@ -137,7 +138,7 @@ def _as_run(request: Request, answer: Answer) -> dict[str, str] | None:
     form = {
         name: value
         for name, value in request.form.items()
-        if {"run", request.view} <= {*fields()[name].views}
+        if {"run", request.view} <= {*fields()[name].views} and name != "advice"
     }
     lines = [each.removeprefix("--set=") for each in fields()["set"].arguments("run", form.get("set", ""))]
     if request.view == "campaign":

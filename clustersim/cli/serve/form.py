@@ -14,6 +14,7 @@ Form = Mapping[str, str]  # by field. One that is left out is blank
 VIEWS = ("run", "search", "compare", "campaign", "budget")
 PASTED = "pasted"  # in place of a preset's name
 _NEEDED = {"campaign": "days", "budget": "tokens"}
+_ON = "try changes"  # the one choice of an option that takes no value
 _SEARCHING = ("search", "budget")
 
 
@@ -40,7 +41,7 @@ class Field(NamedTuple):
                     f"--{option}={each}" for each in re.split(rf"(?:^|\s+)--{option}[\s=]+", line) if each
                 )
         else:
-            yield f"--{option}={value}"
+            yield f"--{option}" if self.choices == [_ON] else f"--{option}={value}"
 
 
 @cache
@@ -109,6 +110,7 @@ def fields() -> dict[str, Field]:
         fault("jitter", "Jitter", "0.02"),
         fault("expert-imbalance", "Hot experts", "1.5"),
         fault("fail", "A rank dies", "3=0.5s"),
+        Field("advice", "Advice", "More", ("run",), choices=[_ON], control="select"),
         Field("set", "Any other settings", "More", hint="topology.node.nics=4", control="lines"),
     ]
     return {each.name: each for each in listed}
