@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 LOWEST_TESTS ?= -n 2 --dist loadfile
+SWEEP ?= 4
 
-.PHONY: demo test browser lint scenarios gallery examples lowest
+.PHONY: demo test sweep browser lint scenarios gallery examples lowest
 
 demo: .venv/installed
 	mkdir -p out
@@ -10,6 +11,10 @@ demo: .venv/installed
 
 test: .venv/installed
 	$(BIN)/pytest -q -n 2 --dist loadfile
+
+# The costly property tests, on SWEEP times as many random jobs as `make test` has time for.
+sweep: .venv/installed
+	SWEEP=$(SWEEP) $(BIN)/pytest -q -n 2 tests/simulation/test_properties.py tests/simulation/test_engines.py
 
 # Playwright drives the Chromium on PATH, so no browser is downloaded.
 browser: .venv/installed

@@ -1,5 +1,6 @@
 """Seeded random small jobs, clusters and faults, over every setting that changes the simulation."""
 
+import os
 import random
 
 import networkx as nx
@@ -8,6 +9,11 @@ from clustersim import Faults, InputError, load_topology, simulate
 from clustersim.plan.plan import make_plan
 from clustersim.spec.job import Job, fewest_gpus
 from clustersim.spec.workload import Workload
+
+
+def seeds(first, count):
+    """For the costly property tests. `make sweep` runs several times as many."""
+    return range(first, first + count * int(os.environ.get("SWEEP", 1)))
 
 
 def random_case(seed, **options):

@@ -9,7 +9,7 @@ from pytest import approx
 
 from clustersim import Faults, InputError, Program, run_program, simulate
 from clustersim.engine.compiled_loop import lowering
-from tests.random_jobs import random_case, random_faults, random_topology
+from tests.random_jobs import random_case, random_faults, random_topology, seeds
 
 
 @pytest.fixture(autouse=True)
@@ -51,7 +51,7 @@ def by_activity(timeline):
     return {activity: seconds for activity, seconds in spent.items() if seconds > 1e-9 * timeline.end_s}
 
 
-@pytest.mark.parametrize("seed", range(200, 280))
+@pytest.mark.parametrize("seed", seeds(200, 20))
 def test_random_job(seed):
     case, reference = random_case(seed, engine="simpy")
     compiled = simulate(**case, engine="compiled", fold=seed % 2 == 0)

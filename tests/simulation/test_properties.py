@@ -4,10 +4,10 @@ from clustersim import simulate
 from clustersim.plan.memory import Allocator
 from clustersim.plan.plan import make_plan
 from clustersim.spec.job import Job
-from tests.random_jobs import random_case
+from tests.random_jobs import random_case, seeds
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", seeds(0, 30))
 def test_random_job_keeps_every_invariant(seed):
     case, folded = random_case(seed)
     reference = simulate(**case, fold=False)
