@@ -216,8 +216,9 @@ def check_engines() -> bool:
     print(f"{'seconds':<50}{'auto':>7}{'simpy':>7}{'compiled':>9}")
     passed = True
     for command in EITHER_ENGINE:
-        auto, simpy, compiled = (
-            measure(f"{command} --engine {each}")[0] for each in ("auto", "simpy", "compiled")
+        auto, simpy, compiled = (  # the lesser of two, since one timing can be off by as much as the slack
+            min(measure(f"{command} --engine {each}")[0] for _ in range(2))
+            for each in ("auto", "simpy", "compiled")
         )
         over = auto > AUTO_SLACK * min(simpy, compiled)
         passed &= not over
