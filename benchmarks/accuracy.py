@@ -17,7 +17,7 @@ from typing import NamedTuple
 from clustersim import Topology, Workload, load_topology, simulate
 from clustersim.formats import workload_from_args
 from clustersim.formats.settings import resolved, with_keys
-from clustersim.formats.timings import read_timings
+from clustersim.formats.timings import StepTiming, read_timings
 from clustersim.formats.torchtitan.reader import settings_of
 from clustersim.studies.calibration.steps import fit_steps
 from clustersim.studies.workers import Workers
@@ -117,6 +117,22 @@ def left_out_errors(
     return errors
 
 
+def with_their_own_gpu(predictions: list[Prediction], jobs: int) -> str:
+    """What torchtitan's 96 GB H100s give once calibrated. No preset ships that, so no target counts it."""
+    runs = [each.run for each in predictions if "topology_set" in each.run]
+    steps = [
+        StepTiming(workload=_workload(run), gpus=run["gpus"], seconds=run["step_time_s"], model=run["model"])
+        for run in runs
+    ]
+    topology = load_topology(runs[0]["topology"], runs[0]["topology_set"])
+    fit = fit_steps(topology, steps, [fitting.SUSTAINED], jobs)
+    share = fit.values[fitting.SUSTAINED]
+    return (
+        f"96 GB H100 with sustained_share fitted, to {share}; its model left out: "
+        f"{_spread(abs(fit.left_out).tolist())}"
+    )
+
+
 def plot(outcomes: list[recent_runs.Outcome], path: Path) -> None:
     """Each run of 2025 and 2026 against its range, with its model left out of the fit."""
     from matplotlib.figure import Figure
@@ -189,6 +205,8 @@ def main() -> int:
             print(f"  {what:36}{figure:7.2%}  target {target:.1%}{'  MISSED' * (figure > target)}")
         unseen = "not checked" if left_out is None else _spread(left_out[name])
         print(f"  its model left out of the fit: {unseen}")
+        if name == "torchtitan" and left_out is not None:
+            print(f"  {with_their_own_gpu(members, options.jobs)}")
         held = mean(each.range_s[0] <= each.run["step_time_s"] <= each.range_s[1] for each in members)
         print(f"  the range holds {held:.0%}")
         for peer, key in PEERS.items():
