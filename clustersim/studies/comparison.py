@@ -27,7 +27,7 @@ from clustersim.spec.errors import InputError, require
 from clustersim.spec.fields import whole_number
 from clustersim.spec.topology import Topology
 from clustersim.spec.workload import Workload
-from clustersim.studies.gaps import is_within_error
+from clustersim.studies.gaps import KeptRun, is_within_error
 from clustersim.studies.search.findings import Found
 from clustersim.studies.workers import Progress, Workers
 
@@ -54,7 +54,7 @@ class Combination(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Row:
+class Row(KeptRun):
     """A combination that was simulated. Its times are means over stages, and sum to the step."""
 
     combination: Combination
@@ -105,15 +105,6 @@ class Row:
                 if seconds >= _WORTH_EXPLAINING * result.step_time_s
             },
         )
-
-    @property
-    def step_time_range_s(self) -> tuple[float, float]:
-        low, high = self.run["step_time_range_s"]
-        return low, high
-
-    @property
-    def tight(self) -> bool:
-        return bool(self.run["tight"])
 
     def is_near(self, other: "Row") -> bool:
         """Whether their times per token are too close to say which is less."""

@@ -1,6 +1,6 @@
 """Whether the gap between two predicted steps is too small to say which is faster."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 from clustersim.result.uncertainty import resolution
 
@@ -11,6 +11,21 @@ class Predicted(Protocol):
 
     @property
     def step_time_range_s(self) -> tuple[float, float]: ...
+
+
+class KeptRun:
+    """How sure a study is of a run, of which it kept only the JSON answer."""
+
+    run: dict[str, Any]
+
+    @property
+    def step_time_range_s(self) -> tuple[float, float]:
+        low, high = self.run["step_time_range_s"]
+        return low, high
+
+    @property
+    def tight(self) -> bool:
+        return bool(self.run["tight"])
 
 
 def is_within_error(

@@ -9,13 +9,13 @@ from clustersim.formats.megatron import notes_on_args
 from clustersim.result.result import SCHEMA_VERSION
 from clustersim.spec.errors import InputError
 from clustersim.spec.workload import Workload
-from clustersim.studies.gaps import is_within_error
+from clustersim.studies.gaps import KeptRun, is_within_error
 
 Figures = dict[str, Any]  # what `clustersim run --json` prints
 
 
 @dataclass(frozen=True)
-class Found:
+class Found(KeptRun):
     """A layout that was simulated. Give `workload` to `simulate` for the whole result."""
 
     workload: Workload
@@ -25,15 +25,6 @@ class Found:
     @property
     def step_time_s(self) -> float:
         return float(self.run["step_time_s"])
-
-    @property
-    def step_time_range_s(self) -> tuple[float, float]:
-        low, high = self.run["step_time_range_s"]
-        return low, high
-
-    @property
-    def tight(self) -> bool:
-        return bool(self.run["tight"])
 
     @property
     def required_gib(self) -> float:
