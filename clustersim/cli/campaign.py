@@ -8,10 +8,11 @@ from typer import Option
 
 from clustersim.cli import options
 from clustersim.cli.options import (
+    CAMPAIGN_PREFIX,
     in_users_terms,
     load_inputs,
-    parse_settings,
     record_once,
+    split_campaign_settings,
 )
 from clustersim.cli.outputs import Outputs
 from clustersim.formats.loading import load_campaign
@@ -20,7 +21,6 @@ from clustersim.report.progress import progress_bar
 from clustersim.report.trace import check_trace_file
 from clustersim.spec.errors import InputError
 
-_PREFIX = "campaign."
 _Flags = dict[str, tuple[str, str | None]]  # by the key that each sets: its name, and the value given
 
 
@@ -117,12 +117,10 @@ def failure_flags(
 
 def split_settings(overrides: list[str] | None, flags: _Flags) -> tuple[dict[str, str], list[str]]:
     """The campaign's overrides with those of its flags, and the `--set` options that are not its."""
-    given = parse_settings(overrides)
-    own = {key.removeprefix(_PREFIX): value for key, value in given.items() if key.startswith(_PREFIX)}
-    others = [f"{key}={value}" for key, value in given.items() if not key.startswith(_PREFIX)]
+    own, others = split_campaign_settings(overrides)
     for key, (option, value) in flags.items():
         if value is not None:
-            record_once(own, key, value, f"{_PREFIX}{key} ({option})")
+            record_once(own, key, value, f"{CAMPAIGN_PREFIX}{key} ({option})")
     return own, others
 
 

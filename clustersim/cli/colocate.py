@@ -31,7 +31,6 @@ Placement = Annotated[
         "--placement", metavar="packed|interleaved", help="One job after another, or a node for each in turn."
     ),
 ]
-Trace = Annotated[str | None, Option("--trace", metavar="PATH", help="Write a Chrome trace, as run does.")]
 
 
 def colocate(
@@ -45,7 +44,7 @@ def colocate(
     engine: options.Engine = "auto",
     as_json: options.Json = False,
     plot: options.Plot = None,
-    trace: Trace = None,
+    trace: options.Trace = None,
     report: options.Report = None,
 ) -> None:
     """Run several jobs on one fabric, and see what each loses to the others.

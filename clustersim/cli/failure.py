@@ -5,15 +5,13 @@ from typing import Annotated, NamedTuple
 
 from typer import Option
 
-from clustersim.cli.options import parse_settings
+from clustersim.cli.options import CAMPAIGN_PREFIX, split_campaign_settings
 from clustersim.engine.run import Engine
 from clustersim.report.progress import progress_bar
 from clustersim.report.trace import check_trace_file
 from clustersim.result.failure import Failure
 from clustersim.result.result import Result
 from clustersim.spec.errors import InputError, blaming, require
-
-_PREFIX = "campaign."
 
 Fail = Annotated[
     list[str] | None,
@@ -57,11 +55,9 @@ def parse_death(
     texts: list[str] | None, overrides: list[str] | None, trace: str | None
 ) -> tuple[Death | None, list[str]]:
     """Also gives the overrides that are not the campaign's."""
-    given = parse_settings(overrides)
-    own = {key.removeprefix(_PREFIX): value for key, value in given.items() if key.startswith(_PREFIX)}
-    others = [f"{key}={value}" for key, value in given.items() if not key.startswith(_PREFIX)]
+    own, others = split_campaign_settings(overrides)
     if not texts:
-        require(not own, f"{_PREFIX}{min(own, default='')}", "needs a failure; add --fail 0=1s")
+        require(not own, f"{CAMPAIGN_PREFIX}{min(own, default='')}", "needs a failure; add --fail 0=1s")
         return None, others
     require(len(set(texts)) == 1, "--fail", "is given twice, but the first death ends the step; keep one")
     if not (match := re.fullmatch(r"\s*([0-9]{1,9})\s*=(.+)", texts[0])):

@@ -23,6 +23,7 @@ from clustersim.spec.workload import Workload
 _Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
 
+CAMPAIGN_PREFIX = "campaign."
 _OPTION_FOR_KEY = {
     "gpus": "--gpus",
     "seed": "--seed",
@@ -91,6 +92,7 @@ Engine = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 Plot = Annotated[str | None, Option("--plot", metavar="FILE", help="Draw the answer: .png, .svg or .pdf.")]
+Trace = Annotated[str | None, Option("--trace", metavar="PATH", help="Write a Chrome trace, as run does.")]
 Report = Annotated[
     str | None,
     Option("--report", metavar="FILE.html", help="Write the answer as one page that works offline."),
@@ -129,6 +131,13 @@ def parse_size(text: str, option: str) -> float:
         return SIZE.parse(text)
     except ValueError as error:
         raise InputError(option, str(error)) from None
+
+
+def split_campaign_settings(texts: list[str] | None) -> tuple[dict[str, str], list[str]]:
+    """The campaign's overrides, and the `--set` options that are not its."""
+    given = parse_settings(texts)
+    own = {key.removeprefix(CAMPAIGN_PREFIX): given[key] for key in given if key.startswith(CAMPAIGN_PREFIX)}
+    return own, [f"{key}={value}" for key, value in given.items() if not key.startswith(CAMPAIGN_PREFIX)]
 
 
 def parse_time(text: str | None, option: str) -> float | None:

@@ -37,7 +37,6 @@ Scale = Annotated[
     ),
 ]
 Heal = Annotated[bool, Option("--heal", help="Give slow GPUs, NICs and hosts their peers' speed.")]
-Trace = Annotated[str | None, Option("--trace", metavar="PATH", help="Write a Chrome trace, as run does.")]
 
 
 def diagnose(folder: Traces, as_json: options.Json = False, report: options.Report = None) -> None:
@@ -65,7 +64,7 @@ def replay(
     heal: Heal = False,
     as_json: options.Json = False,
     plot: options.Plot = None,
-    trace: Trace = None,
+    trace: options.Trace = None,
     report: options.Report = None,
 ) -> None:
     """Run a traced job again from its dependencies, as it was or with something changed.

@@ -5,7 +5,7 @@ from typing import Any
 
 from clustersim.ops.collectives import Collective
 from clustersim.result.result import Result
-from clustersim.result.timeline import Timeline, plain
+from clustersim.result.timeline import Timeline, figures_of
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Failure:
         return find_survivor(self.internals, rank, self.died_at_s, self.detected_s)
 
     def figures(self) -> dict[str, Any]:
-        return {key: value for key, value in plain(self).items() if key != "schema_version"}
+        return figures_of(self)
 
     def to_dict(self) -> dict[str, Any]:
         return self.result.to_dict() | {"failure": self.figures()}

@@ -12,7 +12,7 @@ from clustersim.ops.collectives import HOST_KINDS, Collective
 from clustersim.ops.kernels import Attention, Gemm
 from clustersim.result.rank import RankResult
 from clustersim.result.result import SCHEMA_VERSION, Result
-from clustersim.result.timeline import plain
+from clustersim.result.timeline import figures_of
 from clustersim.spec.errors import require
 from clustersim.studies.diagnosis.causes import FAULTS, CauseName
 from clustersim.studies.diagnosis.diagnose import Diagnosis, diagnose_traces
@@ -54,8 +54,7 @@ class Against:
     warnings: tuple[str, ...]
 
     def to_dict(self) -> dict[str, Any]:
-        figures = plain(self)
-        del figures["schema_version"]
+        figures = figures_of(self)
         return {"schema_version": SCHEMA_VERSION, "warnings": figures.pop("warnings"), "against": figures}
 
 

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from clustersim.formats.loading import load_campaign, overridden_topology
 from clustersim.result.result import SCHEMA_VERSION
+from clustersim.result.timeline import figures_of
 from clustersim.simulation.simulate import own_topology, simulate
 from clustersim.spec import limits
 from clustersim.spec.campaign import DAY, CampaignSettings
@@ -68,9 +69,8 @@ class Option:
         return self.layout.megatron_args
 
     def to_dict(self) -> dict[str, Any]:
-        figures = {each.name: getattr(self, each.name) for each in fields(self) if each.repr}
         return {
-            **{name: list(value) if isinstance(value, tuple) else value for name, value in figures.items()},
+            **figures_of(self),
             **{name: self.layout.run[name] for name in ("mfu", "required_gib", "tight")},
             "assumed": list(self.layout.assumed),
             **self.layout.as_text(),

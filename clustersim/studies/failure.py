@@ -61,12 +61,9 @@ def simulate_failure(
     given, unused = read_settings(settings)
     if isinstance(workload, Result):
         require(topology is None and gpus is None, "workload", "a result has its own topology and gpus")
-    died_at = check_death(
-        rank, at, workload.gpus if isinstance(workload, Result) else job_for(workload, gpus).gpus
-    )
-    if isinstance(workload, Result):
-        result = workload
+        died_at, result = check_death(rank, at, workload.gpus), workload
     else:
+        died_at = check_death(rank, at, job_for(workload, gpus).gpus)
         result = simulate(workload, topology, gpus=gpus, fold=fold, engine=engine, progress=progress)
     step = result.step_time_s
     require(

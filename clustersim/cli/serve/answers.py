@@ -15,12 +15,13 @@ from typer.main import get_command
 
 import clustersim
 from clustersim.cli.app import build_app
-from clustersim.cli.options import load_inputs
+from clustersim.cli.options import CAMPAIGN_PREFIX, load_inputs
 from clustersim.cli.serve.form import PASTED, VIEWS, Form, as_typed, blamed_field, command_for, fields
 from clustersim.engine.record import DeadlockError
 from clustersim.formats.conversion import workload_to_yaml
 from clustersim.formats.loading import TOPOLOGY_PREFIX, overridden_workload, preset_files
 from clustersim.formats.text import confined_to
+from clustersim.report.differences import reference_of
 from clustersim.report.failure import FailedRun
 from clustersim.report.html import Answer
 from clustersim.report.html.render import render_view
@@ -37,8 +38,13 @@ from clustersim.studies.search.findings import Search
 Event = dict[str, Any]  # has one of: progress, error, answer and trace
 
 _TRACE = "trace.json.gz"
-_OF_CAMPAIGN = "campaign."
-_OUTSIDE_A_WORKLOAD = ("--slow-", "--jitter=", "--fail=", f"--set={TOPOLOGY_PREFIX}", f"--set={_OF_CAMPAIGN}")
+_OUTSIDE_A_WORKLOAD = (
+    "--slow-",
+    "--jitter=",
+    "--fail=",
+    f"--set={TOPOLOGY_PREFIX}",
+    f"--set={CAMPAIGN_PREFIX}",
+)
 _PROGRESS_EVERY_S = 0.1
 _BEHIND_RUNS = 10  # how nice a study is, so that the form still answers at once
 
@@ -142,9 +148,9 @@ def _as_run(request: Request, answer: Answer) -> dict[str, str] | None:
     }
     lines = [each.removeprefix("--set=") for each in fields()["set"].arguments("run", form.get("set", ""))]
     if request.view == "campaign":
-        return form | {"set": "\n".join(each for each in lines if not each.startswith(_OF_CAMPAIGN))}
+        return form | {"set": "\n".join(each for each in lines if not each.startswith(CAMPAIGN_PREFIX))}
     if isinstance(answer, Comparison) and answer.rows:
-        _, topology, varied = min(answer.rows, key=lambda row: (not row.fits, -row.tokens_per_s)).combination
+        _, topology, varied = answer.rows[reference_of(answer.rows)].combination
         lines += (f"{key}={value}" for key, value in varied.items() if key not in fields())
         in_fields = {key: str(value) for key, value in varied.items() if key in fields()}
         return form | in_fields | {"topology": topology, "set": "\n".join(lines)}

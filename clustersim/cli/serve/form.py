@@ -164,9 +164,8 @@ def command_for(view: str, form: Form) -> tuple[list[str], dict[str, str]]:
     options = [
         word for name, value in given.items() if value for word in fields()[name].arguments(view, value)
     ]
-    return [view, source, *dict.fromkeys(options)], {source: text + "\n"} if form[
-        "workload"
-    ] == PASTED else {}
+    files = {source: text + "\n"} if form["workload"] == PASTED else {}
+    return [view, source, *dict.fromkeys(options)], files
 
 
 def as_typed(words: Sequence[str]) -> list[str]:

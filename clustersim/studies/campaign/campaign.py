@@ -236,7 +236,7 @@ def _simulate_state(
         if state.slow_node:
             grid, per_node = Grid(job), topology.node.gpus
             node, slot = np.divmod(place(topology, grid.turns(topology.placement.order), seed), per_node)
-            host = node * per_node + slot // (topology.node.host.gpus or per_node)
+            host = node * per_node + slot // topology.node.gpus_per_host
             ranks = np.flatnonzero(host == host[grid.ranks_at(stage)[0]])
             faults = Faults(slow_gpus=dict.fromkeys(ranks.tolist(), speed))
         result = simulate(job.workload, topology, gpus=job.gpus, faults=faults, seed=seed)

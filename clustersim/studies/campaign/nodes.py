@@ -29,7 +29,7 @@ class NodePool:
         self.gpus_per_node = min(topology.placement.gpus_per_node or node.gpus, job.gpus)
         self.nodes = math.ceil(job.gpus / self.gpus_per_node)
         self._installed = max(min(node.gpus, installed_gpus(topology, job.gpus)), self.gpus_per_node)
-        self.gpus_per_host = min(node.host.gpus or node.gpus, self._installed)
+        self.gpus_per_host = min(node.gpus_per_host, self._installed)
         self.hosts_per_node = math.ceil(self._installed / self.gpus_per_host)
         self.idle_hosts_per_node = (self._installed - self.gpus_per_node) // self.gpus_per_host
         self.nodes_in = {

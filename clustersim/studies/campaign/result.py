@@ -1,10 +1,11 @@
 """A campaign's answer, and the accounting that turns the runs' records into goodput, losses and tokens."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from clustersim.result.result import SCHEMA_VERSION, Result
+from clustersim.result.timeline import figures_of
 from clustersim.spec.campaign import CampaignSettings
 from clustersim.studies.campaign.checkpoints import CheckpointCycle, State
 from clustersim.studies.campaign.recovery import RunRecord
@@ -94,15 +95,11 @@ class CampaignResult:
     healthy: Result = field(repr=False)
 
     def to_dict(self) -> dict[str, Any]:
-        figures = {each.name: getattr(self, each.name) for each in fields(self) if each.repr}
         return {
             "schema_version": SCHEMA_VERSION,
             "workload": self.healthy.workload.name,
             "topology": self.healthy.topology.name,
-            **{name: list(value) if isinstance(value, tuple) else value for name, value in figures.items()},
-            "intervals": [asdict(each) for each in self.intervals],
-            "states": [asdict(each) for each in self.states],
-            "warnings": list(self.warnings),
+            **figures_of(self),
         }
 
 

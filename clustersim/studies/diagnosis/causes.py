@@ -170,10 +170,11 @@ def uneven_routing(recording: Recording, seconds: Rows) -> Iterator[Mend]:
 
 def uneven_stages(recording: Recording, seconds: Rows) -> Iterator[Mend]:
     """Every stage of a pipeline computes for their mean."""
-    stage, is_kernel = stages_of(recording)[recording.ops["worker"]], recording.doing(*KERNELS)
+    stages = stages_of(recording)
+    stage, is_kernel = stages[recording.ops["worker"]], recording.doing(*KERNELS)
     rows = np.flatnonzero(is_kernel & (stage != NONE))
     if len(rows) and stage.max() > 0:
-        workers = np.bincount(stages_of(recording) + 1)[1:]
+        workers = np.bincount(stages + 1)[1:]
         work = np.bincount(stage[rows], seconds[rows], len(workers)) / workers
         factors = np.where(
             is_kernel & (stage != NONE), ratio(np.full(len(work), work.mean()), work)[stage], 1

@@ -93,8 +93,7 @@ def poor_replay(recording: Recording, replayed_s: float) -> Iterator[str]:
     if abs(error := replayed_s / recording.measured_step_time_s - 1) > _FAITHFUL:
         yield (
             f"unchanged, the replay is {error:+.1%} off the measured step, so the traces hide some "
-            "work or some "
-            "waiting; other figures may be as far off"
+            "work or some waiting; other figures may be as far off"
         )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -92,7 +93,7 @@ class Recording:
     def step_time_s(self, ends: Rows) -> float:
         return float(np.diff(self.step_spans(ends)).mean())
 
-    @property
+    @cached_property
     def measured_step_time_s(self) -> float:
         return self.step_time_s(self.ops["end"])
 

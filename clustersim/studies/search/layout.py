@@ -109,7 +109,7 @@ class Template:
     def __init__(self, own: Workload, gpus: int) -> None:
         self.own, self.gpus = own, gpus
         self._settings = own.model_dump(exclude_defaults=True) | {"model": own.model}
-        self._settings["warnings"] = [each for each in own.warnings if each != WHOLE_ON_EACH_GPU]
+        self._settings["warnings"] = warnings_of_any_layout(own)
         if own.is_bare and own.parallel.sequence:  # which a model with experts is read with
             self._settings["dormant"] = [*own.dormant, "parallel.sequence=true"]
         for key in (*_SPLITTING, *(f"recompute.{key}" for key in Recompute._fields)):
@@ -167,6 +167,11 @@ class Template:
         }
         settings = {name: self._settings.get(name, {}) | keys for name, keys in sections.items()}
         return with_keys(self._settings | settings, dict(shape.options))
+
+
+def warnings_of_any_layout(workload: Workload) -> list[str]:
+    """All of its warnings but the one that sends the user to a search."""
+    return [each for each in workload.warnings if each != WHOLE_ON_EACH_GPU]
 
 
 def departures(own: Workload, workload: Workload, searched: Collection[str]) -> Iterator[str]:

@@ -7,7 +7,6 @@ from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
 
-from clustersim.formats.foreign import WHOLE_ON_EACH_GPU
 from clustersim.plan.schedules import build_schedule
 from clustersim.simulation.simulate import own_topology
 from clustersim.spec import limits
@@ -17,7 +16,7 @@ from clustersim.spec.topology import Topology
 from clustersim.spec.workload import Workload
 from clustersim.studies.search.findings import Found, Point, Refusal, Room, Search
 from clustersim.studies.search.journal import Journal
-from clustersim.studies.search.layout import Shape, departures
+from clustersim.studies.search.layout import Shape, departures, warnings_of_any_layout
 from clustersim.studies.search.space import KEYS, Space, read_limits
 from clustersim.studies.search.tree import Tree
 from clustersim.studies.search.trials import Trials
@@ -83,7 +82,7 @@ def search(
     tree = Tree(space, prices, room)
     journal = Journal(resume, own, topology, gpus, seed)
     trials = Trials(topology, seed, journal, top, room, watch)
-    baseline, closest, on_more_gpus, warnings = None, None, None, _of_any_layout(own)
+    baseline, closest, on_more_gpus, warnings = None, None, None, warnings_of_any_layout(own)
     if own.is_bare and workload.batch.total is None:
         warnings.append(f"no global batch was given, so batch.total is {own.batch.total}")
 
@@ -218,8 +217,3 @@ def _none_is_legal(illegal: Sequence[Refusal]) -> InputError:
     return InputError(
         "", "\n".join(["no layout is legal; loosen the limits, or change the GPUs or the batch", *lines])
     )
-
-
-def _of_any_layout(workload: Workload) -> list[str]:
-    """Its warnings, but for the one that sends the user here."""
-    return [each for each in workload.warnings if each != WHOLE_ON_EACH_GPU]
